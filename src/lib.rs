@@ -11,6 +11,7 @@ pub mod boot;
 pub mod cli;
 pub mod cluster;
 pub mod crypto;
+mod edge;
 pub mod enrollment;
 pub mod hosts;
 pub mod ignition;

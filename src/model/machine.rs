@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::bmc::Fingerprint;
+use super::disk::DiskHints;
 use super::network::Mac;
 use super::text::Invalid;
 
@@ -63,6 +64,16 @@ pub struct Drive {
     pub size_bytes: Option<u64>,
     pub rotational: Option<bool>,
     pub is_volume: bool,
+}
+
+impl Drive {
+    /// What tells this drive from others. A RAID volume's serial is often its controller's, and a drive's WWN is often
+    /// one of its ports'.
+    pub fn hints(&self) -> Option<DiskHints> {
+        let by_wwn = self.wwn.clone().map(|wwn| DiskHints { wwn: Some(wwn), ..DiskHints::default() });
+        let by_serial = self.serial.clone().map(|serial| DiskHints { serial: Some(serial), ..DiskHints::default() });
+        if self.is_volume { by_wwn.or(by_serial) } else { by_serial.or(by_wwn) }?.checked().ok()
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ToSchema)]
