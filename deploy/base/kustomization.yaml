@@ -6,8 +6,7 @@ labels:
   - pairs: {app.kubernetes.io/name: rackjoin}
     includeSelectors: true
 resources:
-  - namespace.yaml
-  - rbac.yaml
+  - ../account
   - statefulset.yaml
   - services.yaml
 configMapGenerator:
