@@ -56,5 +56,5 @@ spec:
       spec:
         accessModes: [ReadWriteOnce]
         resources:
-          # A base image takes about 1.3 GiB.
+          # A CoreOS live ISO takes about 1.3 GiB.
           requests: {storage: 10Gi}

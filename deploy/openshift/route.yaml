@@ -1,4 +1,4 @@
-# The API and the web pages only. The boot listeners must not pass through a router.
+# The API and the web UI only. The boot listeners must not pass through a router.
 apiVersion: route.openshift.io/v1
 kind: Route
 metadata:
