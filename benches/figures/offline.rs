@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use anyhow::{Context, ensure};
 use rackjoin::crypto::authority::Authority;
-use rackjoin::ignition::{self, Callback, HostPlan};
+use rackjoin::ignition::{self, Callback};
 use rackjoin::image::{Customization, Library};
 use rackjoin::model::request::EnrollmentRequest;
 use rackjoin::sim::world::World;
@@ -44,8 +44,9 @@ pub async fn preparing(world: &World) -> anyhow::Result<()> {
     let (request, cluster): (EnrollmentRequest, _) = (serde_json::from_value(request)?, world.cluster_spec());
     let (authority, url) = (Authority::generate("benchmark")?, format!("https://192.0.2.2/h/{:032}/", 0).parse()?);
     let callback = Callback { base_url: &url, ca_pem: authority.certificate() };
-    let live =
-        || anyhow::Ok(ignition::live(&HostPlan::new(&request, &cluster).map_err(anyhow::Error::msg)?, &callback)?);
+    let live = || {
+        anyhow::Ok(ignition::live(&ignition::host_setup(&request, &cluster).map_err(anyhow::Error::msg)?, &callback)?)
+    };
     let ours = median_of(101, || {
         let ignition::Live { kernel_args, config, keyfiles, .. } = live()?;
         let overlay = image.overlay(&Customization { kernel_args, live_config: Some(config), keyfiles })?;

@@ -8,12 +8,13 @@ use utoipa::ToSchema;
 use super::claim::Claim;
 use super::prepare::{self, Preparation};
 use super::{check_in, guards};
-use crate::ignition::{self, HostPlan};
+use crate::ignition;
 use crate::image::Image;
 use crate::model::cluster_facts::{ClusterFacts, PoolFacts};
 use crate::model::enrollment::Enrollment;
 use crate::model::failure::Failure;
 use crate::model::host::identity_of;
+use crate::model::host_setup::HostSetup;
 use crate::model::machine::{Architecture, Machine};
 use crate::model::names::Name;
 use crate::service::Service;
@@ -113,17 +114,17 @@ impl Examination<'_> {
         if let Some(machine) = &machine {
             self.guard(machine, software.as_ref().map(|(pool, ..)| pool)).await;
         }
-        let ((cluster, _), (pool, plan, choice)) = found.zip(software)?;
+        let ((cluster, _), (pool, setup, choice)) = found.zip(software)?;
         let identity = self.report.identity.clone();
         let claim = async {
-            Claim::find(service, enrollment, identity.as_deref(), plan.addresses()).await?;
+            Claim::find(service, enrollment, identity.as_deref(), &setup.addresses).await?;
             guards::name_is_free(service, enrollment).await
         };
         let verb = if enrollment.replaces.is_some() { "reinstall" } else { "enroll" };
         self.record("host", claim.await, |()| format!("{} is free to {verb}", enrollment.request.hostname));
         match choice {
             Choice::ToDownload(image) => Some(Verdict::Download(image)),
-            Choice::Here(image) => self.overlay(&cluster, pool, plan, &image, machine).map(Box::new).map(Verdict::Go),
+            Choice::Here(image) => self.overlay(&cluster, pool, setup, &image, machine).map(Box::new).map(Verdict::Go),
         }
     }
 
@@ -137,7 +138,7 @@ impl Examination<'_> {
         self.record("cluster", outcome.await, |_| format!("{name} is available"))
     }
 
-    async fn software(&mut self, cluster: &Registered, facts: &ClusterFacts) -> Option<(PoolFacts, HostPlan, Choice)> {
+    async fn software(&mut self, cluster: &Registered, facts: &ClusterFacts) -> Option<(PoolFacts, HostSetup, Choice)> {
         let request = &self.enrollment.request;
         let architecture = self.report.machine.as_ref().and_then(|machine| machine.architecture);
         let pool =
@@ -152,9 +153,9 @@ impl Examination<'_> {
         self.report.node_pool = Some(pool.name.clone());
         let payload = async { Ok(ignition::check_payload(&cluster.api.payload(&pool.name).await?)?) };
         self.record("ignition", payload.await, |()| "the pool's ignition can be fetched".into());
-        let plan = HostPlan::new(request, &cluster.spec)
+        let setup = ignition::host_setup(request, &cluster.spec)
             .map_err(|problem| Snag::lasting("invalid_request", problem.to_string(), "Correct it and enroll again."));
-        let plan = self.record("network", plan, |_| "the network settings are complete".into());
+        let setup = self.record("network", setup, |_| "the network settings are complete".into());
         let choice = self.service.choose_image(request.image.as_deref(), cluster, &pool).await;
         let choice = self.record("image", choice, |choice| match choice {
             Choice::Here(image) => image.volume_id().to_owned(),
@@ -164,7 +165,7 @@ impl Examination<'_> {
             Choice::Here(image) => image.sha256().to_owned(),
             Choice::ToDownload(image) => image.source.sha256.to_string(),
         });
-        Some((pool, plan?, choice))
+        Some((pool, setup?, choice))
     }
 
     async fn machine(&mut self) {
@@ -210,12 +211,12 @@ impl Examination<'_> {
         &mut self,
         cluster: &Registered,
         pool: PoolFacts,
-        plan: HostPlan,
+        setup: HostSetup,
         image: &Arc<Image>,
         machine: Option<Machine>,
     ) -> Option<Preparation> {
         self.warn("image", image.warnings().to_vec());
-        let outcome = prepare::prepare(self.service, self.enrollment, &cluster.spec, pool, plan, image, machine);
+        let outcome = prepare::prepare(self.service, self.enrollment, &cluster.spec, pool, setup, image, machine);
         self.record("iso", outcome, |_| "the host's settings fit the image".into())
     }
 

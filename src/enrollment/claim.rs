@@ -150,7 +150,7 @@ pub fn assign(host: &mut Host, enrollment: &Enrollment) {
     host.version = prepared.and_then(|prepared| prepared.pool_version.clone());
     host.machine = enrollment.machine().cloned().or(host.machine.take());
     host.node_pool = prepared.map(|prepared| prepared.pool.clone());
-    host.addresses = prepared.map(|prepared| prepared.plan.addresses().to_vec()).unwrap_or_default();
+    host.addresses = prepared.map(|prepared| prepared.setup.addresses.clone()).unwrap_or_default();
     (host.admitted, host.adopted, host.learned_addresses) = (false, false, Vec::new());
     host.has_new_hardware = false;
 }

@@ -119,7 +119,7 @@ async fn vet(
             taken: &taken,
         };
         // Many networks hand out IPv6 addresses unasked, which must not excuse a wrong address of the expected family.
-        let (declared, addresses) = (prepared.plan.addresses(), check_in.addresses());
+        let (declared, addresses) = (&prepared.setup.addresses, check_in.addresses());
         let is_expected = |address: IpAddr| is_family_constrained(address, declared, &around);
         let counts = |address| is_expected(address) || !addresses.iter().copied().any(is_expected);
         let expected = Expected {
@@ -146,7 +146,7 @@ async fn vet(
     if enrollment.request.identity.is_some() && enrollment.request.identity != identity {
         return Err(guards::machine_changed("another machine"));
     }
-    Ok((order, Some(Claim::find(service, enrollment, identity.as_deref(), prepared.plan.addresses()).await?)))
+    Ok((order, Some(Claim::find(service, enrollment, identity.as_deref(), &prepared.setup.addresses).await?)))
 }
 
 fn has_left_live_system(enrollment: &Enrollment) -> bool {
@@ -213,7 +213,7 @@ async fn personal_config(service: &Service, enrollment: &Enrollment, prepared: &
         None => None,
     };
     let callback = Callback { base_url: &prepared.callback_url, ca_pem: service.authority.certificate() };
-    Ok(ignition::personalize(&payload, &prepared.plan, &callback, token.as_ref())?)
+    Ok(ignition::personalize(&payload, &prepared.setup, &callback, token.as_ref())?)
 }
 
 /// `Dead` tells the host to stop reporting.

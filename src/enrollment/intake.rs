@@ -6,7 +6,7 @@ use super::checks::{self, CheckReport};
 use super::view::EnrollmentView;
 use crate::access::Caller;
 use crate::crypto::sha256_hex;
-use crate::ignition::{self, HostPlan};
+use crate::ignition;
 use crate::model::bmc::BmcRequest;
 use crate::model::cluster::ClusterSpec;
 use crate::model::credential::Credential;
@@ -112,7 +112,7 @@ pub async fn name_clash(service: &Service, request: &EnrollmentRequest) -> Resul
 pub async fn problems(service: &Service, request: &EnrollmentRequest) -> Result<Vec<FieldError>, StoreError> {
     let mut problems = ignition::problems(request);
     match service.store.get::<ClusterSpec>(request.cluster.as_str()).await? {
-        Some(cluster) if problems.is_empty() => problems.extend(HostPlan::new(request, &cluster).err()),
+        Some(cluster) if problems.is_empty() => problems.extend(ignition::host_setup(request, &cluster).err()),
         Some(_) => {}
         None => {
             problems.push(FieldError::new("cluster", format!("no cluster named {} is registered", request.cluster)))

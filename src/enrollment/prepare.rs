@@ -5,12 +5,13 @@ use url::Url;
 
 use super::claim::Claim;
 use crate::crypto::random_secret;
-use crate::ignition::{self, Callback, HostPlan};
+use crate::ignition::{self, Callback};
 use crate::image::{Customization, Image, Overlay};
 use crate::model::cluster::{ClusterSpec, CsrBinding};
 use crate::model::cluster_facts::PoolFacts;
 use crate::model::enrollment::{Enrollment, Media, MediaLinks, Prepared, State, Step};
 use crate::model::host::{Marks, identity_of};
+use crate::model::host_setup::HostSetup;
 use crate::model::machine::Machine;
 use crate::service::Service;
 use crate::service::snag::Snag;
@@ -32,7 +33,7 @@ pub fn prepare(
     enrollment: &Enrollment,
     cluster: &ClusterSpec,
     pool: PoolFacts,
-    plan: HostPlan,
+    setup: HostSetup,
     image: &Image,
     machine: Option<Machine>,
 ) -> Result<Preparation, Snag> {
@@ -45,7 +46,7 @@ pub fn prepare(
     })?;
     let (media_secret, callback_secret) = (random_secret(), random_secret());
     let callback_url = below(&urls.host, &format!("h/{}/", callback_secret.expose()));
-    let live = ignition::live(&plan, &Callback { base_url: &callback_url, ca_pem: service.authority.certificate() })?;
+    let live = ignition::live(&setup, &Callback { base_url: &callback_url, ca_pem: service.authority.certificate() })?;
     if live.needs_installer_config {
         image.require_installer_config()?;
     }
@@ -66,7 +67,7 @@ pub fn prepare(
         pool: pool.name,
         pool_version: pool.version,
         image: image.sha256().to_owned(),
-        plan,
+        setup,
         machine,
         csr_binding: cluster.csr_binding,
         callback_secret,
@@ -90,7 +91,7 @@ pub async fn begin_booting(
 ) -> Result<(), Snag> {
     let Preparation { prepared, media, overlay } = preparation;
     let identity = prepared.machine.as_ref().map(identity_of);
-    let claim = Claim::find(service, &enrollment, identity.as_deref(), prepared.plan.addresses()).await?;
+    let claim = Claim::find(service, &enrollment, identity.as_deref(), &prepared.setup.addresses).await?;
     let now = Timestamp::now();
     (enrollment.prepared, enrollment.media) = (Some(prepared.clone()), Some(media.clone()));
     // What an earlier attempt meant to do with the power must not strike this one.

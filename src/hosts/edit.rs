@@ -8,7 +8,7 @@ use super::view::HostView;
 use super::{being_enrolled, event, find, require_confirmation, require_idle, show};
 use crate::access::Caller;
 use crate::enrollment::intake;
-use crate::ignition::HostPlan;
+use crate::ignition;
 use crate::model::bmc::{BmcRequest, BmcTls};
 use crate::model::bmc_address::BmcAddress;
 use crate::model::cluster::ClusterSpec;
@@ -221,8 +221,7 @@ pub(super) async fn require_valid(service: &Service, host: &Host) -> Result<(), 
 pub(super) async fn declare_addresses(service: &Service, host: &mut Host) -> Result<(), Refusal> {
     let cluster = service.store.get::<ClusterSpec>(host.cluster.as_str()).await?;
     let cluster = cluster.ok_or_else(|| Refusal::not_found("cluster", host.cluster.as_str()))?;
-    (host.addresses, host.learned_addresses) =
-        (HostPlan::new(&host.settings, &cluster)?.addresses().to_vec(), Vec::new());
+    (host.addresses, host.learned_addresses) = (ignition::host_setup(&host.settings, &cluster)?.addresses, Vec::new());
     Ok(())
 }
 

@@ -5,7 +5,8 @@ use std::io::Read;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
-use super::{Callback, HostPlan};
+use super::Callback;
+use crate::model::host_setup::HostSetup;
 
 pub(super) const PUBLIC: u32 = 0o644;
 pub(super) const PRIVATE: u32 = 0o600;
@@ -43,9 +44,9 @@ macro_rules! unit {
 }
 pub(super) use unit;
 
-pub(super) fn common_files(plan: &HostPlan, callback: &Callback) -> Vec<Value> {
+pub(super) fn common_files(setup: &HostSetup, callback: &Callback) -> Vec<Value> {
     vec![
-        file("/etc/hostname", PUBLIC, &format!("{}\n", plan.hostname)),
+        file("/etc/hostname", PUBLIC, &format!("{}\n", setup.hostname)),
         file("/etc/rackjoin/ca.pem", PUBLIC, callback.ca_pem),
         file("/etc/rackjoin/url", PRIVATE, &callback.url("")),
         script!("rackjoin-post"),

@@ -3,7 +3,8 @@
 use serde_json::{Map, Value, json};
 
 use super::config::{PRIVATE, PUBLIC, common_files, file, script, unit};
-use super::{Callback, HostPlan, IgnitionError};
+use super::{Callback, IgnitionError};
+use crate::model::host_setup::HostSetup;
 use crate::model::kernel_arg::KernelArg;
 
 /// The version that HyperShift's own payload has, so every ISO that can install it reads this too.
@@ -19,8 +20,8 @@ pub struct Live {
     pub needs_installer_config: bool,
 }
 
-pub fn live(plan: &HostPlan, callback: &Callback) -> Result<Live, IgnitionError> {
-    let mut files = common_files(plan, callback);
+pub fn live(setup: &HostSetup, callback: &Callback) -> Result<Live, IgnitionError> {
+    let mut files = common_files(setup, callback);
     files.extend([script!("rackjoin-finish"), script!("rackjoin-boot-entry"), script!("rackjoin-failed")]);
     let mut dropins = vec![unit!("installer-reports.conf")];
     let mut units = vec![
@@ -31,20 +32,20 @@ pub fn live(plan: &HostPlan, callback: &Callback) -> Result<Live, IgnitionError>
     let mut arguments = vec![format!("coreos.inst.ignition_url={}", callback.url("ignition"))];
     let mut config = json!({"ignition": {"version": SPEC}});
 
-    if let Some(path) = &plan.disk_path {
+    if let Some(path) = &setup.disk_path {
         arguments.push(format!("coreos.inst.install_dev={path}"));
         files.push(file("/etc/rackjoin/device", PUBLIC, path));
     }
-    if plan.live_checks {
+    if setup.live_checks {
         files.push(script!("rackjoin-check-in"));
         units.push(unit!("rackjoin-check-in.service"));
         dropins.push(unit!("installer-check-in.conf"));
     }
-    if !plan.ssh_keys.is_empty() {
+    if !setup.ssh_keys.is_empty() {
         dropins.push(unit!("installer-ssh.conf"));
-        config["passwd"] = json!({"users": [{"name": "core", "sshAuthorizedKeys": plan.ssh_keys}]});
+        config["passwd"] = json!({"users": [{"name": "core", "sshAuthorizedKeys": setup.ssh_keys}]});
     }
-    let installer_config = installer_config(plan);
+    let installer_config = installer_config(setup);
     if let Some(settings) = &installer_config {
         files.push(file("/etc/coreos/installer.d/0010-rackjoin.yaml", PRIVATE, &settings.to_string()));
     }
@@ -54,22 +55,23 @@ pub fn live(plan: &HostPlan, callback: &Callback) -> Result<Live, IgnitionError>
 
     let ours = arguments.iter().map(|argument| argument.parse().map_err(IgnitionError::KernelArg));
     Ok(Live {
-        kernel_args: ours.chain(plan.live_kernel_args.iter().cloned().map(Ok)).collect::<Result<_, _>>()?,
+        kernel_args: ours.chain(setup.live_kernel_args.iter().cloned().map(Ok)).collect::<Result<_, _>>()?,
         config: config.to_string().into_bytes(),
-        keyfiles: plan.keyfiles.clone(),
+        keyfiles: setup.keyfiles.clone(),
         needs_installer_config: installer_config.is_some(),
     })
 }
 
 /// JSON, which is also YAML. Without `install_dev`, the mere presence of this file is what starts the installer.
-fn installer_config(plan: &HostPlan) -> Option<Value> {
-    if plan.disk_path.is_some() && plan.kernel_args.is_empty() && plan.keyfiles.is_empty() {
+fn installer_config(setup: &HostSetup) -> Option<Value> {
+    if setup.disk_path.is_some() && setup.kernel_args.is_empty() && setup.keyfiles.is_empty() {
         return None;
     }
     let mut settings = Map::new();
-    settings.insert("append-karg".to_owned(), json!(plan.kernel_args));
+    settings.insert("append-karg".to_owned(), json!(setup.kernel_args));
     // Installers before 0.26 stop forwarding `ip=` once this file exists, so carry over the keyfiles made from it.
-    if !plan.keyfiles.is_empty() || plan.live_kernel_args.iter().any(|argument| argument.as_str().starts_with("ip=")) {
+    if !setup.keyfiles.is_empty() || setup.live_kernel_args.iter().any(|argument| argument.as_str().starts_with("ip="))
+    {
         settings.insert("copy-network".to_owned(), json!(true));
     }
     Some(settings.into())

@@ -4,10 +4,12 @@
 mod config;
 mod keyfiles;
 mod kubeconfig;
+mod lists;
 mod live;
 mod network;
 mod personalize;
-mod plan;
+mod setup;
+mod ssh_key;
 #[cfg(test)]
 mod tests;
 
@@ -16,7 +18,7 @@ use url::Url;
 pub use self::config::decode_contents;
 pub use self::live::{Live, live};
 pub use self::personalize::{check_payload, personalize};
-pub use self::plan::{HostPlan, cluster_problems, problems};
+pub use self::setup::{cluster_problems, host_setup, problems};
 use crate::model::failure::Explain;
 use crate::model::text::Invalid;
 

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 
 use super::keyfiles::{self, Port, bond_mode};
-use super::plan::{distinct, each, too_long};
+use super::lists::{distinct, each, too_long};
 use crate::model::names::Name;
 use crate::model::network::{HostAddress, Network, Subnet};
 use crate::model::request::EnrollmentRequest;

@@ -8,7 +8,8 @@ use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Map, Value, json};
 
 use super::config::{PRIVATE, PUBLIC, common_files, contents, file, script, unit};
-use super::{Callback, HostPlan, IgnitionError, kubeconfig};
+use super::{Callback, IgnitionError, kubeconfig};
+use crate::model::host_setup::HostSetup;
 use crate::model::secret::Secret;
 use crate::model::text::one_line;
 
@@ -17,7 +18,7 @@ type Object = BTreeMap<String, Box<RawValue>>;
 /// With no `bootstrap_token`, the cluster's shared certificate stays.
 pub fn personalize(
     payload: &[u8],
-    plan: &HostPlan,
+    setup: &HostSetup,
     callback: &Callback,
     bootstrap_token: Option<&Secret>,
 ) -> Result<Vec<u8>, IgnitionError> {
@@ -25,11 +26,11 @@ pub fn personalize(
     if let Some(token) = bootstrap_token {
         payload.use_token(token.expose())?;
     }
-    payload.add_files(installed_files(plan, callback))?;
+    payload.add_files(installed_files(setup, callback))?;
     let mut reporter = unit!("rackjoin-first-boot.service");
     reporter["enabled"] = json!(true);
     payload.units.put(&reporter)?;
-    payload.add_ssh_keys(&plan.ssh_keys)?;
+    payload.add_ssh_keys(&setup.ssh_keys)?;
     payload.into_bytes()
 }
 
@@ -40,18 +41,18 @@ pub fn check_payload(payload: &[u8]) -> Result<(), IgnitionError> {
     payload.core_user().map(drop)
 }
 
-fn installed_files(plan: &HostPlan, callback: &Callback) -> Vec<Value> {
-    let mut files = common_files(plan, callback);
+fn installed_files(setup: &HostSetup, callback: &Callback) -> Vec<Value> {
+    let mut files = common_files(setup, callback);
     files.push(script!("rackjoin-first-boot"));
     // CoreOS drops the keyfiles that the installer copied if the config has any of its own.
-    for (name, text) in &plan.keyfiles {
+    for (name, text) in &setup.keyfiles {
         files.push(file(&format!("/etc/NetworkManager/system-connections/{name}"), PRIVATE, text));
     }
-    if let Some(address) = plan.node_ip_hint {
+    if let Some(address) = setup.node_ip_hint {
         files.push(file("/etc/default/nodeip-configuration", PUBLIC, &format!("NODEIP_HINT={address}\n")));
     }
-    if !plan.ntp_servers.is_empty() {
-        let servers: String = plan.ntp_servers.iter().map(|server| format!("server {server} iburst\n")).collect();
+    if !setup.ntp_servers.is_empty() {
+        let servers: String = setup.ntp_servers.iter().map(|server| format!("server {server} iburst\n")).collect();
         files.push(file("/etc/chrony.conf", PUBLIC, &(servers + include_str!("host/chrony.conf"))));
     }
     files

@@ -14,6 +14,7 @@ pub mod failure;
 pub mod held_csr;
 pub mod host;
 pub mod host_report;
+pub mod host_setup;
 pub mod id;
 pub mod image;
 pub mod kernel_arg;

@@ -2,6 +2,7 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::model::cluster::ClusterSpec;
+use crate::model::host_setup::HostSetup;
 use crate::model::request::EnrollmentRequest;
 use crate::model::secret::Secret;
 use crate::model::text::FieldError;
@@ -37,8 +38,8 @@ fn cluster(mut fields: Value) -> ClusterSpec {
     serde_json::from_value(fields).unwrap()
 }
 
-fn plan(fields: Value) -> Result<HostPlan, FieldError> {
-    HostPlan::new(&request(fields), &cluster(json!({})))
+fn setup(fields: Value) -> Result<HostSetup, FieldError> {
+    host_setup(&request(fields), &cluster(json!({})))
 }
 
 fn with_callback<T>(run: impl FnOnce(&Callback) -> T) -> T {
@@ -46,14 +47,14 @@ fn with_callback<T>(run: impl FnOnce(&Callback) -> T) -> T {
 }
 
 fn live_of(fields: Value) -> (Live, Value) {
-    let live = with_callback(|callback| live(&plan(fields).unwrap(), callback)).unwrap();
+    let live = with_callback(|callback| live(&setup(fields).unwrap(), callback)).unwrap();
     let config = serde_json::from_slice(&live.config).unwrap();
     (live, config)
 }
 
 fn personalized(payload: &Value, fields: Value, token: Option<&str>) -> Value {
-    let (plan, token) = (plan(fields).unwrap(), token.map(Secret::new));
-    let bytes = with_callback(|callback| personalize(payload.to_string().as_bytes(), &plan, callback, token.as_ref()));
+    let (setup, token) = (setup(fields).unwrap(), token.map(Secret::new));
+    let bytes = with_callback(|callback| personalize(payload.to_string().as_bytes(), &setup, callback, token.as_ref()));
     serde_json::from_slice(&bytes.unwrap()).unwrap()
 }
 
@@ -128,7 +129,7 @@ fn bad_requests_are_refused_by_field() {
         (json!({"ssh_keys": vec![KEY; 65]}), "ssh_keys", "limit is 64"),
         (json!({"addresses": ["224.0.0.1"]}), "addresses[0]", "cannot be"),
     ] {
-        let problem = plan(fields.clone()).unwrap_err();
+        let problem = setup(fields.clone()).unwrap_err();
         assert!(problem.field == field && problem.message.contains(cause), "{fields}: {problem}");
     }
 }

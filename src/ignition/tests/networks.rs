@@ -1,10 +1,10 @@
 use super::*;
 
-fn keyfiles(plan: &HostPlan) -> String {
-    plan.keyfiles.iter().map(|(name, text)| format!("# {name}\n{text}\n")).collect()
+fn keyfiles(setup: &HostSetup) -> String {
+    setup.keyfiles.iter().map(|(name, text)| format!("# {name}\n{text}\n")).collect()
 }
 
-fn with_subnets(fields: Value) -> Result<HostPlan, FieldError> {
+fn with_subnets(fields: Value) -> Result<HostSetup, FieldError> {
     let subnets = json!([
         {"cidr": "192.0.0.0/16", "interface": "wide"},
         {"cidr": "192.0.2.0/24", "gateway": "192.0.2.1", "dns": ["192.0.2.53", "2001:db8::53"], "interface": "eno1",
@@ -15,40 +15,40 @@ fn with_subnets(fields: Value) -> Result<HostPlan, FieldError> {
     ]);
     let cluster = cluster(json!({"subnets": subnets}));
     assert_eq!(cluster_problems(&cluster), []);
-    HostPlan::new(&request(fields), &cluster)
+    host_setup(&request(fields), &cluster)
 }
 
 #[test]
 fn dual_stack_on_a_vlan_on_a_bond_of_ports_named_by_mac() {
-    let plan = plan(json!({"network": {
+    let setup = setup(json!({"network": {
         "addresses": ["192.0.2.11/24", "2001:db8::11/64"], "gateways": ["192.0.2.1", "fe80::1"],
         "dns": ["192.0.2.53", "2001:db8::53", "192.0.2.54"], "vlan": 100, "mtu": 9000,
         "bond": {"ports": ["52-54-00-AA-00-01", "52:54:00:aa:00:02"], "mode": "LACP"}}}));
-    insta::assert_snapshot!(keyfiles(&plan.unwrap()));
+    insta::assert_snapshot!(keyfiles(&setup.unwrap()));
 }
 
 #[test]
 fn dhcp_on_a_vlan_of_an_interface_named_by_mac() {
-    let plan = plan(json!({"network": {"interface": "52:54:00:aa:00:01", "vlan": 7, "dns": "192.0.2.53"}}));
-    insta::assert_snapshot!(keyfiles(&plan.unwrap()));
+    let setup = setup(json!({"network": {"interface": "52:54:00:aa:00:01", "vlan": 7, "dns": "192.0.2.53"}}));
+    insta::assert_snapshot!(keyfiles(&setup.unwrap()));
 }
 
 #[test]
 fn an_address_alone_takes_the_rest_from_its_narrowest_subnet() {
-    let spelled_out = plan(json!({"network": {"addresses": "192.0.2.11/24", "gateway": "192.0.2.1",
+    let spelled_out = setup(json!({"network": {"addresses": "192.0.2.11/24", "gateway": "192.0.2.1",
         "dns": "192.0.2.53", "interface": "eno1", "vlan": 7, "ntp_servers": "192.0.2.123"}}));
     assert_eq!(with_subnets(json!({"addresses": ["192.0.2.11"]})), spelled_out);
     assert_eq!(with_subnets(json!({"network": {"addresses": ["192.0.2.11"]}})), spelled_out);
-    assert_eq!(spelled_out.unwrap().addresses(), ["192.0.2.11".parse::<std::net::IpAddr>().unwrap()]);
+    assert_eq!(spelled_out.unwrap().addresses, ["192.0.2.11".parse::<std::net::IpAddr>().unwrap()]);
 }
 
 #[test]
 fn a_request_outranks_its_subnet() {
     let network =
         json!({"addresses": ["192.0.2.11", "2001:db8::11"], "gateway": "192.0.2.254", "interface": "eno9", "vlan": 0});
-    let plan = with_subnets(json!({"network": network})).unwrap();
-    let text = keyfiles(&plan);
-    assert_eq!(plan.keyfiles.len(), 1);
+    let setup = with_subnets(json!({"network": network})).unwrap();
+    let text = keyfiles(&setup);
+    assert_eq!(setup.keyfiles.len(), 1);
     for expected in
         ["interface-name=eno9", "0.0.0.0/0,192.0.2.254", "::/0,fe80::1", "2001:db8::11/64", "dns=2001:db8::53"]
     {
@@ -59,22 +59,22 @@ fn a_request_outranks_its_subnet() {
 #[test]
 fn a_declared_address_is_left_to_dhcp_unless_its_subnet_is_static() {
     assert_eq!(with_subnets(json!({"addresses": ["10.0.0.5/24"]})).unwrap().keyfiles, []);
-    let plan = with_subnets(json!({"addresses": ["198.51.100.5"]})).unwrap();
-    assert_eq!((plan.keyfiles, plan.ntp_servers), (vec![], vec!["198.51.100.123".to_owned()]));
+    let setup = with_subnets(json!({"addresses": ["198.51.100.5"]})).unwrap();
+    assert_eq!((setup.keyfiles, setup.ntp_servers), (vec![], vec!["198.51.100.123".to_owned()]));
 }
 
 #[test]
 fn an_nmstate_document_gives_keyfiles_and_declared_addresses() {
     let ipv4 = |ip| json!({"enabled": true, "address": [{"ip": ip, "prefix-length": 24}]});
-    let plan = with_subnets(json!({"network": {"nmstate": {"interfaces": [
+    let setup = with_subnets(json!({"network": {"nmstate": {"interfaces": [
         {"name": "eno1", "type": "ethernet", "state": "up", "ipv4": ipv4("192.0.2.11"), "profile-name": "up/../link"},
         {"name": "eno2", "type": "ethernet", "state": "down", "ipv4": ipv4("192.0.2.12")},
     ]}}}))
     .unwrap();
-    assert_eq!(json!(plan.addresses()), json!(["192.0.2.11"]));
-    assert_eq!(plan.ntp_servers, ["192.0.2.123"]);
-    assert!(keyfiles(&plan).contains("address0=192.0.2.11/24"));
-    assert!(plan.keyfiles.iter().all(|(name, _)| !name.contains('/')));
+    assert_eq!(json!(setup.addresses), json!(["192.0.2.11"]));
+    assert_eq!(setup.ntp_servers, ["192.0.2.123"]);
+    assert!(keyfiles(&setup).contains("address0=192.0.2.11/24"));
+    assert!(setup.keyfiles.iter().all(|(name, _)| !name.contains('/')));
 }
 
 #[test]
@@ -149,7 +149,7 @@ fn no_odd_value_in_an_nmstate_document_causes_a_panic() {
         "route-rules": {"config": [{"ip-to": "192.0.2.0/24", "route-table": 254}]},
         "dns-resolver": {"config": {"server": ["192.0.2.53"], "options": ["ndots:2"]}},
     });
-    let accepts = |document: &Value| plan(json!({"network": {"nmstate": document}})).is_ok();
+    let accepts = |document: &Value| setup(json!({"network": {"nmstate": document}})).is_ok();
     assert!(accepts(&sound));
     let odd = json!([
         null,

@@ -16,13 +16,13 @@ use super::event::Event;
 use super::failure::Failure;
 use super::host::{Marks, is_own_node};
 use super::host_report::InstallOrder;
+use super::host_setup::HostSetup;
 use super::id::Id;
 use super::machine::Machine;
 use super::names::{Hostname, Name};
 use super::node::NodeFacts;
 use super::request::EnrollmentRequest;
 use super::secret::Secret;
-use crate::ignition::HostPlan;
 
 /// A machine that we left running may have been put to other use once this long has passed.
 const OURS_FOR: SignedDuration = SignedDuration::from_hours(24);
@@ -119,7 +119,8 @@ pub struct Prepared {
     pub pool_version: Option<String>,
     pub pool_marks: Marks,
     pub image: String,
-    pub plan: HostPlan,
+    #[serde(rename = "plan")]
+    pub setup: HostSetup,
     pub machine: Option<Machine>,
     pub csr_binding: CsrBinding,
     pub callback_secret: Secret,

@@ -216,7 +216,7 @@ impl Enrollment {
 
     /// A host that holds the permit may still join afterwards, unless `closed` is set first.
     pub fn fail(&mut self, failure: Failure, now: Timestamp) {
-        let has_ssh = self.prepared.as_ref().is_some_and(|prepared| prepared.plan.has_ssh_keys());
+        let has_ssh = self.prepared.as_ref().is_some_and(|prepared| !prepared.setup.ssh_keys.is_empty());
         let may_be_installing = self.is_due_to_join() && !self.progress.booted_from_disk;
         let may_be_inspected = has_ssh && self.step >= Step::AwaitingHost && self.progress.iso_bytes_read > 0;
         self.give_up_media(if may_be_installing || may_be_inspected { now + MEDIA_GRACE } else { now }, now);

@@ -17,7 +17,7 @@ use super::*;
 use crate::cluster::Cluster;
 use crate::crypto::authority::Authority;
 use crate::enrollment::check_in::{Expected, judge};
-use crate::ignition::{Callback, HostPlan, live, personalize};
+use crate::ignition::{Callback, host_setup, live, personalize};
 use crate::image::{Customization, HostIso, Library};
 use crate::model::host_report::{CheckIn, CheckInReply, Report, ReportEvent};
 use crate::model::machine::Architecture;
@@ -58,8 +58,8 @@ impl Bench {
         let base_url: Url = format!("https://{}/", listener.local_addr().unwrap()).parse().unwrap();
         let authority = Authority::generate("test").unwrap();
         let callback = Callback { base_url: &base_url, ca_pem: authority.certificate() };
-        let plan = HostPlan::new(&request, &spec).unwrap();
-        let live = live(&plan, &callback).unwrap();
+        let setup = host_setup(&request, &spec).unwrap();
+        let live = live(&setup, &callback).unwrap();
         let payload = cluster.payload(&POOL.parse().unwrap()).await.unwrap();
 
         let folder = tempfile::tempdir().unwrap();
@@ -73,7 +73,7 @@ impl Bench {
         let service = Arc::new(Service {
             request,
             iso: Arc::new(HostIso::new(image, overlay)),
-            ignition: personalize(&payload, &plan, &callback, None).unwrap(),
+            ignition: personalize(&payload, &setup, &callback, None).unwrap(),
             ignition_errors: Mutex::default(),
             check_ins: Mutex::default(),
             reports: Mutex::default(),

@@ -2,7 +2,8 @@
 
 use std::process::Command;
 
-use rackjoin::ignition::{Callback, HostPlan, live, personalize};
+use rackjoin::ignition::{Callback, host_setup, live, personalize};
+use rackjoin::model::host_setup::HostSetup;
 use rackjoin::model::request::EnrollmentRequest;
 use rackjoin::model::secret::Secret;
 use serde_json::{Value, json};
@@ -15,11 +16,11 @@ pub fn request(mut fields: Value) -> EnrollmentRequest {
     serde_json::from_value(fields).unwrap()
 }
 
-fn generate<T>(fields: Value, make: impl FnOnce(&HostPlan, &Callback) -> T) -> T {
+fn generate<T>(fields: Value, make: impl FnOnce(&HostSetup, &Callback) -> T) -> T {
     let cluster = json!({"name": "c", "hypershift": {"namespace": "clusters", "name": "c"}});
-    let plan = HostPlan::new(&request(fields), &serde_json::from_value(cluster).unwrap()).unwrap();
+    let setup = host_setup(&request(fields), &serde_json::from_value(cluster).unwrap()).unwrap();
     let ca_pem = "-----BEGIN CERTIFICATE-----\nab+/c==\n-----END CERTIFICATE-----\n";
-    make(&plan, &Callback { base_url: &"https://[2001:db8::1]:8443/h/s3cret/".parse().unwrap(), ca_pem })
+    make(&setup, &Callback { base_url: &"https://[2001:db8::1]:8443/h/s3cret/".parse().unwrap(), ca_pem })
 }
 
 pub fn live_config(fields: Value) -> Vec<u8> {
@@ -71,8 +72,8 @@ fn served_configs_are_valid_even_where_the_payload_has_the_same_paths_and_keys()
             "passwd": {"users": [{"name": "core", "sshAuthorizedKeys": [KEY]}]},
         });
         for token in [None, Some(Secret::new("token"))] {
-            let config = generate(fields.clone(), |plan, callback| {
-                personalize(payload.to_string().as_bytes(), plan, callback, token.as_ref())
+            let config = generate(fields.clone(), |setup, callback| {
+                personalize(payload.to_string().as_bytes(), setup, callback, token.as_ref())
             });
             assert_eq!(complaints(&config.unwrap()), "", "{fields}");
         }
