@@ -23,6 +23,7 @@ pub mod netbox;
 pub mod redfish;
 pub mod service;
 pub mod sim;
+pub mod sources;
 pub mod store;
 pub mod web;
 pub mod webhook;

@@ -22,7 +22,7 @@ async fn lead(service: &Arc<Service>) {
         approval::controller::run(service.clone(), supervisor.clone()),
         crate::batches::run(service),
         crate::hosts::run(service),
-        crate::inventory::sources::worker::run(service),
+        crate::sources::worker::run(service),
         crate::service::webhooks::outbox::run(service)
     );
 }

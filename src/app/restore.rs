@@ -25,7 +25,7 @@ pub async fn complete(store: &Store) -> Result<(), StoreError> {
     }
     crate::batches::after_restore(store).await?;
     crate::hosts::after_restore(store).await?;
-    crate::inventory::sources::after_restore(store).await?;
+    crate::sources::after_restore(store).await?;
     crate::access::sessions::after_restore(store).await?;
     let message = format!("restored the database, and ended {} unfinished enrollments", unfinished.len());
     let mut commit = store.begin();

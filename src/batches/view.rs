@@ -219,7 +219,7 @@ impl BatchView {
 
     /// The hosts that have started and not ended.
     pub fn in_flight(&self) -> i64 {
-        super::admission::STARTED.into_iter().map(|state| self.count(state)).sum()
+        State::STARTED.into_iter().map(|state| self.count(state)).sum()
     }
 
     /// "7 ready, 1 failed, 2 in flight, 10 queued".

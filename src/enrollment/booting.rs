@@ -3,8 +3,8 @@
 use jiff::Timestamp;
 
 use super::claim::assign;
+use super::takedown::{self, Skippable};
 use super::{amend, guards, reload};
-use crate::hosts::takedown::{self, Skippable};
 use crate::model::enrollment::{Enrollment, MediaLinks, State, Step};
 use crate::model::host::{Host, Marks};
 use crate::model::machine::Power;

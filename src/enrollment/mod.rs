@@ -1,5 +1,6 @@
 //! The life of an enrollment. `plan` decides what comes next, `worker` does it, and `host_calls` answers the host.
 
+mod admission;
 mod booting;
 pub mod check_in;
 pub mod checks;
@@ -12,6 +13,7 @@ mod overdue;
 pub mod plan;
 mod prepare;
 pub mod supervisor;
+pub mod takedown;
 pub mod view;
 mod worker;
 

@@ -8,8 +8,8 @@ use jiff::Timestamp;
 use tokio::sync::Notify;
 use tracing::Instrument;
 
+use super::admission;
 use super::{amend, worker};
-use crate::batches::admission;
 use crate::model::batch::{Batch, Queue};
 use crate::model::enrollment::{Enrollment, State, Step};
 use crate::model::id::Id;

@@ -4,7 +4,6 @@ pub mod adopt;
 pub mod edit;
 pub mod reinstall;
 pub mod removal;
-pub mod takedown;
 pub mod view;
 
 pub use self::removal::worker::{after_restore, run};

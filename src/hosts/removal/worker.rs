@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::save;
 use crate::enrollment::guards::{self, hardware_changed};
-use crate::hosts::takedown::{self, Skippable};
+use crate::enrollment::takedown::{self, Skippable};
 use crate::model::enrollment::{Enrollment, Setback};
 use crate::model::failure::Failure;
 use crate::model::host::{Host, Removal, RemovalStep, identity_of};

@@ -31,6 +31,9 @@ impl State {
         Self::Cancelled,
     ];
 
+    /// Those of an enrollment that has left the queue and not ended.
+    pub const STARTED: [Self; 4] = [Self::Checking, Self::Booting, Self::Installing, Self::Joining];
+
     pub fn is_active(self) -> bool {
         !matches!(self, Self::Ready | Self::Failed | Self::Cancelled)
     }

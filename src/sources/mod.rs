@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
 
+pub use self::accept_webhook as hear;
 use crate::access::Caller;
 use crate::model::enrollment::{Enrollment, State};
 use crate::model::event::Event;
@@ -221,7 +222,7 @@ pub async fn forget(service: &Service, caller: &Caller, name: &str, id: u64) -> 
 
 /// Takes NetBox's webhook, and returns whether it left work to do. That work is stored first, since NetBox does not
 /// retry by default.
-pub async fn hear(service: &Service, name: &str, signature: &[u8], body: &[u8]) -> Result<bool, Refusal> {
+pub async fn accept_webhook(service: &Service, name: &str, signature: &[u8], body: &[u8]) -> Result<bool, Refusal> {
     // One answer for every cause, so that the names of sources cannot be probed.
     const UNSIGNED: Refusal =
         Refusal::Unauthenticated("X-Hook-Signature does not match the webhook secret of a source of that name");

@@ -10,7 +10,6 @@ use crate::model::page::MAX_PAGE_SIZE;
 use crate::service::Service;
 use crate::store::{EnrollmentFilter, Store, StoreError, settle};
 
-pub const STARTED: [State; 4] = [State::Checking, State::Booting, State::Installing, State::Joining];
 const FAILURES_NAMED: usize = 3;
 
 /// Gives at most `free` slots to the batches, oldest first.
@@ -66,7 +65,8 @@ async fn admit_from(store: &Store, id: &Id, free: i64) -> Result<i64, StoreError
 /// Another batch, or a person, may be reinstalling in the same pool.
 async fn would_be_a_second_node_down(store: &Store, next: &Enrollment) -> Result<bool, StoreError> {
     let Some(old) = &next.replaces else { return Ok(false) };
-    let filter = EnrollmentFilter { clusters: vec![old.cluster.clone()], states: STARTED.into(), ..Default::default() };
+    let filter =
+        EnrollmentFilter { clusters: vec![old.cluster.clone()], states: State::STARTED.into(), ..Default::default() };
     let running = store.enrollments(&filter, None, MAX_PAGE_SIZE).await?.items;
     Ok(running.iter().any(|other| other.replaces.is_some() && other.request.node_pool == next.request.node_pool))
 }
