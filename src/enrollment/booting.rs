@@ -5,10 +5,10 @@ use jiff::Timestamp;
 use super::claim::assign;
 use super::takedown::{self, Skippable};
 use super::{amend, guards, reload};
-use crate::model::enrollment::{Enrollment, MediaLinks, State, Step};
+use crate::model::enrollment::{Enrollment, State, Step};
 use crate::model::host::{Host, Marks};
 use crate::model::machine::Power;
-use crate::redfish::{Bmc, MediaUrls};
+use crate::redfish::Bmc;
 use crate::service::Service;
 use crate::service::logins::Purpose;
 use crate::service::snag::Snag;
@@ -88,7 +88,7 @@ async fn operate(service: &Service, enrollment: &Enrollment, session: &mut Optio
     };
     match enrollment.step {
         Step::Eject => bmc.eject().await?,
-        Step::Insert => bmc.insert(&media_urls(&media.links)).await?,
+        Step::Insert => bmc.insert(&media.links).await?,
         Step::BootOnce => bmc.boot_once().await?,
         Step::PowerOn => bmc.power_on().await?,
         _ => {}
@@ -98,10 +98,6 @@ async fn operate(service: &Service, enrollment: &Enrollment, session: &mut Optio
         current.advance();
     })
     .await?)
-}
-
-pub fn media_urls(links: &MediaLinks) -> MediaUrls {
-    MediaUrls { http: links.http.clone(), https: links.https.clone() }
 }
 
 async fn drain(service: &Service, enrollment: &Enrollment) -> Advanced {

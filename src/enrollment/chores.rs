@@ -2,12 +2,12 @@
 
 use jiff::Timestamp;
 
-use super::booting::media_urls;
 use super::plan::{self, Chore};
 use super::{guards, update};
-use crate::model::enrollment::{Enrollment, Setback};
+use crate::model::enrollment::Enrollment;
 use crate::model::host::{Host, identity_of};
 use crate::model::machine::Machine;
+use crate::model::setback::Setback;
 use crate::redfish::Bmc;
 use crate::service::Service;
 use crate::service::logins::{LOGIN_REJECTED, Purpose};
@@ -75,7 +75,7 @@ async fn work_through(service: &Service, enrollment: &Enrollment, bmc: &mut Bmc)
         }
         match (chore, &record.owed.release) {
             (Chore::PowerOff, _) => bmc.power_off().await?,
-            (Chore::Release, Some(release)) => bmc.release(&media_urls(&release.links)).await?,
+            (Chore::Release, Some(release)) => bmc.release(&release.links).await?,
             _ => bmc.power_on().await?,
         }
         current = update(service, &enrollment.id, |current| {

@@ -4,9 +4,10 @@ use jiff::{SignedDuration, Timestamp};
 
 use crate::model::cluster::CsrBinding;
 use crate::model::csr::{Csr, CsrKind, CsrStatus};
-use crate::model::enrollment::{Enrollment, Setback, State, Step};
+use crate::model::enrollment::{Enrollment, State, Step};
 use crate::model::failure::Failure;
 use crate::model::node::NodeFacts;
+use crate::model::setback::Setback;
 
 /// How long a bootstrap token lives, and so how late a host can still join.
 pub const JOIN_WINDOW: SignedDuration = SignedDuration::from_hours(7 * 24);

@@ -9,10 +9,11 @@ use crate::ignition::{self, Callback};
 use crate::image::{Customization, Image, Overlay};
 use crate::model::cluster::{ClusterSpec, CsrBinding};
 use crate::model::cluster_facts::PoolFacts;
-use crate::model::enrollment::{Enrollment, Media, MediaLinks, Prepared, State, Step};
+use crate::model::enrollment::{Enrollment, Media, Prepared, State, Step};
 use crate::model::host::{Marks, identity_of};
 use crate::model::host_setup::HostSetup;
 use crate::model::machine::Machine;
+use crate::model::media_urls::MediaUrls;
 use crate::service::Service;
 use crate::service::snag::Snag;
 use crate::store::Stored;
@@ -57,7 +58,7 @@ pub fn prepare(
     })?;
 
     let link = |base: &Option<Url>| base.as_ref().map(|base| below(base, &format!("m/{}.iso", media_secret.expose())));
-    let links = MediaLinks { http: link(&urls.media_http), https: link(&urls.media_https) };
+    let links = MediaUrls { http: link(&urls.media_http), https: link(&urls.media_https) };
     let (now, limits) = (Timestamp::now(), enrollment.limits);
     let allowed = [limits.booting, limits.installing, limits.joining].map(i64::from).iter().sum();
     let expires_at = now + SignedDuration::from_secs(allowed) + MEDIA_CAP;

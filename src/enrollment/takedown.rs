@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use crate::cluster::Cluster;
-use crate::model::enrollment::Setback;
 use crate::model::names::{Hostname, Name};
 use crate::model::node::NodeFacts;
+use crate::model::setback::Setback;
 use crate::model::text::one_line;
 use crate::service::Service;
 use crate::service::snag::Snag;

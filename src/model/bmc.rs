@@ -8,6 +8,7 @@ use utoipa::ToSchema;
 use super::bmc_address::BmcAddress;
 use super::names::Name;
 use super::secret::Secret;
+use super::serde_defaults::is_default;
 use super::text::{FieldError, Invalid, checked_string};
 
 /// A BMC and the login for it: either `username` and `password`, or the name of a stored `credential`.
@@ -28,7 +29,7 @@ pub struct BmcRequest {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<Object>)]
     pub profile_overrides: Option<serde_json::Map<String, serde_json::Value>>,
-    #[serde(default, skip_serializing_if = "BmcTls::is_default")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub tls: BmcTls,
 }
 
@@ -76,12 +77,6 @@ pub enum BmcTls {
     Fingerprint(Fingerprint),
     Ca(String),
     Insecure,
-}
-
-impl BmcTls {
-    fn is_default(&self) -> bool {
-        *self == Self::Pin
-    }
 }
 
 pub const TLS_NEEDS_HTTPS: &str = "a fingerprint or CA was given, but the BMC's address is plain HTTP";

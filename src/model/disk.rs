@@ -9,7 +9,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use utoipa::openapi::{RefOr, Schema};
 use utoipa::{PartialSchema, ToSchema};
 
-use super::request::is_default;
+use super::serde_defaults::is_default;
 use super::text::{Invalid, one_line};
 
 const HINT_LIMIT: usize = 200;
@@ -266,6 +266,15 @@ pub struct Disk {
 }
 
 impl Disk {
+    /// Stands for the disk of an install that we did not see.
+    pub fn unrecorded() -> Self {
+        Self::default()
+    }
+
+    pub fn is_recorded(&self) -> bool {
+        !self.name.is_empty()
+    }
+
     /// The size as the label on a disk gives it, in powers of 1000.
     pub fn size(&self) -> String {
         match self.size_bytes {

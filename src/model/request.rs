@@ -9,6 +9,7 @@ use super::kernel_arg::KernelArg;
 use super::names::{Hostname, Name};
 use super::network::{HostAddress, Network};
 use super::node::{Labels, Taint};
+use super::serde_defaults::{is_default, is_yes, yes};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -105,16 +106,4 @@ pub struct Timeouts {
     pub installing: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub joining: Option<u32>,
-}
-
-fn yes() -> bool {
-    true
-}
-
-fn is_yes(value: &bool) -> bool {
-    *value
-}
-
-pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
 }

@@ -9,6 +9,7 @@ use utoipa::ToSchema;
 use super::disk::DiskHints;
 use super::names::Name;
 use super::secret::Secret;
+use super::serde_defaults::yes;
 use super::text::{FieldError, Invalid, checked_string, one_line};
 use super::webhook::WebUrl;
 
@@ -63,10 +64,6 @@ pub struct SourceSettings {
 
 fn lacp() -> String {
     "802.3ad".to_owned()
-}
-
-fn yes() -> bool {
-    true
 }
 
 impl SourceSpec {

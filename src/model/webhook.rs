@@ -7,6 +7,7 @@ use utoipa::ToSchema;
 
 use super::names::Name;
 use super::secret::Secret;
+use super::serde_defaults::yes;
 use super::text::{Invalid, checked_string};
 
 const SECRET_PREFIX: &str = "whsec_";
@@ -29,10 +30,6 @@ pub struct WebhookSpec {
     #[serde(default = "yes")]
     #[schema(default = true)]
     pub enabled: bool,
-}
-
-fn yes() -> bool {
-    true
 }
 
 impl WebhookSpec {

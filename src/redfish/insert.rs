@@ -8,12 +8,13 @@ use url::{Position, Url};
 use super::Bmc;
 use super::error::{BmcError, Cause, Result};
 use super::fault::Fault;
-use super::media::{MediaUrls, Whose, mount_action};
+use super::media::{Whose, mount_action};
 use super::patience::RECENT;
 use super::profile::{InsertMethod, Meaning, Parameter};
 use super::resource::{Loose, Resource, has, last_segment, meaningful};
 use super::slot::{INSERT, Slot, is_occupied};
 use super::write::Setback;
+use crate::model::media_urls::MediaUrls;
 
 const DOING: &str = "insert the ISO";
 const MOUNT_SECONDS: u16 = 60;

@@ -11,34 +11,13 @@ use super::error::{BmcError, Cause, Result};
 use super::resource::{Loose, Resource, has, last_segment, meaningful, same_path};
 use super::slot::{EJECT, Slot, is_occupied, is_optical};
 use super::write::Setback;
+use crate::model::media_urls::MediaUrls;
 use crate::model::text::one_line;
 
 const EJECT_SECONDS: u16 = 30;
 const SWITCH_ON_SECONDS: u16 = 60;
 /// A part of a URL's path that is this long is taken for its secret.
 const SECRET_LENGTH: usize = 16;
-
-/// Where a BMC can read one ISO. Whoever knows these can read it too.
-#[derive(Clone, Default)]
-pub struct MediaUrls {
-    pub http: Option<Url>,
-    pub https: Option<Url>,
-}
-
-impl From<Url> for MediaUrls {
-    fn from(url: Url) -> Self {
-        match url.scheme() {
-            "https" => Self { http: None, https: Some(url) },
-            _ => Self { http: Some(url), https: None },
-        }
-    }
-}
-
-impl std::fmt::Debug for MediaUrls {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        formatter.debug_list().entries(self.all().map(Url::scheme)).finish()
-    }
-}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Whose {
@@ -48,10 +27,6 @@ pub(super) enum Whose {
 }
 
 impl MediaUrls {
-    pub(super) fn all(&self) -> impl Iterator<Item = &Url> {
-        self.http.iter().chain(&self.https)
-    }
-
     /// BMCs show a URL recoded, cut short, starred out, as a file name or not at all.
     pub(super) fn whose(&self, slot: &Resource) -> Whose {
         let plain = |text: &str| percent_decode_str(text).decode_utf8_lossy().to_lowercase();

@@ -33,7 +33,6 @@ use serde_json::{Map, Value};
 use self::client::Client;
 pub use self::error::BmcError;
 use self::error::{Cause, Result};
-pub use self::media::MediaUrls;
 pub use self::patience::Patience;
 use self::profile::Facts;
 pub use self::profile::{ProfileError, Profiles};
@@ -47,6 +46,7 @@ use self::wire::Wire;
 use crate::model::bmc::{BmcTls, Fingerprint};
 use crate::model::bmc_address::BmcAddress;
 use crate::model::machine::Machine;
+pub use crate::model::media_urls::MediaUrls;
 use crate::model::names::Name;
 use crate::model::secret::Secret;
 

@@ -8,8 +8,9 @@ use tokio::sync::OnceCell;
 
 use super::note;
 use super::pull::{Pull, Trouble};
-use crate::model::enrollment::{Enrollment, Setback, State};
+use crate::model::enrollment::{Enrollment, State};
 use crate::model::failure::Explain;
+use crate::model::setback::Setback;
 use crate::model::source::SourceSpec;
 use crate::netbox::{NetBox, NetBoxError, Outcome};
 use crate::service::Service;

@@ -5,10 +5,11 @@ use serde::{Deserialize, Serialize};
 
 use super::tables::{Order, table};
 use super::{Store, StoreError, Stored, Value};
-use crate::model::enrollment::{Enrollment, Setback};
+use crate::model::enrollment::Enrollment;
 use crate::model::id::Id;
 use crate::model::names::Name;
 use crate::model::page::Page;
+use crate::model::setback::Setback;
 use crate::model::source::SourceSpec;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

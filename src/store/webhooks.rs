@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::tables::table;
 use super::{Sql, Store, StoreError, Value};
-use crate::model::enrollment::Setback;
+use crate::model::setback::Setback;
 use crate::model::webhook::{SigningSecret, WebhookSpec};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -19,10 +19,12 @@ use super::host_report::InstallOrder;
 use super::host_setup::HostSetup;
 use super::id::Id;
 use super::machine::Machine;
+use super::media_urls::MediaUrls;
 use super::names::{Hostname, Name};
 use super::node::NodeFacts;
 use super::request::EnrollmentRequest;
 use super::secret::Secret;
+pub use super::setback::Setback;
 
 /// A machine that we left running may have been put to other use once this long has passed.
 const OURS_FOR: SignedDuration = SignedDuration::from_hours(24);
@@ -131,16 +133,10 @@ pub struct Prepared {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Media {
     pub secret: Secret,
-    pub links: MediaLinks,
+    pub links: MediaUrls,
     pub created_at: Timestamp,
     /// For a BMC that never confirms the eject.
     pub expires_at: Timestamp,
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct MediaLinks {
-    pub http: Option<Url>,
-    pub https: Option<Url>,
 }
 
 /// The one permission to write a disk.
@@ -207,19 +203,11 @@ pub struct Owed {
 /// Our ISO may be in a BMC's slot.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Release {
-    pub links: MediaLinks,
+    pub links: MediaUrls,
     /// Of the machine that it went into.
     pub identity: String,
     /// Unset while the host still needs it.
     pub due: Option<Timestamp>,
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Setback {
-    pub failure: Failure,
-    pub count: u32,
-    /// Unset when only a person can help.
-    pub retry_at: Option<Timestamp>,
 }
 
 impl Enrollment {

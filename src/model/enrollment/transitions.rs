@@ -2,7 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Enrollment, Limits, Owed, Permit, PermitHolder, Progress, Release, Setback, Sign, State, Step};
+use super::{Enrollment, Limits, Owed, Permit, PermitHolder, Progress, Release, Sign, State, Step};
 use crate::model::event::Event;
 use crate::model::failure::Failure;
 use crate::model::host::identity_of;
@@ -332,19 +332,5 @@ impl Enrollment {
     /// Someone has acted, so clean-up that was stuck is worth another try at once.
     pub fn hurry_clean_up(&mut self) {
         (self.owed.bmc_setback, self.owed.cluster_setback) = (None, None);
-    }
-}
-
-impl Setback {
-    /// Waits 1, 2, 4 … times `first_wait`, up to `longest_wait`.
-    pub fn after(
-        previous: Option<&Self>,
-        failure: Failure,
-        (first_wait, longest_wait): (SignedDuration, SignedDuration),
-        now: Timestamp,
-    ) -> Self {
-        let count = previous.map_or(0, |previous| previous.count);
-        let wait = first_wait.saturating_mul(1 << count.min(20)).min(longest_wait);
-        Self { failure, count: count.saturating_add(1), retry_at: Some(now + wait) }
     }
 }

@@ -4,11 +4,11 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::model::enrollment::Setback;
 use crate::model::event::Event;
 use crate::model::failure::Failure;
 use crate::model::id::Id;
 use crate::model::names::{Hostname, Name};
+use crate::model::setback::Setback;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Removal {

@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 use jiff::{SignedDuration, Timestamp};
 use tokio::sync::OnceCell;
 
-use crate::model::enrollment::Setback;
 use crate::model::event::Event;
 use crate::model::failure::Explain;
+use crate::model::setback::Setback;
 use crate::service::Service;
 use crate::service::followers::{follow, next_at};
 use crate::service::workers::Next;

@@ -109,17 +109,6 @@ fn kubelet_is_older(kubelet: &str, openshift: &str) -> Option<bool> {
     Some(minor(kubelet, "v1.")?.saturating_sub(13) < minor(openshift, "4.")?)
 }
 
-impl Disk {
-    /// Stands for the disk of an install that we did not see.
-    pub fn unrecorded() -> Self {
-        Self::default()
-    }
-
-    pub fn is_recorded(&self) -> bool {
-        !self.name.is_empty()
-    }
-}
-
 /// The UUIDs decide where both are known. Otherwise the name does, for a host that has joined.
 pub fn is_own_node(node: &NodeFacts, identity: Option<&str>, admitted: bool, has_new_hardware: bool) -> bool {
     match node.system_uuid.as_deref().and_then(uuid_key).zip(identity.and_then(uuid_key)) {

@@ -1,21 +1,18 @@
 //! What a host and the service say to each other. ISOs that are already served keep speaking this, so fields may be
 //! added but never changed, and unknown ones are ignored.
 
+mod log;
+
 use std::collections::BTreeMap;
 use std::net::IpAddr;
-use std::sync::LazyLock;
 
 use jiff::Timestamp;
-use regex::Regex;
 use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::Value;
 
 use super::disk::Disk;
 use super::machine::system_uuid;
 use super::text::one_line;
-
-const LOG_LIMIT: usize = 16 * 1024;
-const REDACTED: &str = "[redacted]";
 
 /// A live system's description of its machine, sent before anything is written.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -204,37 +201,6 @@ pub enum ReportEvent {
     FirstBoot,
 }
 
-impl Report {
-    /// The end of the log, without terminal codes, `known_secrets` or anything that looks like a credential.
-    pub fn clean_log(&self, known_secrets: &[&str]) -> String {
-        static TERMINAL_CODES: LazyLock<Regex> =
-            LazyLock::new(|| Regex::new(r"\x1b\[[0-9;?]*[A-Za-z]|[\p{Cc}&&[^\n\t]]").expect("a constant"));
-        // Each pattern's group, if it has one, is the part to keep.
-        static CREDENTIALS: LazyLock<[Regex; 8]> = LazyLock::new(|| {
-            [
-                r"(?s)-----BEGIN [A-Z ]*PRIVATE KEY-----.*?(?:-----END [A-Z ]*PRIVATE KEY-----|$)",
-                r"eyJ[A-Za-z0-9_=.+/-]{16,}",
-                r"(/h/)[A-Za-z0-9_-]{8,}",
-                r"(?i-u:(bearer |authorization: basic ))[A-Za-z0-9_=.+/~-]{8,}",
-                r"(://)[^/@\s]+@",
-                r#"(data:[a-z0-9/;=-]*,)[^\s"']+"#,
-                r#"((?i-u:password|passwd|token|secret|psk|"auth|key-data)(?:"\s*:\s*"|=["']?))[^\s"'&]+"#,
-                r"((?:token|key-data): )[A-Za-z0-9_=.+/-]{16,}",
-            ]
-            .map(|pattern| Regex::new(pattern).expect("a constant"))
-        });
-        let mut log = TERMINAL_CODES.replace_all(&self.log, "").into_owned();
-        for pattern in CREDENTIALS.iter() {
-            log = pattern.replace_all(&log, format!("${{1}}{REDACTED}")).into_owned();
-        }
-        for secret in known_secrets.iter().filter(|secret| !secret.is_empty()) {
-            log = log.replace(secret, REDACTED);
-        }
-        let log = log.trim();
-        log.split_at(log.ceil_char_boundary(log.len().saturating_sub(LOG_LIMIT))).1.to_owned()
-    }
-}
-
 fn boot_id<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
     let id = String::deserialize(deserializer)?;
     let plain = (1..=64).contains(&id.len()) && id.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
@@ -266,11 +232,6 @@ mod tests {
 
     use super::*;
 
-    fn cleaned(log: &str) -> String {
-        Report { boot_id: "b".into(), event: ReportEvent::InstallFailed, unit: None, log: log.into() }
-            .clean_log(&["hunter2", ""])
-    }
-
     #[test]
     fn old_and_new_lsblk_read_alike() {
         let old = json!({"name": "/dev/sda", "size": "960", "ro": "0", "rota": "1", "vendor": "ATA     ", "wwn": null});
@@ -284,39 +245,5 @@ mod tests {
     fn a_permit_cannot_be_bound_to_an_empty_boot_id() {
         assert!(serde_json::from_value::<CheckIn>(json!({"boot_id": ""})).is_err());
         assert!(serde_json::from_value::<CheckIn>(json!({})).is_err());
-    }
-
-    #[test]
-    fn logs_lose_their_secrets_and_keep_their_causes() {
-        for (log, expected) in [
-            (
-                "--ignition-url https://a:1/h/0123456789abcdef/ignition",
-                "--ignition-url https://a:1/h/[redacted]/ignition",
-            ),
-            ("login hun\x1b[0mter2 failed\r\n", "login [redacted] failed"),
-            ("Authorization: Bearer abcdefghijkl", "Authorization: Bearer [redacted]"),
-            ("sent eyJhbGciOiJSUzI1NiJ9.eyJzdWIi.c2ln twice", "sent [redacted] twice"),
-            (r#"{"auth": "dXNlcjpwdw=="}"#, r#"{"auth": "[redacted]"}"#),
-            ("GET /v2?token=abc&scope=x", "GET /v2?token=[redacted]&scope=x"),
-            ("client-key-data: LS0tLS1CRUdJTiBSU0E=", "client-key-data: [redacted]"),
-            ("via http://me:pw@proxy:3128/", "via http://[redacted]proxy:3128/"),
-            ("a\n-----BEGIN EC PRIVATE KEY-----\nMHc\n-----END EC PRIVATE KEY-----\nb", "a\n[redacted]\nb"),
-            ("source data:;base64,c2VjcmV0 is bad", "source data:;base64,[redacted] is bad"),
-        ] {
-            assert_eq!(cleaned(log), expected);
-        }
-        for harmless in [
-            "unable to retrieve auth token: invalid username/password: unauthorized",
-            "pinging https://registry.example.com:5000/v2/: no route to host",
-            "dial https://api.example.com:6443: connection refused",
-        ] {
-            assert_eq!(cleaned(harmless), harmless);
-        }
-    }
-
-    #[test]
-    fn a_long_log_keeps_its_end() {
-        let log = cleaned(&format!("{}the cause", "é".repeat(LOG_LIMIT)));
-        assert!(log.len() <= LOG_LIMIT && log.ends_with("éthe cause"));
     }
 }

@@ -1,0 +1,28 @@
+//! A failure of background work that will be tried again.
+
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use super::failure::Failure;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Setback {
+    pub failure: Failure,
+    pub count: u32,
+    /// Unset when only a person can help.
+    pub retry_at: Option<Timestamp>,
+}
+
+impl Setback {
+    /// Waits 1, 2, 4 … times `first_wait`, up to `longest_wait`.
+    pub fn after(
+        previous: Option<&Self>,
+        failure: Failure,
+        (first_wait, longest_wait): (SignedDuration, SignedDuration),
+        now: Timestamp,
+    ) -> Self {
+        let count = previous.map_or(0, |previous| previous.count);
+        let wait = first_wait.saturating_mul(1 << count.min(20)).min(longest_wait);
+        Self { failure, count: count.saturating_add(1), retry_at: Some(now + wait) }
+    }
+}
