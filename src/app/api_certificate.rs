@@ -11,7 +11,7 @@ use rustls::sign::CertifiedKey;
 
 use super::api_listener::Api;
 use super::storage::read_text;
-use crate::crypto::authority::Identity;
+use crate::crypto::authority::TlsIdentity;
 use crate::model::secret::Secret;
 use crate::service::Service;
 use crate::service::expiry::certificate_expiry;
@@ -30,7 +30,8 @@ struct Files {
 
 impl Files {
     fn read(&self) -> anyhow::Result<Arc<CertifiedKey>> {
-        let identity = Identity { certificate: read_text(&self.certificate)?, key: Secret::new(read_text(&self.key)?) };
+        let identity =
+            TlsIdentity { certificate: read_text(&self.certificate)?, key: Secret::new(read_text(&self.key)?) };
         let both = || format!("{} and {}", self.certificate.display(), self.key.display());
         identity.certified_key().map(Arc::new).with_context(both)
     }

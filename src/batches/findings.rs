@@ -19,9 +19,9 @@ use crate::store::StoreError;
 /// The checks that fail because of another host, rather than because of this one.
 const CONFLICTS: [&str; 4] = ["already_a_node", "host_busy", "node_exists", "address_taken"];
 
-pub(super) async fn find(service: &Service, plan: &Plan, row: &mut PlanRow) -> Result<Finding, StoreError> {
+pub(super) async fn for_row(service: &Service, plan: &Plan, row: &mut PlanRow) -> Result<Finding, StoreError> {
     match &row.host {
-        Some(host) => upgrade::find(service, plan, host, &mut row.request).await,
+        Some(host) => upgrade::finding(service, plan, host, &mut row.request).await,
         None => for_enrollment(service, &plan.created_by, &row.request).await,
     }
 }

@@ -84,7 +84,7 @@ pub async fn list(
 }
 
 #[derive(Clone, Copy)]
-enum Order<'a> {
+enum Command<'a> {
     Pause,
     Resume,
     Cancel,
@@ -93,52 +93,52 @@ enum Order<'a> {
 
 /// Hosts in flight go on; no more start.
 pub async fn pause(service: &Service, caller: &Caller, id: &str) -> Result<BatchView, Refusal> {
-    settle(|| steer(service, caller, id, Order::Pause)).await
+    settle(|| carry_out(service, caller, id, Command::Pause)).await
 }
 
 /// The failures so far no longer count.
 pub async fn resume(service: &Service, caller: &Caller, id: &str) -> Result<BatchView, Refusal> {
-    settle(|| steer(service, caller, id, Order::Resume)).await
+    settle(|| carry_out(service, caller, id, Command::Resume)).await
 }
 
 /// Hosts in flight go on, since stopping an install leaves a machine with no system; the rest are cancelled.
 pub async fn cancel(service: &Service, caller: &Caller, id: &str) -> Result<BatchView, Refusal> {
-    settle(|| steer(service, caller, id, Order::Cancel)).await
+    settle(|| carry_out(service, caller, id, Command::Cancel)).await
 }
 
-pub async fn change(service: &Service, caller: &Caller, id: &str, pace: &PaceChange) -> Result<BatchView, Refusal> {
-    settle(|| steer(service, caller, id, Order::Change(pace))).await
+pub async fn change(service: &Service, caller: &Caller, id: &str, limits: &PaceChange) -> Result<BatchView, Refusal> {
+    settle(|| carry_out(service, caller, id, Command::Change(limits))).await
 }
 
-async fn steer(service: &Service, caller: &Caller, id: &str, order: Order<'_>) -> Result<BatchView, Refusal> {
+async fn carry_out(service: &Service, caller: &Caller, id: &str, command: Command<'_>) -> Result<BatchView, Refusal> {
     caller.require(Role::Operator)?;
     let mut batch = find(service, caller, id).await?;
     let before = describe(service, &batch).await?;
-    let (kind, what) = match (order, before.state) {
-        (Order::Change(pace), _) => {
-            pace.apply_to(&mut batch)?;
+    let (kind, what) = match (command, before.state) {
+        (Command::Change(limits), _) => {
+            limits.apply_to(&mut batch)?;
             let Batch { max_in_flight, max_failures, .. } = batch.record;
             ("batch.changed", format!("{max_in_flight} in flight, pausing after {max_failures} failures"))
         }
-        (Order::Pause, BatchState::Running) => {
+        (Command::Pause, BatchState::Running) => {
             let reason = format!("paused by {}", caller.name());
             batch.mode = Mode::Paused { reason: reason.clone() };
             ("batch.paused", reason)
         }
-        (Order::Resume, BatchState::Paused) => {
+        (Command::Resume, BatchState::Paused) => {
             // Taken from the failures themselves, since this replica's clock may differ from the leader's.
             let latest = service.store.batch_failures(&batch.id, batch.excused_until, 1).await?.pop();
             batch.excused_until = latest.map_or(batch.excused_until, |(_, at)| at);
             batch.mode = Mode::Running;
             ("batch.resumed", "resumed".to_owned())
         }
-        (Order::Cancel, BatchState::Running | BatchState::Paused | BatchState::Cancelling) => {
+        (Command::Cancel, BatchState::Running | BatchState::Paused | BatchState::Cancelling) => {
             (batch.mode, batch.finished_at) = (Mode::Cancelling { by: caller.name().to_owned() }, None);
             ("batch.cancelled", "no more hosts will start".to_owned())
         }
-        (Order::Pause, BatchState::Paused)
-        | (Order::Resume, BatchState::Running)
-        | (Order::Cancel, BatchState::Cancelled) => return Ok(before),
+        (Command::Pause, BatchState::Paused)
+        | (Command::Resume, BatchState::Running)
+        | (Command::Cancel, BatchState::Cancelled) => return Ok(before),
         (_, state) => {
             let hint = "Retry single hosts, or make a new plan: it leaves out the hosts that are done.";
             return Err(Refusal::conflict("batch_over", format!("the batch is {}", state.as_str()), hint));

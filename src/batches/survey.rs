@@ -105,7 +105,7 @@ async fn check_row(
     mut row: Stored<PlanRow>,
     _slot: Option<OwnedSemaphorePermit>,
 ) -> Result<(), StoreError> {
-    row.finding = Box::pin(findings::find(&service, &plan, &mut row)).await?;
+    row.finding = Box::pin(findings::for_row(&service, &plan, &mut row)).await?;
     service.store.begin().put(&mut row).finish().await
 }
 

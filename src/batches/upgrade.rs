@@ -74,7 +74,7 @@ fn row(host: Host) -> (String, EnrollmentRequest, Option<Id>) {
 }
 
 /// Completes `request` if the host would be reinstalled.
-pub(super) async fn find(
+pub(super) async fn finding(
     service: &Service,
     plan: &Plan,
     host: &Id,

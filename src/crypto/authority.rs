@@ -26,12 +26,12 @@ pub enum CertificateError {
 
 /// A certificate (or chain) and its private key, in PEM.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Identity {
+pub struct TlsIdentity {
     pub certificate: String,
     pub key: Secret,
 }
 
-impl Identity {
+impl TlsIdentity {
     pub fn certified_key(&self) -> Result<CertifiedKey, CertificateError> {
         let chain = CertificateDer::pem_slice_iter(self.certificate.as_bytes()).collect::<Result<_, _>>()?;
         let key = PrivateKeyDer::from_pem_slice(self.key.expose().as_bytes())?;
@@ -47,7 +47,7 @@ impl Identity {
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(transparent)]
-pub struct Authority(Identity);
+pub struct Authority(TlsIdentity);
 
 impl Authority {
     pub fn generate(common_name: &str) -> Result<Self, CertificateError> {
@@ -55,7 +55,7 @@ impl Authority {
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
         let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
-        Ok(Self(Identity { certificate: params.self_signed(&key)?.pem(), key: Secret::new(key.serialize_pem()) }))
+        Ok(Self(TlsIdentity { certificate: params.self_signed(&key)?.pem(), key: Secret::new(key.serialize_pem()) }))
     }
 
     /// The CA's own certificate, in PEM.
@@ -74,7 +74,7 @@ impl Authority {
     }
 
     /// A server certificate for `hosts`, each a DNS name or an IP address without brackets.
-    pub fn issue_server(&self, hosts: &[String]) -> Result<Identity, CertificateError> {
+    pub fn issue_server(&self, hosts: &[String]) -> Result<TlsIdentity, CertificateError> {
         let mut params = timeless("rackjoin server", hosts.to_vec())?;
         params.is_ca = IsCa::ExplicitNoCa;
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
@@ -82,7 +82,7 @@ impl Authority {
         params.use_authority_key_identifier_extension = true;
         let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
         let certificate = params.signed_by(&key, &self.issuer()?)?.pem();
-        Ok(Identity { certificate, key: Secret::new(key.serialize_pem()) })
+        Ok(TlsIdentity { certificate, key: Secret::new(key.serialize_pem()) })
     }
 }
 

@@ -7,7 +7,7 @@ pub mod removal;
 pub mod view;
 
 pub use self::removal::worker::{after_restore, run};
-use self::view::{HostView, Sights};
+use self::view::{ClusterReadings, HostView};
 use crate::access::Caller;
 use crate::model::event::Event;
 use crate::model::host::Host;
@@ -44,11 +44,11 @@ pub async fn list(
     let HostQuery { cluster, hostname, search, node_pool, lagging } = query.clone();
     let filter = HostFilter { clusters: caller.narrow(cluster)?, hostname, search };
     let scan = if lagging || node_pool.is_some() { SCAN_SIZE } else { size + 1 };
-    let (mut views, mut sights, mut cursor) = (Vec::new(), Sights::default(), cursor.map(Id::to_string));
+    let (mut views, mut readings, mut cursor) = (Vec::new(), ClusterReadings::default(), cursor.map(Id::to_string));
     loop {
         let mut page = service.store.hosts(&filter, cursor.as_deref(), scan).await?;
         page.items.retain(|host| node_pool.is_none() || host.node_pool == node_pool);
-        let found = sights.views(service, &page.items).await?;
+        let found = readings.views(service, &page.items).await?;
         // Leaving out what cannot be judged would pass for "nothing lags".
         if let Some(failure) = found.iter().find_map(|view| view.cluster_error.clone()).filter(|_| lagging) {
             let message = format!("cannot tell which hosts lag: {}", failure.message);
@@ -64,7 +64,7 @@ pub async fn list(
 
 pub async fn show(service: &Service, caller: &Caller, id: &str) -> Result<HostView, Refusal> {
     let host = find(service, caller, id).await?;
-    let views = Sights::default().views(service, &[host]).await?;
+    let views = ClusterReadings::default().views(service, &[host]).await?;
     views.into_iter().next().ok_or_else(|| Refusal::not_found("host", id))
 }
 

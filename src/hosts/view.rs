@@ -124,19 +124,19 @@ impl BmcView {
 
 /// What the clusters have shown, so that a list asks each only once.
 #[derive(Default)]
-pub(super) struct Sights(HashMap<Name, Sight>);
+pub(super) struct ClusterReadings(HashMap<Name, ClusterReading>);
 
-struct Sight {
+struct ClusterReading {
     pools: Result<Vec<PoolFacts>, Snag>,
     nodes: Result<Arc<Mirror>, Snag>,
 }
 
-impl Sights {
+impl ClusterReadings {
     pub async fn views(&mut self, service: &Service, hosts: &[Stored<Host>]) -> Result<Vec<HostView>, StoreError> {
-        let unseen: BTreeSet<_> =
+        let unread: BTreeSet<_> =
             hosts.iter().map(|host| host.cluster.clone()).filter(|name| !self.0.contains_key(name)).collect();
-        let sights = join_all(unseen.iter().map(|name| Sight::of(service, name))).await;
-        self.0.extend(unseen.into_iter().zip(sights));
+        let readings = join_all(unread.iter().map(|name| ClusterReading::of(service, name))).await;
+        self.0.extend(unread.into_iter().zip(readings));
         let ids: Vec<_> = hosts.iter().map(|host| &host.id).collect();
         let running = service.store.active_enrollments_of(&ids).await?;
         let view = |host: &Stored<Host>| Some(self.0.get(&host.cluster)?.view(host, running.get(&host.id)));
@@ -144,7 +144,7 @@ impl Sights {
     }
 }
 
-impl Sight {
+impl ClusterReading {
     async fn of(service: &Service, name: &Name) -> Self {
         let api = match service.cluster(name).await {
             Ok(cluster) => cluster.api,

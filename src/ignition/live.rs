@@ -1,4 +1,4 @@
-//! What is laid over the base ISO for one host.
+//! What is laid over the image for one host.
 
 use serde_json::{Map, Value, json};
 

@@ -40,7 +40,7 @@ struct Listing<T> {
 }
 
 /// How an enrollment ended, for the device's page.
-pub struct Outcome {
+pub struct EnrollmentResult {
     pub succeeded: bool,
     /// One line that no other outcome has, by which a repeated write is recognised.
     pub headline: String,
@@ -116,7 +116,12 @@ impl NetBox {
     }
 
     /// Safe to repeat. It leaves a status that a person has set meanwhile, and does nothing if the device is gone.
-    pub async fn write_back(&self, source: &SourceSpec, device: u64, outcome: &Outcome) -> Result<(), NetBoxError> {
+    pub async fn write_back(
+        &self,
+        source: &SourceSpec,
+        device: u64,
+        outcome: &EnrollmentResult,
+    ) -> Result<(), NetBoxError> {
         let (access, statuses) = (&source.netbox, &source.devices.statuses);
         let url = access.endpoint(&format!("{DEVICES}/{device}"));
         let (headers, current): (_, Value) = match self.send(access, self.0.get(url.clone())).await {
@@ -140,7 +145,7 @@ impl NetBox {
         &self,
         access: &NetBoxAccess,
         device: u64,
-        outcome: &Outcome,
+        outcome: &EnrollmentResult,
     ) -> Result<(), NetBoxError> {
         let query = [pair("assigned_object_type", "dcim.device"), pair("assigned_object_id", device)];
         let entries: Vec<Value> = self.list(access, JOURNAL, &query).await?;

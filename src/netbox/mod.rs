@@ -8,6 +8,6 @@ pub mod hook;
 mod tests;
 mod wiring;
 
-pub use self::client::{NetBox, Outcome};
+pub use self::client::{EnrollmentResult, NetBox};
 pub use self::device::Device;
 pub use self::error::NetBoxError;

@@ -150,7 +150,8 @@ async fn failures_are_told_apart() {
 async fn a_result_is_written_once_however_many_replies_are_lost() {
     let sim = recorded().await;
     let (netbox, source) = (client(), source(&sim, json!({})));
-    let failed = Outcome { succeeded: false, headline: "It failed.".into(), details: "the BMC said\n[x](y)".into() };
+    let failed =
+        EnrollmentResult { succeeded: false, headline: "It failed.".into(), details: "the BMC said\n[x](y)".into() };
     sim.contents().replies_to_lose = 2;
     for _ in 0..2 {
         assert!(netbox.write_back(&source, 1, &failed).await.unwrap_err().is_transient());
@@ -158,7 +159,7 @@ async fn a_result_is_written_once_however_many_replies_are_lost() {
     netbox.write_back(&source, 1, &failed).await.unwrap();
     assert_eq!(sim.contents().devices[0]["status"]["value"], "failed");
 
-    let ready = Outcome { succeeded: true, headline: "It is ready.".into(), details: String::new() };
+    let ready = EnrollmentResult { succeeded: true, headline: "It is ready.".into(), details: String::new() };
     for device in [1, 5, 99] {
         netbox.write_back(&source, device, &ready).await.unwrap();
     }

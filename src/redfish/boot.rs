@@ -7,7 +7,6 @@ use super::error::{BmcError, Cause, Result};
 use super::fault::Fault;
 use super::profile::{BootMethod, BootMode, ManagerAction, Meaning, OemResource};
 use super::resource::{Loose, Resource, has};
-use super::write::Setback;
 use crate::model::text::one_line;
 
 const TARGET: &str = "BootSourceOverrideTarget";
@@ -179,9 +178,9 @@ impl Bmc {
         let mut retries = self.client.patience.retries();
         let mut resource = self.client.get(&path).await?;
         loop {
-            let setback = self.client.patch(&resource, Value::Object(own.body.clone())).await?;
+            let fault = self.client.patch(&resource, Value::Object(own.body.clone())).await?;
             resource = self.client.get(&path).await?;
-            match setback {
+            match fault {
                 _ if own.body.iter().all(|(key, value)| is_alike(resource.at(key), value)) => return Ok(()),
                 Some(fault) => self.client.wait_out(DOING, &fault, &mut retries).await?,
                 None => return Err(unconfirmed(DOING, &path)),
@@ -246,8 +245,8 @@ impl Bmc {
     ) -> Result<()> {
         let (mut retries, mut first_refusal) = (self.client.patience.retries(), None);
         loop {
-            let setback = self.send_override(&request).await?;
-            let seconds = if setback.as_ref().is_none_or(Fault::is_lost) { SHOW_SECONDS } else { 0 };
+            let fault = self.send_override(&request).await?;
+            let seconds = if fault.as_ref().is_none_or(Fault::is_lost) { SHOW_SECONDS } else { 0 };
             if self.await_override(&mut request, seconds, &is_done).await? {
                 let now = request.shown(&self.system, MODE);
                 if request.mode.as_deref().is_none_or(|mode| now.is_null() || now.is(mode)) {
@@ -259,7 +258,7 @@ impl Bmc {
                     continue;
                 }
             }
-            let Some(fault) = setback else {
+            let Some(fault) = fault else {
                 if self.move_override(&mut request, None).await? {
                     continue;
                 }
@@ -286,7 +285,7 @@ impl Bmc {
         }
     }
 
-    async fn send_override(&mut self, request: &Override) -> Result<Setback> {
+    async fn send_override(&mut self, request: &Override) -> Result<Option<Fault>> {
         let (staged, direct): (Vec<_>, Vec<_>) =
             request.fields(&self.system).into_iter().partition(|(property, _)| request.goes_to_settings(property));
         for (resource, fields) in [(request.settings.as_ref(), staged), (Some(&self.system), direct)] {

@@ -106,7 +106,7 @@ pub(super) fn media_collections(system: &Resource, managers: &[Resource]) -> Vec
     collections
 }
 
-pub(super) fn identity(client: &Client, root: &Resource, system: &Resource, manager: &Resource) -> Machine {
+pub(super) fn machine(client: &Client, root: &Resource, system: &Resource, manager: &Resource) -> Machine {
     let fact = |resource: &Resource, key| meaningful(resource.at(key)).map(|text| one_line(&text, 120));
     // The BMC's own spelling, so that an address that differs in letter case gives the same endpoint.
     let own_path = system.body.link().filter(|own| same_path(last_segment(own), last_segment(&system.path)));

@@ -13,7 +13,6 @@ use super::patience::RECENT;
 use super::profile::{InsertMethod, Meaning, Parameter};
 use super::resource::{Loose, Resource, has, last_segment, meaningful};
 use super::slot::{INSERT, Slot, is_occupied};
-use super::write::Setback;
 use crate::model::media_urls::MediaUrls;
 
 const DOING: &str = "insert the ISO";
@@ -186,17 +185,16 @@ impl Bmc {
             if by_patch {
                 parameters.add([Parameter::Inserted, Parameter::WriteProtected]);
             }
-            let setback = self.send_insert(slot, &state, url, &parameters, by_patch).await?;
-            let seconds =
-                setback.as_ref().map_or(MOUNT_SECONDS, |fault| if fault.is_lost() { LOST_SECONDS } else { 0 });
+            let fault = self.send_insert(slot, &state, url, &parameters, by_patch).await?;
+            let seconds = fault.as_ref().map_or(MOUNT_SECONDS, |fault| if fault.is_lost() { LOST_SECONDS } else { 0 });
             state = self.await_slot(slot, seconds, is_occupied).await?;
             let whose = is_occupied(&state).then(|| ours.whose(&state));
             let may_have_worked =
                 |fault: &Fault| fault.is_lost() || (fault.meaning().is_none() && whose == Some(Whose::Ours));
-            if matches!(whose, Some(Whose::Ours | Whose::Hidden)) && setback.as_ref().is_none_or(may_have_worked) {
+            if matches!(whose, Some(Whose::Ours | Whose::Hidden)) && fault.as_ref().is_none_or(may_have_worked) {
                 return Ok(None);
             }
-            let Some(fault) = setback else {
+            let Some(fault) = fault else {
                 let only_noted = whose.is_none() && meaningful(state.at("Image")).is_some();
                 if only_noted && parameters.add([Parameter::Inserted]) {
                     continue;
@@ -257,7 +255,7 @@ impl Bmc {
         url: &Url,
         parameters: &Parameters,
         by_patch: bool,
-    ) -> Result<Setback> {
+    ) -> Result<Option<Fault>> {
         let profile = self.client.profile.clone();
         if let (Some(mount), Some(_)) = (&profile.media.mount, &slot.shown_in) {
             let configuration = self.mount_configuration(slot).await?;

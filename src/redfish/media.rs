@@ -8,9 +8,9 @@ use url::Url;
 
 use super::Bmc;
 use super::error::{BmcError, Cause, Result};
+use super::fault::Fault;
 use super::resource::{Loose, Resource, has, last_segment, meaningful, same_path};
 use super::slot::{EJECT, Slot, is_occupied, is_optical};
-use super::write::Setback;
 use crate::model::media_urls::MediaUrls;
 use crate::model::text::one_line;
 
@@ -94,14 +94,14 @@ impl Bmc {
         if is_occupied(&state) && urls.whose(&state) != Whose::Another {
             return self.empty(&first, state).await;
         }
-        let mut survey = self.survey(true).await?;
-        for slot in std::mem::take(&mut survey.slots) {
+        let mut search = self.search_slots(true).await?;
+        for slot in std::mem::take(&mut search.slots) {
             let state = if slot.shown_in.is_some() { self.read_slot(&slot).await? } else { slot.resource.clone() };
             if is_occupied(&state) && urls.whose(&state) == Whose::Ours {
                 return self.empty(&slot, state).await;
             }
         }
-        survey.into_failure().filter(|error| error.cause == Cause::Internal).map_or(Ok(()), Err)
+        search.into_failure().filter(|error| error.cause == Cause::Internal).map_or(Ok(()), Err)
     }
 
     pub(super) fn keep_secret(&mut self, urls: &MediaUrls) {
@@ -110,7 +110,7 @@ impl Bmc {
 
     /// The slots other than the one in use, the best first.
     pub(super) async fn other_slots(&mut self) -> Result<Vec<Slot>> {
-        let mut slots = self.survey(true).await?.slots;
+        let mut slots = self.search_slots(true).await?.slots;
         slots.retain(|slot| !same_path(&slot.resource.path, &self.machine.slot));
         Ok(slots)
     }
@@ -147,10 +147,10 @@ impl Bmc {
     async fn empty(&mut self, slot: &Slot, mut state: Resource) -> Result<()> {
         let (mut retries, mut was_ignored) = (self.client.patience.retries(), false);
         loop {
-            let setback = self.send_eject(slot, &state).await?;
-            let seconds = setback.as_ref().map_or(EJECT_SECONDS, |fault| if fault.is_lost() { 10 } else { 1 });
+            let fault = self.send_eject(slot, &state).await?;
+            let seconds = fault.as_ref().map_or(EJECT_SECONDS, |fault| if fault.is_lost() { 10 } else { 1 });
             state = self.await_slot(slot, seconds, |state| !is_occupied(state)).await?;
-            match setback {
+            match fault {
                 _ if !is_occupied(&state) => return Ok(()),
                 Some(fault) => self.client.wait_out("eject the virtual media", &fault, &mut retries).await?,
                 None if std::mem::replace(&mut was_ignored, true) => {
@@ -163,7 +163,7 @@ impl Bmc {
         }
     }
 
-    pub(super) async fn send_eject(&mut self, slot: &Slot, state: &Resource) -> Result<Setback> {
+    pub(super) async fn send_eject(&mut self, slot: &Slot, state: &Resource) -> Result<Option<Fault>> {
         let profile = self.client.profile.clone();
         if let (Some(mount), Some(_)) = (&profile.media.mount, &slot.shown_in) {
             let configuration = self.mount_configuration(slot).await?;
@@ -176,15 +176,15 @@ impl Bmc {
         let refusal = match state.action(EJECT).map(|action| (action.target, json!({}))).or_else(own) {
             Some((target, body)) => match self.client.post(&target, body).await? {
                 Some(fault) if matches!(fault.status, Some(404 | 405 | 501)) => Some(fault),
-                setback => return Ok(setback),
+                fault => return Ok(fault),
             },
             None => None,
         };
-        let setback = match self.client.patch(state, json!({"Image": null, "Inserted": false})).await? {
+        let fault = match self.client.patch(state, json!({"Image": null, "Inserted": false})).await? {
             Some(fault) if fault.is_unexplained() => self.client.patch(state, json!({"Image": null})).await?,
-            setback => setback,
+            fault => fault,
         };
-        Ok(setback.map(|fault| refusal.unwrap_or(fault)))
+        Ok(fault.map(|fault| refusal.unwrap_or(fault)))
     }
 
     pub(super) async fn mount_configuration(&mut self, slot: &Slot) -> Result<Resource> {

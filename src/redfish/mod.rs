@@ -5,6 +5,7 @@ mod boot;
 mod client;
 mod discover;
 mod error;
+mod error_counts;
 mod fault;
 mod insert;
 mod inventory;
@@ -18,7 +19,6 @@ mod record;
 mod resource;
 mod session;
 mod slot;
-mod tally;
 #[cfg(test)]
 mod tests;
 mod tls;
@@ -33,6 +33,7 @@ use serde_json::{Map, Value};
 use self::client::Client;
 pub use self::error::BmcError;
 use self::error::{Cause, Result};
+use self::error_counts::ErrorCounts;
 pub use self::patience::Patience;
 use self::profile::Facts;
 pub use self::profile::{ProfileError, Profiles};
@@ -41,7 +42,6 @@ use self::reach::Turns;
 pub use self::record::Recording;
 use self::resource::Resource;
 use self::slot::Slot;
-use self::tally::Tally;
 use self::wire::Wire;
 use crate::model::bmc::{BmcTls, Fingerprint};
 use crate::model::bmc_address::BmcAddress;
@@ -86,7 +86,7 @@ pub struct Bmcs {
     policy: AddressPolicy,
     patience: Patience,
     turns: Turns,
-    tally: Tally,
+    error_counts: ErrorCounts,
 }
 
 /// One conversation with the BMC of one machine. Dropping it logs out and lets the next conversation begin.
@@ -104,12 +104,12 @@ pub struct Bmc {
     slot_empty_at: Option<Instant>,
     /// Virtual media is off, and is to be switched on before the first other write.
     media_is_off: bool,
-    tally: Tally,
+    error_counts: ErrorCounts,
 }
 
 impl Bmcs {
     pub fn new(profiles: Profiles, policy: AddressPolicy, patience: Patience) -> Self {
-        Self { profiles, policy, patience, turns: Turns::default(), tally: Tally::default() }
+        Self { profiles, policy, patience, turns: Turns::default(), error_counts: ErrorCounts::default() }
     }
 
     pub fn policy(&self) -> &AddressPolicy {
@@ -149,7 +149,7 @@ impl Bmcs {
     /// As `connect`, but a BMC that cannot boot an ISO is no error.
     pub async fn connect_without_media(&self, target: &Target) -> Result<Bmc> {
         // Until the login, what kind of BMC it is may not be known.
-        let (mut client, root) = self.tally.count("unknown", self.open(target).await)?;
+        let (mut client, root) = self.error_counts.count("unknown", self.open(target).await)?;
         let found = async {
             let system = discover::system(&mut client, &root, target.address.system_path()).await?;
             let managers = discover::managers(&mut client, &root, &system).await?;
@@ -158,9 +158,9 @@ impl Bmcs {
             Ok((discover::media_collections(&system, &managers), system, manager))
         };
         let found = found.await;
-        match self.tally.count(&client.profile.name, found) {
+        match self.error_counts.count(&client.profile.name, found) {
             Ok((collections, system, manager)) => Ok(Bmc {
-                machine: discover::identity(&client, &root, &system, &manager),
+                machine: discover::machine(&client, &root, &system, &manager),
                 client,
                 system,
                 system_read_at: Instant::now(),
@@ -169,7 +169,7 @@ impl Bmcs {
                 slot: None,
                 slot_empty_at: None,
                 media_is_off: false,
-                tally: self.tally.clone(),
+                error_counts: self.error_counts.clone(),
             }),
             Err(error) => {
                 client.close().await;

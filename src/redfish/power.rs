@@ -67,13 +67,12 @@ impl Bmc {
             let (target, body) = (self.reset_action()?.target, json!({"ResetType": reset_type}));
             // If this call is cancelled, the next must not trust the old reading.
             self.machine.power = Power::Unknown;
-            let setback = self.client.post(&target, body).await?;
-            let seconds =
-                setback.as_ref().map_or(CHANGE_SECONDS, |fault| if fault.is_lost() { LOST_SECONDS } else { 0 });
+            let fault = self.client.post(&target, body).await?;
+            let seconds = fault.as_ref().map_or(CHANGE_SECONDS, |fault| if fault.is_lost() { LOST_SECONDS } else { 0 });
             if self.await_power(wanted, seconds).await? {
                 return Ok(());
             }
-            match setback {
+            match fault {
                 None if std::mem::replace(&mut was_ignored, true) => break,
                 None => {}
                 Some(_) if self.system.at("PowerState").is(on_its_way) => {

@@ -49,7 +49,7 @@ pub(super) async fn resolve(target: &Target, policy: &AddressPolicy) -> Result<V
 
 impl Bmcs {
     /// Whether anything listens at the BMC's address. Nothing is sent.
-    pub async fn knock(&self, target: &Target) -> bool {
+    pub async fn is_listening(&self, target: &Target) -> bool {
         let connect = async {
             let sockets = resolve(target, &self.policy).await.ok()?;
             tokio::net::TcpStream::connect(sockets.as_slice()).await.ok()

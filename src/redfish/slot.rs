@@ -91,13 +91,13 @@ fn grade(slot: &Resource, media: &Media) -> Option<Grade> {
 
 /// The usable slots, the best first, and what there is to say if there are none.
 #[derive(Default)]
-pub(super) struct Survey {
+pub(super) struct SlotSearch {
     pub slots: Vec<Slot>,
     passed_over: Vec<String>,
     failure: Option<BmcError>,
 }
 
-impl Survey {
+impl SlotSearch {
     /// Keeps the failure of one resource for later, so that the others are still read.
     fn tolerate<T>(&mut self, outcome: Result<T>) -> Result<Option<T>> {
         match outcome {
@@ -117,12 +117,12 @@ impl Survey {
 
 impl Bmc {
     /// Unless `whole`, stops at the first slot that leaves no doubt.
-    pub(super) async fn survey(&mut self, whole: bool) -> Result<Survey> {
-        let (profile, mut survey) = (self.client.profile.clone(), Survey::default());
+    pub(super) async fn search_slots(&mut self, whole: bool) -> Result<SlotSearch> {
+        let (profile, mut search) = (self.client.profile.clone(), SlotSearch::default());
         let media = &profile.media;
-        'search: for path in &self.collections {
-            let Some(collection) = survey.tolerate(self.client.get(path).await)? else { continue };
-            let mut members = survey.tolerate(self.client.members(&collection).await)?.unwrap_or_default();
+        'collections: for path in &self.collections {
+            let Some(collection) = search.tolerate(self.client.get(path).await)? else { continue };
+            let mut members = search.tolerate(self.client.members(&collection).await)?.unwrap_or_default();
             members.sort_by_cached_key(|path| {
                 let id = last_segment(path);
                 (rank(id, media).unwrap_or(usize::MAX), id.len(), id.to_owned())
@@ -132,32 +132,32 @@ impl Bmc {
             for path in members.iter().take(SLOT_LIMIT) {
                 let id = last_segment(path);
                 if !media.other_slots && has_listed && rank(id, media).is_none() {
-                    survey.passed_over.push(format!("{id} (not in the profile's media.slots)"));
+                    search.passed_over.push(format!("{id} (not in the profile's media.slots)"));
                     continue;
                 }
-                let Some(slot) = survey.tolerate(self.client.get(path).await)? else { continue };
+                let Some(slot) = search.tolerate(self.client.get(path).await)? else { continue };
                 let Some(grade) = grade(&slot, media) else {
-                    survey.passed_over.push(format!("{id} ({})", slot.at("MediaTypes").texts().join(", ")));
+                    search.passed_over.push(format!("{id} ({})", slot.at("MediaTypes").texts().join(", ")));
                     continue;
                 };
                 if grade == Grade::NoAction && !media.other_slots {
-                    survey.passed_over.push(format!("{id} (no insert action)"));
+                    search.passed_over.push(format!("{id} (no insert action)"));
                     continue;
                 }
-                survey.slots.push(Slot::new(slot, grade));
+                search.slots.push(Slot::new(slot, grade));
                 if grade == Grade::Sure && !whole {
-                    break 'search;
+                    break 'collections;
                 }
             }
             if let Some(path) = media.mount.as_ref().and_then(|mount| collection.find_link(&mount.link)) {
                 let slot = Slot::new(Resource { path, ..Resource::default() }, Grade::MountConfiguration);
                 // Members that have no action only show what the configuration mounted.
-                survey.slots.retain(|slot| slot.grade != Grade::NoAction);
-                survey.slots.push(Slot { shown_in: Some(collection.path), ..slot });
+                search.slots.retain(|slot| slot.grade != Grade::NoAction);
+                search.slots.push(Slot { shown_in: Some(collection.path), ..slot });
             }
         }
-        survey.slots.sort_by_key(|slot| slot.grade);
-        Ok(survey)
+        search.slots.sort_by_key(|slot| slot.grade);
+        Ok(search)
     }
 
     /// The slot that we need, found on first use.
@@ -165,11 +165,11 @@ impl Bmc {
         if let Some(slot) = &self.slot {
             return Ok(slot.clone());
         }
-        let mut survey = self.survey(false).await?;
-        if survey.slots.is_empty() {
-            return Err(self.no_slot(survey));
+        let mut search = self.search_slots(false).await?;
+        if search.slots.is_empty() {
+            return Err(self.no_slot(search));
         }
-        let mut slot = survey.slots.remove(0);
+        let mut slot = search.slots.remove(0);
         self.learn_parameters(&mut slot).await?;
         self.use_slot(slot.clone());
         Ok(slot)
@@ -184,7 +184,7 @@ impl Bmc {
         let Some(action) = slot.resource.action(INSERT) else { return Ok(()) };
         slot.protocols = action.details.at("TransferProtocolType@Redfish.AllowableValues").texts();
         let Some(path) = action.details.at("@Redfish.ActionInfo").link() else { return Ok(()) };
-        let info = Survey::default().tolerate(self.client.glance(&path).await)?.unwrap_or_default();
+        let info = SlotSearch::default().tolerate(self.client.glance(&path).await)?.unwrap_or_default();
         for parameter in info.at("Parameters").list() {
             if parameter.at("Required").flag() == Some(true) {
                 slot.required.extend(parameter.at("Name").text());
@@ -196,13 +196,13 @@ impl Bmc {
         Ok(())
     }
 
-    fn no_slot(&self, survey: Survey) -> BmcError {
-        let message = match survey.passed_over.as_slice() {
+    fn no_slot(&self, search: SlotSearch) -> BmcError {
+        let message = match search.passed_over.as_slice() {
             [] if self.collections.is_empty() => "the BMC offers no virtual media".to_owned(),
             [] => "the BMC lists no virtual media slots".to_owned(),
             others => format!("no virtual media slot takes a CD; there are {}", one_line(&others.join(", "), 400)),
         };
         let hint = self.client.profile.media.no_slot_hint.as_deref();
-        survey.failure.unwrap_or(BmcError::new(Cause::NoMedia, message).or_hint(hint))
+        search.failure.unwrap_or(BmcError::new(Cause::NoMedia, message).or_hint(hint))
     }
 }

@@ -1,4 +1,5 @@
-//! One write, with its preconditions and its task. Whether it worked is for the caller to read back.
+//! One write, with its preconditions and its task. It gives the fault that stood in its way, or `None` if the BMC says
+//! that it is done. Whether it worked is for the caller to read back.
 
 use std::collections::VecDeque;
 
@@ -16,40 +17,37 @@ const TASK_SECONDS: u16 = 300;
 /// A new task can be missing at first, and a finished one can be gone before it is seen.
 const MISSING_TASK_SECONDS: u16 = 15;
 
-/// What stood in the way of a write; `None` if the BMC says that it is done.
-pub(super) type Setback = Option<Fault>;
-
 impl Client {
-    pub(super) async fn post(&mut self, target: &str, body: Value) -> Result<Setback> {
+    pub(super) async fn post(&mut self, target: &str, body: Value) -> Result<Option<Fault>> {
         let request = Request::new(Method::POST, target, Some(body));
         match self.write(&request, None).await? {
             Some(fault) if is_about_etag(&fault) => self.write(&request, Some("*".into())).await,
-            setback => Ok(setback),
+            fault => Ok(fault),
         }
     }
 
     /// BMCs disagree about which `If-Match` they want, so each form is offered in turn.
-    pub(super) async fn patch(&mut self, resource: &Resource, body: Value) -> Result<Setback> {
+    pub(super) async fn patch(&mut self, resource: &Resource, body: Value) -> Result<Option<Fault>> {
         let request = Request::new(Method::PATCH, &resource.path, Some(body));
         let first = resource.etags().next();
-        let mut setback = self.write(&request, first.clone()).await?;
-        if !setback.as_ref().is_some_and(is_about_etag) {
-            return Ok(setback);
+        let mut fault = self.write(&request, first.clone()).await?;
+        if !fault.as_ref().is_some_and(is_about_etag) {
+            return Ok(fault);
         }
         let fresh = self.get_if_there(&resource.path).await?.unwrap_or_default();
         let strong = |tag: &str| format!("\"{}\"", tag.trim_start_matches("W/").trim_matches('"'));
         let forms: Vec<_> = fresh.etags().flat_map(|tag| [Some(tag.clone()), Some(strong(&tag))]).collect();
         let mut tried = vec![first];
         for tag in forms.into_iter().chain([None, Some("*".into())]) {
-            if !tried.contains(&tag) && setback.as_ref().is_some_and(is_about_etag) {
-                setback = self.write(&request, tag.clone()).await?;
+            if !tried.contains(&tag) && fault.as_ref().is_some_and(is_about_etag) {
+                fault = self.write(&request, tag.clone()).await?;
                 tried.push(tag);
             }
         }
-        Ok(setback)
+        Ok(fault)
     }
 
-    async fn write(&mut self, request: &Request, etag: Option<String>) -> Result<Setback> {
+    async fn write(&mut self, request: &Request, etag: Option<String>) -> Result<Option<Fault>> {
         match self.send(&request.with(etag.map(|tag| ("If-Match", tag)))).await {
             Ok(reply) if reply.is_success() || reply.status == 303 => self.finish(reply).await,
             Ok(reply) => Ok(Some(self.fault(&reply))),
@@ -59,7 +57,7 @@ impl Client {
     }
 
     /// Waits for the task that a reply began, if it began one.
-    async fn finish(&mut self, mut reply: Reply) -> Result<Setback> {
+    async fn finish(&mut self, mut reply: Reply) -> Result<Option<Fault>> {
         let location = reply.header("location").and_then(local_path);
         let own = reply.body.link().filter(|path| path.contains("Task") || path.contains("Job"));
         let mut monitors: VecDeque<_> =
@@ -85,7 +83,7 @@ impl Client {
             }
             reply = loop {
                 let Some(monitor) = monitors.front() else { return Ok(None) };
-                let setback = match self.send(&Request::new(Method::GET, monitor, None)).await {
+                let error = match self.send(&Request::new(Method::GET, monitor, None)).await {
                     Ok(reply) if !matches!(reply.status, 404 | 405 | 410 | 429 | 500..) => break reply,
                     Ok(reply) if reply.status == 500 && self.fault(&reply).meaning().is_some() => break reply,
                     Ok(reply) => self.explain("follow the BMC's task", &self.fault(&reply)),
@@ -93,7 +91,7 @@ impl Client {
                     Err(error) => return Err(error),
                 };
                 if !misses.within(MISSING_TASK_SECONDS, None).await {
-                    return Ok(Some(Fault::lost(setback)));
+                    return Ok(Some(Fault::lost(error)));
                 }
                 monitors.rotate_left(1);
             };

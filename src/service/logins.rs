@@ -80,7 +80,7 @@ impl Service {
         let mut turn = None;
         if self.logins.are_needed(&credential, purpose) {
             // A rack of dead BMCs would otherwise wait out one turn each.
-            if credential.is_suspended() || self.bmcs.knock(&target(request, Some(&credential), None)?).await {
+            if credential.is_suspended() || self.bmcs.is_listening(&target(request, Some(&credential), None)?).await {
                 turn = Some(self.logins.wait(name).await);
             }
             credential = self.credential(name).await?;

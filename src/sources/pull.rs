@@ -35,7 +35,7 @@ pub struct PullRequest {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub(super) enum Trouble {
+pub(super) enum SourceError {
     #[error(transparent)]
     NetBox(#[from] NetBoxError),
     #[error(transparent)]
@@ -58,9 +58,9 @@ pub async fn pull(
         let pull = Pull { service, netbox, source, actor: caller.name(), dry_run: asked.dry_run, digests };
         pull.run(known, asked.devices).await
     };
-    outcome.await.map_err(|trouble| match trouble {
-        Trouble::NetBox(error) => Refusal::Conflict(error.failure()),
-        Trouble::Store(error) => error.into(),
+    outcome.await.map_err(|error| match error {
+        SourceError::NetBox(error) => Refusal::Conflict(error.failure()),
+        SourceError::Store(error) => error.into(),
     })
 }
 
@@ -79,7 +79,7 @@ impl Pull<'_> {
         &self,
         known: Vec<Stored<SourceDevice>>,
         mut only: Option<Vec<u64>>,
-    ) -> Result<Vec<DeviceView>, Trouble> {
+    ) -> Result<Vec<DeviceView>, SourceError> {
         let Self { service, netbox, source, .. } = *self;
         only.iter_mut().for_each(|ids| ids.sort_unstable());
         let in_scope = |id: &u64| only.as_ref().is_none_or(|ids| ids.binary_search(id).is_ok());

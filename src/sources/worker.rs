@@ -7,12 +7,12 @@ use jiff::{SignedDuration, Timestamp};
 use tokio::sync::OnceCell;
 
 use super::note;
-use super::pull::{Pull, Trouble};
+use super::pull::{Pull, SourceError};
 use crate::model::enrollment::{Enrollment, State};
 use crate::model::failure::Explain;
 use crate::model::setback::Setback;
 use crate::model::source::SourceSpec;
-use crate::netbox::{NetBox, NetBoxError, Outcome};
+use crate::netbox::{EnrollmentResult, NetBox, NetBoxError};
 use crate::service::Service;
 use crate::service::followers::{follow, next_at};
 use crate::service::workers::Next;
@@ -49,8 +49,8 @@ impl Worker {
         let (looked_up, written) = (self.look_up(&source).await, self.write_results(&source.spec).await);
         let (setback, next) = match looked_up.and_then(|pull_at| Ok(pull_at.into_iter().chain(written?).min())) {
             Ok(time) => (None, next_at(time)),
-            Err(Trouble::Store(error)) => return Err(error),
-            Err(Trouble::NetBox(error)) => {
+            Err(SourceError::Store(error)) => return Err(error),
+            Err(SourceError::NetBox(error)) => {
                 tracing::warn!(source = name, %error, "work with NetBox has to wait");
                 (Some(self.setback(&source.setback, &error)), Next::Now)
             }
@@ -67,12 +67,12 @@ impl Worker {
         Setback::after(earlier.as_ref(), error.failure(), self.service.tuning.clean_up_backoff(), Timestamp::now())
     }
 
-    async fn netbox(&self) -> Result<&NetBox, Trouble> {
+    async fn netbox(&self) -> Result<&NetBox, SourceError> {
         Ok(self.netbox.get_or_try_init(|| async { NetBox::new(&self.service.outbound) }).await?)
     }
 
     /// Returns the time of the next pull.
-    async fn look_up(&self, source: &Source) -> Result<Option<Timestamp>, Trouble> {
+    async fn look_up(&self, source: &Source) -> Result<Option<Timestamp>, SourceError> {
         let (service, spec) = (&*self.service, &source.spec);
         let interval = spec.devices.pull_interval_seconds.map(|seconds| SignedDuration::from_secs(seconds.into()));
         let pull_at = interval.map(|interval| source.pulled_at.unwrap_or(Timestamp::UNIX_EPOCH) + interval);
@@ -90,7 +90,7 @@ impl Worker {
     }
 
     /// Returns the time at which a refused write is tried again.
-    async fn write_results(&self, source: &SourceSpec) -> Result<Option<Timestamp>, Trouble> {
+    async fn write_results(&self, source: &SourceSpec) -> Result<Option<Timestamp>, SourceError> {
         let mut retries = Vec::new();
         for mut device in self.service.store.devices_with_news(&source.name).await? {
             if waits_until(&device.write_setback).is_none() {
@@ -101,7 +101,7 @@ impl Worker {
         Ok(retries.into_iter().min())
     }
 
-    async fn write_result(&self, source: &SourceSpec, device: &mut Stored<SourceDevice>) -> Result<(), Trouble> {
+    async fn write_result(&self, source: &SourceSpec, device: &mut Stored<SourceDevice>) -> Result<(), SourceError> {
         let store = &self.service.store;
         let Some(id) = &device.enrollment else { return Ok(()) };
         let Some(enrollment) = store.get::<Enrollment>(id.as_str()).await?.filter(|it| !it.state.is_active()) else {
@@ -135,7 +135,7 @@ fn is_outage(error: &NetBoxError) -> bool {
     )
 }
 
-fn outcome(enrollment: &Enrollment) -> Outcome {
+fn outcome(enrollment: &Enrollment) -> EnrollmentResult {
     let Enrollment { id, state, state_since, request, error, .. } = enrollment;
     let what = match state {
         State::Ready => "is a Ready node of",
@@ -143,7 +143,7 @@ fn outcome(enrollment: &Enrollment) -> Outcome {
         _ => "failed to join",
     };
     let cause = error.iter().map(|error| format!("\n{}: {error}", error.code)).collect::<String>();
-    Outcome {
+    EnrollmentResult {
         succeeded: *state == State::Ready,
         headline: format!("rackjoin: {} {what} {} ({state_since:.3}).", request.hostname, request.cluster),
         details: format!("rackjoin show {id}{cause}"),

@@ -50,13 +50,13 @@ impl<'a> Cells<'a> {
     }
 
     pub fn draft(self, place: String, defaults: &Defaults) -> Draft {
-        let mut host = Host { cells: self, draft: Draft::new(place, self.layout.spelling.clone()) };
-        host.names();
-        host.bmc(defaults);
-        host.disk();
-        host.network();
-        host.node();
-        host.draft
+        let mut reader = RowReader { cells: self, draft: Draft::new(place, self.layout.spelling.clone()) };
+        reader.names();
+        reader.bmc(defaults);
+        reader.disk();
+        reader.network();
+        reader.node();
+        reader.draft
     }
 }
 
@@ -66,12 +66,12 @@ fn is_placeholder(cell: &Cell) -> bool {
         || ["n/a", "na", "none", "null", "nan"].iter().any(|word| word.eq_ignore_ascii_case(text))
 }
 
-struct Host<'a> {
+struct RowReader<'a> {
     cells: Cells<'a>,
     draft: Draft,
 }
 
-impl Host<'_> {
+impl RowReader<'_> {
     fn names(&mut self) {
         let (hostname, domain) =
             (self.one(Column::Hostname, Hostname::from_str), self.one(Column::Domain, Name::from_str));

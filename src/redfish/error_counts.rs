@@ -11,9 +11,9 @@ use crate::model::failure::Explain;
 type Counts = BTreeMap<(String, &'static str), u64>;
 
 #[derive(Clone, Default)]
-pub(super) struct Tally(Arc<Mutex<Counts>>);
+pub(super) struct ErrorCounts(Arc<Mutex<Counts>>);
 
-impl Tally {
+impl ErrorCounts {
     /// An error that passes through several operations counts once.
     pub(super) fn count<T>(&self, profile: &str, mut outcome: Result<T>) -> Result<T> {
         if let Err(error) = &mut outcome
@@ -28,12 +28,12 @@ impl Tally {
 
 impl Bmcs {
     pub fn errors(&self) -> Counts {
-        self.tally.0.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        self.error_counts.0.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 }
 
 impl Bmc {
     pub(super) fn counted<T>(&self, outcome: Result<T>) -> Result<T> {
-        self.tally.count(&self.machine.profile, outcome)
+        self.error_counts.count(&self.machine.profile, outcome)
     }
 }
