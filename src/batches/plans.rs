@@ -52,11 +52,7 @@ async fn only_cluster(service: &Service, caller: &Caller) -> Result<Option<Name>
 }
 
 fn refusal(Problems { problems, omitted }: Problems) -> Refusal {
-    let error = |problem: Problem| {
-        let part = problem.column.map(|column| format!("column \"{column}\"")).or(problem.field);
-        let location: Vec<_> = problem.place.into_iter().chain(part).collect();
-        FieldError::new(if location.is_empty() { "file".to_owned() } else { location.join(", ") }, problem.message)
-    };
+    let error = |problem: Problem| FieldError::new(problem.location().unwrap_or("file".to_owned()), problem.message);
     let rest = (omitted > 0).then(|| FieldError::new("file", format!("{omitted} more problems")));
     Refusal::Invalid(problems.into_iter().map(error).chain(rest).collect())
 }

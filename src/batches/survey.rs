@@ -2,7 +2,6 @@
 
 use std::panic::resume_unwind;
 use std::sync::Arc;
-use std::time::Duration;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::{JoinError, JoinSet};
@@ -12,13 +11,13 @@ use crate::model::batch::{Outcome, Plan, PlanRow, PlanState};
 use crate::model::failure::Failure;
 use crate::model::id::Id;
 use crate::service::Service;
+use crate::service::followers::wake_on_change;
 use crate::service::workers::{Next, Workers};
-use crate::store::{Change, StoreError, Stored};
+use crate::store::{StoreError, Stored};
 
 /// Over all plans. A slot that comes free goes to the longest waiter, so a small plan does not wait for a large one.
 const ROWS_AT_ONCE: usize = 64;
 const ROWS_PER_READ: u32 = 256;
-const SWEEP_INTERVAL: Duration = Duration::from_secs(30);
 
 pub(super) async fn run(service: &Arc<Service>) {
     let shared = (service.clone(), Arc::new(Semaphore::new(ROWS_AT_ONCE)));
@@ -34,21 +33,7 @@ pub(super) async fn run(service: &Arc<Service>) {
             }
         })
     });
-    let (mut changes, mut sweeps) = (service.store.changes(), tokio::time::interval(SWEEP_INTERVAL));
-    loop {
-        let change = tokio::select! {
-            change = changes.next() => change,
-            _ = sweeps.tick() => Change::Unknown,
-        };
-        if let Some(id) = change.key_of::<Plan>().and_then(|key| key.parse().ok()) {
-            workers.wake(id);
-        } else if change == Change::Unknown {
-            match service.store.plans_being_checked().await {
-                Ok(ids) => ids.into_iter().for_each(|id| workers.wake(id)),
-                Err(_) => sweeps.reset_after(service.tuning.first_retry),
-            }
-        }
-    }
+    wake_on_change::<Plan, _, _>(service, workers, || service.store.plans_being_checked()).await;
 }
 
 async fn survey(service: &Arc<Service>, slots: &Arc<Semaphore>, id: &Id) -> Result<(), StoreError> {

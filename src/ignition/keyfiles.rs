@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use serde_json::{Value, json};
 
-use crate::model::network::{Bond, HostAddress, Mac, Network};
+use crate::model::network::{HostAddress, Mac, Network};
 use crate::model::text::{FieldError, Invalid, one_line};
 
 const NMSTATE_LIMIT: usize = 64 * 1024;
@@ -86,7 +86,8 @@ fn document(network: &Network) -> Result<Value, Invalid> {
             }
             let ports: Vec<_> = below.iter().map(|port| &port["name"]).collect();
             // Without link monitoring a bond never notices a dead port.
-            let aggregation = json!({"mode": bond_mode(bond)?, "port": ports, "options": {"miimon": 100}});
+            let aggregation =
+                json!({"mode": bond_mode(bond.mode.as_deref())?, "port": ports, "options": {"miimon": 100}});
             json!({"name": BOND, "type": "bond", "link-aggregation": aggregation})
         }
         None => network.interface.as_deref().unwrap_or_default().parse::<Port>()?.interface(),
@@ -142,8 +143,9 @@ fn family(network: &Network, ipv4: bool) -> Value {
     settings
 }
 
-pub(super) fn bond_mode(bond: &Bond) -> Result<&'static str, Invalid> {
-    let given = bond.mode.as_deref().unwrap_or("active-backup").trim().to_ascii_lowercase();
+/// The kernel's name for a bonding mode, or for the default one.
+pub fn bond_mode(given: Option<&str>) -> Result<&'static str, Invalid> {
+    let given = given.unwrap_or("active-backup").trim().to_ascii_lowercase();
     let name = if given == "lacp" { "802.3ad" } else { &given };
     let by_number = name.parse().ok().and_then(|number: usize| BOND_MODES.get(number));
     by_number.or(BOND_MODES.iter().find(|mode| **mode == name)).copied().ok_or_else(|| {

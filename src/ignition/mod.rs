@@ -16,6 +16,7 @@ mod tests;
 use url::Url;
 
 pub use self::config::decode_contents;
+pub use self::keyfiles::bond_mode;
 pub use self::live::{Live, live};
 pub use self::personalize::{check_payload, personalize};
 pub use self::setup::{cluster_problems, host_setup, problems};

@@ -76,7 +76,7 @@ fn shared_problems(parent: &str, network: &Network) -> Vec<FieldError> {
         if bond.ports.is_empty() || distinct(&ports).len() < ports.len() {
             refuse("bond.ports", "list each of the bond's ports once");
         }
-        if let Err(invalid) = bond_mode(bond) {
+        if let Err(invalid) = bond_mode(bond.mode.as_deref()) {
             refuse("bond.mode", &invalid.0);
         }
     }

@@ -69,7 +69,7 @@ impl Defaults {
             request.labels.entry(key.clone()).or_insert_with(|| value.clone());
         }
         for taint in &self.taints {
-            if !request.taints.iter().any(|own| own.key == taint.key && own.effect == taint.effect) {
+            if !request.taints.iter().any(|own| own.replaces(taint)) {
                 request.taints.push(taint.clone());
             }
         }

@@ -12,7 +12,6 @@ use super::duplicates::Duplicates;
 use super::{MAX_HOSTS, Problem, Problems};
 use crate::model::bmc_address::BmcAddress;
 use crate::model::names::{Hostname, Name};
-use crate::model::network::HostAddress;
 use crate::model::request::EnrollmentRequest;
 use crate::model::text::{FieldError, Invalid};
 
@@ -222,13 +221,9 @@ pub(super) fn is_control_plane(role: &str) -> bool {
     ["master", "controlplane", "arbiter", "bootstrap"].iter().any(|word| role.contains(word))
 }
 
-/// Takes the address with the prefix length that address management systems put on it.
 pub(super) fn bmc_address(text: &str) -> Result<BmcAddress, Invalid> {
     if !text.is_empty() && text.chars().all(|c| c.is_ascii_digit() || c == ',') {
         return Err(Invalid::new("this is a number, not an address; in a spreadsheet, format the column as text"));
     }
-    match text.parse::<HostAddress>() {
-        Ok(address) => address.ip.to_string().parse(),
-        Err(_) => text.parse(),
-    }
+    BmcAddress::ignoring_prefix(text)
 }

@@ -21,6 +21,13 @@ pub struct Problem {
 }
 
 impl Problem {
+    /// Such as `row 7, column "BMC"`; `None` when it concerns the whole file.
+    pub fn location(&self) -> Option<String> {
+        let part = self.column.as_ref().map(|column| format!("column \"{column}\"")).or_else(|| self.field.clone());
+        let parts: Vec<String> = self.place.iter().cloned().chain(part).collect();
+        (!parts.is_empty()).then(|| parts.join(", "))
+    }
+
     pub(super) fn new(message: impl Into<String>) -> Self {
         Self { place: None, column: None, field: None, message: message.into() }
     }
@@ -32,11 +39,7 @@ impl Problem {
 
 impl fmt::Display for Problem {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let part = self.column.as_ref().map(|column| format!("column \"{column}\"")).or_else(|| self.field.clone());
-        let location: Vec<String> = self.place.iter().cloned().chain(part).collect();
-        if !location.is_empty() {
-            write!(formatter, "{}: ", location.join(", "))?;
-        }
+        self.location().iter().try_for_each(|location| write!(formatter, "{location}: "))?;
         formatter.write_str(&self.message)
     }
 }

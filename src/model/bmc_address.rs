@@ -4,6 +4,7 @@ use std::net::{IpAddr, Ipv6Addr};
 
 use url::{Host, Url};
 
+use super::network::HostAddress;
 use super::text::{Invalid, checked_string, one_line};
 
 checked_string! {
@@ -26,6 +27,11 @@ const REDFISH_SCHEMES: [&str; 7] = [
 const OTHER_PROTOCOLS: [&str; 8] = ["ipmi", "libvirt", "idrac", "irmc", "ibmc", "ilo4", "ilo4-virtualmedia", "ilo5"];
 
 impl BmcAddress {
+    /// Also takes an IP address with the prefix length that address management systems put on it.
+    pub fn ignoring_prefix(text: &str) -> Result<Self, Invalid> {
+        text.parse::<HostAddress>().map_or_else(|_| text.parse(), |address| address.ip.to_string().parse())
+    }
+
     pub fn is_https(&self) -> bool {
         self.0.starts_with("https:")
     }

@@ -81,8 +81,7 @@ impl Device {
         let text = field.and_then(|field| self.text(field)).or_else(|| self.text("oob_ip")).ok_or_else(|| {
             format!("it has no out-of-band IP{}", field.map(|field| format!(" and no {field}")).unwrap_or_default())
         })?;
-        let bare = text.parse::<HostAddress>().map_or(text, |address| address.ip.to_string());
-        bare.parse().map_err(|error| format!("its BMC's address cannot be used: {error}"))
+        BmcAddress::ignoring_prefix(&text).map_err(|error| format!("its BMC's address cannot be used: {error}"))
     }
 
     fn install_disk(&self, source: &SourceSettings) -> Option<DiskHints> {

@@ -1,5 +1,7 @@
-//! A worker for each record of a small table, woken as events are appended.
+//! A worker for each record of a table, woken by the change feed.
 
+use std::hash::Hash;
+use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,8 +15,10 @@ use crate::store::{Change, Record, StoreError};
 
 /// Events come in bursts, and each round of a worker ends in a commit.
 const BURST_PAUSE: Duration = Duration::from_millis(100);
+/// Covers a notification that was lost without trace.
+const SWEEP_INTERVAL: Duration = Duration::from_secs(30);
 
-/// Never returns. `work` gets a record's key, and also runs after a change that `also_after` accepts.
+/// For a small table. Never returns. `work` gets a record's key, and also runs after a change that `also_after` accepts.
 pub async fn follow<T: Record>(
     service: &Arc<Service>,
     also_after: impl Fn(&Change) -> bool,
@@ -54,6 +58,29 @@ pub async fn follow<T: Record>(
         }
     };
     tokio::join!(listen, wake);
+}
+
+/// Never returns. Wakes the worker of each `T` that changes, and now and then those of all that `with_work` lists.
+pub async fn wake_on_change<T: Record, K, F>(service: &Service, workers: Workers<K>, with_work: impl Fn() -> F)
+where
+    K: FromStr + Clone + Eq + Hash + Send + Sync + 'static,
+    F: Future<Output = Result<Vec<K>, StoreError>>,
+{
+    let (mut changes, mut sweeps) = (service.store.changes(), tokio::time::interval(SWEEP_INTERVAL));
+    loop {
+        let change = tokio::select! {
+            change = changes.next() => change,
+            _ = sweeps.tick() => Change::Unknown,
+        };
+        if let Some(key) = change.key_of::<T>().and_then(|key| key.parse().ok()) {
+            workers.wake(key);
+        } else if change == Change::Unknown {
+            match with_work().await {
+                Ok(keys) => keys.into_iter().for_each(|key| workers.wake(key)),
+                Err(_) => sweeps.reset_after(service.tuning.first_retry),
+            }
+        }
+    }
 }
 
 /// When to look again, given the earliest time that something is due.

@@ -1,7 +1,7 @@
 //! As much of NetBox's API as a source uses. Like the real one, it pages, and ignores a filter that it does not know.
 
 use std::io;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use axum::extract::{Path, Query, Request, State};
 use axum::middleware::{Next, from_fn_with_state};
@@ -49,7 +49,7 @@ struct Shared(Arc<Mutex<Contents>>);
 
 impl Shared {
     fn lock(&self) -> MutexGuard<'_, Contents> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        super::lock(&self.0)
     }
 }
 

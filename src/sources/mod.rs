@@ -10,12 +10,12 @@ use utoipa::ToSchema;
 
 pub use self::accept_webhook as hear;
 use crate::access::Caller;
+use crate::ignition::bond_mode;
 use crate::model::enrollment::{Enrollment, State};
 use crate::model::event::Event;
 use crate::model::failure::Failure;
 use crate::model::id::Id;
 use crate::model::names::Name;
-use crate::model::network::Bond;
 use crate::model::page::Page;
 use crate::model::request::EnrollmentRequest;
 use crate::model::source::{SourceSettings, SourceSpec};
@@ -143,10 +143,8 @@ pub async fn change(service: &Service, caller: &Caller, name: &str, patch: &Valu
 }
 
 fn problems(spec: &SourceSpec) -> Vec<FieldError> {
-    let mut sample = EnrollmentRequest::new(spec.name.clone(), "sample".parse().expect("a valid hostname"));
-    sample.network.bond = Some(Bond { ports: vec!["eth0".into()], mode: Some(spec.devices.bond_mode.clone()) });
-    let bad_mode = crate::ignition::problems(&sample).into_iter().find(|problem| problem.field.ends_with("bond.mode"));
-    spec.problems().into_iter().chain(bad_mode.map(|it| FieldError::new("devices.bond_mode", it.message))).collect()
+    let bad_mode = bond_mode(Some(&spec.devices.bond_mode)).err().map(|invalid| invalid.at("devices.bond_mode"));
+    spec.problems().into_iter().chain(bad_mode).collect()
 }
 
 /// A merge patch, except that a mapping or a type's disk hints are replaced whole, and a null status stays null.

@@ -1,7 +1,6 @@
 //! Runs on the leader: takes each removal's next step. Every step can be taken again after a crash.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use jiff::Timestamp;
 
@@ -16,14 +15,12 @@ use crate::model::names::Name;
 use crate::model::node::NodeFacts;
 use crate::model::setback::Setback;
 use crate::service::Service;
-use crate::service::followers::next_at;
+use crate::service::followers::{next_at, wake_on_change};
 use crate::service::logins::Purpose;
 use crate::service::snag::Snag;
 use crate::service::workers::{Next, Workers};
-use crate::store::{Change, MayConflict, Store, StoreError, Stored};
+use crate::store::{MayConflict, Store, StoreError, Stored};
 
-/// Covers a notification that was lost without trace.
-const SWEEP_INTERVAL: Duration = Duration::from_secs(30);
 const NOT_POWERED_OFF: &str = "the machine was not powered off, and its kubelet may register again";
 
 /// Never returns. Dropping it stops all of its work.
@@ -44,21 +41,7 @@ pub async fn run(service: &Arc<Service>) {
             }
         })
     });
-    let (mut changes, mut sweeps) = (service.store.changes(), tokio::time::interval(SWEEP_INTERVAL));
-    loop {
-        let change = tokio::select! {
-            change = changes.next() => change,
-            _ = sweeps.tick() => Change::Unknown,
-        };
-        if let Some(host) = change.key_of::<Removal>() {
-            workers.wake(host.to_owned());
-        } else if change == Change::Unknown {
-            match service.store.removals_with_work().await {
-                Ok(hosts) => hosts.into_iter().for_each(|host| workers.wake(host)),
-                Err(_) => sweeps.reset_after(service.tuning.first_retry),
-            }
-        }
-    }
+    wake_on_change::<Removal, _, _>(service, workers, || service.store.removals_with_work()).await;
 }
 
 /// A restored database replays nothing: the machine may have been put to other use since the backup.

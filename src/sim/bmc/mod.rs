@@ -3,6 +3,7 @@
 
 mod boot;
 
+mod login;
 mod media;
 mod quirk;
 mod read;
@@ -14,7 +15,7 @@ mod vendor;
 use std::collections::BTreeMap;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard};
 use std::time::Duration;
 
 use rand::SeedableRng;
@@ -30,6 +31,7 @@ use self::state::State;
 use self::tree::Tree;
 pub use self::vendor::Vendor;
 use super::gate::Gate;
+use super::lock;
 use crate::crypto::authority::Authority;
 use crate::model::machine::{Architecture, Drive};
 use crate::model::network::Mac;
@@ -137,10 +139,6 @@ struct Link {
     gate: Gate,
     faults: Faults,
     dice: StdRng,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Stops when dropped.

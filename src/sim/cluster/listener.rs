@@ -14,9 +14,9 @@ use http_body_util::{BodyExt, Limited};
 use hyper_util::rt::TokioIo;
 use rustls::client::danger::HandshakeSignatureValid;
 use rustls::crypto::WebPkiSupportedAlgorithms;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, UnixTime};
+use rustls::pki_types::{CertificateDer, UnixTime};
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
+use rustls::sign::SingleCertAndKey;
 use rustls::{DigitallySignedStruct, DistinguishedName, ServerConfig, SignatureScheme};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio_rustls::TlsAcceptor;
@@ -96,12 +96,11 @@ impl Port {
 
     fn acceptor(&self) -> Result<TlsAcceptor, crate::crypto::authority::CertificateError> {
         let identity = self.authority.issue_server(&[self.address.ip().to_string()])?;
-        let chain = vec![CertificateDer::from_pem_slice(identity.certificate.as_bytes())?];
-        let key = PrivateKeyDer::from_pem_slice(identity.key.expose().as_bytes())?;
+        let only = Arc::new(SingleCertAndKey::from(identity.certified_key()?));
         let provider = crate::crypto::provider();
         let verifier = Arc::new(AnyCertificate(provider.signature_verification_algorithms));
         let builder = ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
-        Ok(Arc::new(builder.with_client_cert_verifier(verifier).with_single_cert(chain, key)?).into())
+        Ok(Arc::new(builder.with_client_cert_verifier(verifier).with_cert_resolver(only)).into())
     }
 }
 

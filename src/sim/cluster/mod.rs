@@ -13,7 +13,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::io;
 use std::net::{IpAddr, Ipv4Addr};
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use ipnet::{IpNet, Ipv4Net};
 use serde_json::{Value, json};
@@ -25,6 +25,7 @@ use self::listener::Port;
 use self::operator::Generation;
 use self::server::{ApiServer, CSRS};
 use super::gate::Gate;
+use super::lock;
 use crate::model::cluster::{ClusterSpec, CsrBinding, HyperShiftAccess};
 use crate::model::names::Name;
 use crate::model::secret::Secret;
@@ -285,8 +286,4 @@ fn ready_node(name: &str, uuid: &str) -> Value {
             "nodeInfo": {"systemUUID": uuid, "kubeletVersion": super::kubelet::VERSION},
         },
     })
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
