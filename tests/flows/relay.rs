@@ -1,7 +1,9 @@
-//! A TCP relay on loopback: a load balancer in front of replicas, or a cable to the database that can be pulled.
+//! A TCP relay on loopback: a load balancer in front of replicas, or a cable that can be pulled or plugged in elsewhere.
 
 use std::net::SocketAddr;
 
+use rackjoin::model::bmc_address::BmcAddress;
+use rackjoin::sim::host::SimServer;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
@@ -25,10 +27,23 @@ impl Relay {
         Self { address, target, _accepting: AbortOnDropHandle::new(accepting) }
     }
 
+    /// An address that leads to `server`'s BMC until it is switched.
+    pub async fn to_bmc(server: &SimServer) -> Self {
+        Self::to(bmc_socket(server)).await
+    }
+
+    pub fn switch_to_bmc(&self, server: &SimServer) {
+        self.switch(Some(bmc_socket(server)));
+    }
+
     /// Drops every connection. New ones go to `target`, or are dropped too.
     pub fn switch(&self, target: Option<SocketAddr>) {
         self.target.send_replace(target);
     }
+}
+
+fn bmc_socket(server: &SimServer) -> SocketAddr {
+    ([127, 0, 0, 1], server.bmc().address().parse::<BmcAddress>().unwrap().port()).into()
 }
 
 async fn forward(mut client: TcpStream, mut targets: watch::Receiver<Option<SocketAddr>>) -> std::io::Result<()> {

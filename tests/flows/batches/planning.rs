@@ -6,6 +6,7 @@ use reqwest::Method;
 use serde_json::{Value, json};
 
 use super::{apply, checked, file_of, form, installs, members, outcomes, plan, rack, refusal, until, upload};
+use crate::relay::Relay;
 use crate::rig::{Rig, faulty_server, request, request_with, send, server};
 
 fn by_name(server: &SimServer) -> String {
@@ -102,22 +103,11 @@ async fn rival_applications_make_one_batch() {
 async fn a_machine_swapped_in_after_the_plan_is_left_alone() {
     let rig = Rig::new().await;
     let rack = rack(2).await;
-    // The address is a switchboard, which leads to one machine during the plan and to another afterwards.
-    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let port =
-        |server: &SimServer| server.bmc().address().parse::<rackjoin::model::bmc_address::BmcAddress>().unwrap().port();
-    let address = format!("https://{}", listener.local_addr().unwrap());
-    let (switch, switched) = tokio::sync::watch::channel(port(&rack[0]));
-    tokio::spawn(async move {
-        while let Ok((mut near, _)) = listener.accept().await {
-            let port = *switched.borrow();
-            let mut far = tokio::net::TcpStream::connect(("127.0.0.1", port)).await.unwrap();
-            tokio::spawn(async move { tokio::io::copy_bidirectional(&mut near, &mut far).await });
-        }
-    });
+    let cable = Relay::to_bmc(&rack[0]).await;
+    let address = format!("https://{}", cable.address);
     let file = json!([request_with(&rack[0], json!({"serial": null, "bmc": {"address": address}}))]);
     let plan = plan(&rig, &file.to_string()).await;
-    switch.send(port(&rack[1])).unwrap();
+    cable.switch_to_bmc(&rack[1]);
     let batch = apply(&rig, &plan, json!({"confirm": 1})).await;
     rig.fails_with(&members(&rig, &batch).await[0], "machine_changed").await;
     assert!(rack.iter().all(|server| server.bmc().writes().is_empty()));

@@ -1,17 +1,12 @@
 //! The first run and the enrollment form.
 
-use std::sync::Arc;
-use std::sync::atomic::AtomicU16;
-use std::sync::atomic::Ordering::SeqCst;
-
-use rackjoin::model::bmc_address::BmcAddress;
 use rackjoin::sim::bmc::{BmcSpec, Vendor};
 use rackjoin::sim::cluster::ClusterOptions;
 use rackjoin::sim::host::{HostFaults, HostSpec, SimDisk, SimServer};
 use serde_json::json;
-use tokio::net::{TcpListener, TcpStream};
 
 use super::browser::{Browser, Page};
+use crate::relay::Relay;
 use crate::rig::{Rig, request_with, server};
 
 const MARKUP: &str = "<img src=x onerror=alert(1)>";
@@ -102,19 +97,11 @@ async fn the_enrollment_is_bound_to_the_machine_that_was_checked() {
     let (first, mut browser) = (server(0).await, Browser::admin(&rig).await);
     let bmc = BmcSpec { password: first.bmc().spec().password.clone(), ..BmcSpec::new(Vendor::Standard, 1) };
     let second = SimServer::start(bmc, HostSpec::new(1)).await.unwrap();
-    let port = |server: &SimServer| server.bmc().address().parse::<BmcAddress>().unwrap().port();
-    let (cable, socket) = (Arc::new(AtomicU16::new(port(&first))), TcpListener::bind("127.0.0.1:0").await.unwrap());
-    let (address, plugged_into) = (format!("https://{}", socket.local_addr().unwrap()), cable.clone());
-    tokio::spawn(async move {
-        loop {
-            let mut caller = socket.accept().await.unwrap().0;
-            let mut bmc = TcpStream::connect(("127.0.0.1", plugged_into.load(SeqCst))).await.unwrap();
-            tokio::spawn(async move { tokio::io::copy_bidirectional(&mut caller, &mut bmc).await });
-        }
-    });
+    let cable = Relay::to_bmc(&first).await;
+    let address = format!("https://{}", cable.address);
 
     let checked = check(&mut browser, &first, &[("bmc.address", &address)]).await;
-    cable.store(port(&second), SeqCst);
+    cable.switch_to_bmc(&second);
     let started = send_form(&mut browser, &checked, &first, &[("bmc.address", &address), ("start", "yes")]).await;
     rig.fails_with(enrollment_id(&started), "machine_changed").await;
     assert!(first.bmc().writes().is_empty() && second.bmc().writes().is_empty());
