@@ -1,8 +1,9 @@
-//! Who is asking, and what they may do. The API, the CLI and the pages all come through these rules.
+//! Who is asking, and what they may do. The API, the CLI and the web UI all come through these rules.
 
 pub mod gate;
 pub mod sessions;
 pub mod tokens;
+pub mod visible;
 
 use jiff::Timestamp;
 
@@ -29,7 +30,7 @@ impl Caller {
         Self::holding(stored.ok_or(Refusal::Unauthenticated("the token was replaced"))?.record)
     }
 
-    pub fn holding(token: Token) -> Result<Self, Refusal> {
+    fn holding(token: Token) -> Result<Self, Refusal> {
         match token.revoked_at {
             None if token.is_valid(Timestamp::now()) => Ok(Self(token)),
             None => Err(Refusal::Unauthenticated("the token has expired")),

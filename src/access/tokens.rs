@@ -42,6 +42,12 @@ pub struct TokenView {
     pub revoked_at: Option<Timestamp>,
 }
 
+impl TokenView {
+    pub fn has_expired(&self) -> bool {
+        self.expires_at.is_some_and(|expiry| expiry <= Timestamp::now())
+    }
+}
+
 impl From<Token> for TokenView {
     fn from(token: Token) -> Self {
         let Token { name, role, clusters, created_at, created_by, expires_at, revoked_at, .. } = token;

@@ -3,14 +3,19 @@ use std::sync::Arc;
 use axum::Json;
 use axum::extract::State;
 use http::StatusCode;
+use serde::Deserialize;
+use utoipa::IntoParams;
 use utoipa_axum::routes;
 
 use super::Routes;
-use super::extract::{Admin, Body, Key, Viewer};
-use super::problem::Reply;
+use super::extract::{Admin, Body, Key, Params, Viewer};
+use crate::access::visible;
+use crate::edge::problem::Reply;
 use crate::model::cluster::ClusterSpec;
 use crate::model::cluster_facts::ClusterFacts;
-use crate::model::page::Page;
+use crate::model::held_csr::HeldCsr;
+use crate::model::names::{Hostname, Name};
+use crate::model::page::{Page, page_size};
 use crate::service::Service;
 use crate::service::clusters::{self, ClusterView};
 
@@ -19,11 +24,12 @@ pub fn routes() -> Routes {
         .routes(routes!(add_cluster, list_clusters))
         .routes(routes!(show_cluster, change_cluster, remove_cluster))
         .routes(routes!(show_cluster_status))
+        .routes(routes!(list_held_csrs))
 }
 
-/// Register a cluster
+/// Add a cluster
 #[utoipa::path(post, path = "/api/v1/clusters", tag = "clusters", request_body = ClusterSpec,
-    responses((status = 201, description = "Registered; its status tells whether it works", body = ClusterView)))]
+    responses((status = 201, description = "Stored; its status tells whether it works", body = ClusterView)))]
 async fn add_cluster(
     State(service): State<Arc<Service>>,
     Admin(caller): Admin,
@@ -77,11 +83,11 @@ async fn change_cluster(
     Ok(Json(clusters::change(&service, &caller, &name, &patch).await?))
 }
 
-/// Forget a cluster
+/// Remove a cluster
 ///
 /// Refused while it has hosts. Nothing in the cluster is changed.
 #[utoipa::path(delete, path = "/api/v1/clusters/{name}", tag = "clusters", params(("name" = String, Path)),
-    responses((status = 204, description = "Forgotten")))]
+    responses((status = 204, description = "Removed")))]
 async fn remove_cluster(
     State(service): State<Arc<Service>>,
     Admin(caller): Admin,
@@ -89,4 +95,31 @@ async fn remove_cluster(
 ) -> Reply<StatusCode> {
     clusters::remove(&service, &caller, &name).await?;
     Ok(StatusCode::NO_CONTENT)
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+struct CsrParams {
+    cluster: Option<Name>,
+    hostname: Option<Hostname>,
+    /// The `next` of the previous page.
+    cursor: Option<String>,
+    /// 100 unless given; at most 1000.
+    limit: Option<u32>,
+}
+
+/// List held CSRs
+///
+/// The kubelet CSRs that rackjoin leaves pending, each with the reason.
+#[utoipa::path(get, path = "/api/v1/csrs", tag = "clusters", params(CsrParams),
+    responses((status = 200, description = "One page", body = Page<HeldCsr>)))]
+async fn list_held_csrs(
+    State(service): State<Arc<Service>>,
+    Viewer(caller): Viewer,
+    Params(params): Params<CsrParams>,
+) -> Reply<Json<Page<HeldCsr>>> {
+    let CsrParams { cluster, hostname, cursor, limit } = params;
+    let (cluster, hostname, cursor) = (cluster.as_ref(), hostname.as_ref(), cursor.as_deref());
+    Ok(Json(visible::held_csrs(&service.store, &caller, cluster, hostname, cursor, page_size(limit)).await?))
 }

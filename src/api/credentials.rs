@@ -7,7 +7,7 @@ use utoipa_axum::routes;
 
 use super::Routes;
 use super::extract::{Admin, Body, Key, Viewer};
-use super::problem::Reply;
+use crate::edge::problem::Reply;
 use crate::model::credential::CredentialSpec;
 use crate::model::page::Page;
 use crate::service::Service;
@@ -21,7 +21,9 @@ pub fn routes() -> Routes {
     ))
 }
 
-/// Store a BMC login
+/// Add a credential
+///
+/// A named BMC login, which is sent only to its own networks.
 #[utoipa::path(post, path = "/api/v1/credentials", tag = "credentials", request_body = CredentialSpec,
     responses((status = 201, description = "Stored", body = CredentialView)))]
 async fn add_credential(

@@ -2,15 +2,14 @@ use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::State;
-use http::header::LOCATION;
-use http::{HeaderMap, HeaderName, StatusCode};
+use http::{HeaderMap, StatusCode};
 use serde::Deserialize;
 use utoipa::IntoParams;
 use utoipa_axum::routes;
 
-use super::Routes;
 use super::extract::{Body, Key, Operator, Params, Viewer};
-use super::problem::Reply;
+use super::{Located, Routes, located};
+use crate::edge::problem::Reply;
 use crate::enrollment::checks::CheckReport;
 use crate::enrollment::view::EnrollmentView;
 use crate::enrollment::{self, intake};
@@ -46,9 +45,9 @@ async fn create_enrollment(
     Operator(caller): Operator,
     headers: HeaderMap,
     Body(request): Body<EnrollmentRequest>,
-) -> Reply<(StatusCode, [(HeaderName, String); 1], Json<EnrollmentView>)> {
+) -> Reply<Located<EnrollmentView>> {
     let view = intake::create(&service, &caller, request, idempotency_key(&headers)?).await?;
-    Ok((StatusCode::CREATED, [(LOCATION, format!("/api/v1/enrollments/{}", view.id))], Json(view)))
+    Ok(located(StatusCode::CREATED, &format!("enrollments/{}", view.id), view))
 }
 
 /// The standard quotes the key; most clients do not.
@@ -82,6 +81,7 @@ struct ListParams {
     search: Option<String>,
     host: Option<Id>,
     batch: Option<Id>,
+    /// The `next` of the previous page.
     cursor: Option<Id>,
     /// 100 unless given; at most 1000.
     limit: Option<u32>,

@@ -1,12 +1,11 @@
-use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Json;
 use axum::extract::State;
-use axum::response::sse::{self, Sse};
-use axum::response::{IntoResponse, Response};
-use futures::{Stream, StreamExt, stream};
+use axum::response::Response;
+use axum::response::sse;
+use futures::{StreamExt, stream};
 use http::HeaderMap;
 use serde::Deserialize;
 use utoipa::IntoParams;
@@ -14,27 +13,20 @@ use utoipa_axum::routes;
 
 use super::Routes;
 use super::extract::{Key, Params, Viewer};
-use super::problem::Reply;
-use crate::access::Caller;
+use crate::access::{Caller, visible};
+use crate::edge::problem::Reply;
+use crate::edge::{HEARTBEAT, event_stream};
 use crate::enrollment;
 use crate::model::event::Event;
-use crate::model::held_csr::HeldCsr;
 use crate::model::id::Id;
-use crate::model::names::{Hostname, Name};
+use crate::model::names::Name;
 use crate::model::page::{Page, page_size};
-use crate::model::text::{FieldError, one_line};
+use crate::model::text::FieldError;
 use crate::service::Service;
 use crate::store::{Change, EventFilter};
 
-/// Shorter than the time after which proxies drop an idle connection.
-pub const HEARTBEAT: Duration = Duration::from_secs(15);
-
-pub(super) fn routes() -> Routes {
-    Routes::new()
-        .routes(routes!(list_enrollment_events))
-        .routes(routes!(list_events))
-        .routes(routes!(stream_events))
-        .routes(routes!(list_held_csrs))
+pub fn routes() -> Routes {
+    Routes::new().routes(routes!(list_enrollment_events)).routes(routes!(list_events)).routes(routes!(stream_events))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -58,9 +50,9 @@ async fn list_enrollment_events(
     Key(id): Key,
     Params(params): Params<EventParams>,
 ) -> Reply<Json<Page<Event>>> {
-    let enrollment = Some(enrollment::find(&service, &caller, &id).await?.record.id);
-    let filter = EventFilter { enrollment, clusters: Vec::new(), after: params.cursor.unwrap_or_default() };
-    Ok(Json(service.store.events(&filter, page_size(params.limit)).await?))
+    let it = enrollment::show(&service, &caller, &id).await?;
+    let (after, size) = (params.cursor.unwrap_or_default(), page_size(params.limit));
+    Ok(Json(visible::enrollment_events(&service.store, &caller, &it.cluster, &it.id, after, size).await?))
 }
 
 /// List all events
@@ -73,9 +65,8 @@ async fn list_events(
     Viewer(caller): Viewer,
     Params(params): Params<EventParams>,
 ) -> Reply<Json<Page<Event>>> {
-    let filter =
-        EventFilter { enrollment: None, clusters: caller.narrow(None)?, after: params.cursor.unwrap_or_default() };
-    Ok(Json(service.store.events(&filter, page_size(params.limit)).await?))
+    let after = params.cursor.unwrap_or_default();
+    Ok(Json(visible::events(&service.store, &caller, after, page_size(params.limit)).await?))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -131,36 +122,4 @@ async fn next_events(service: &Service, caller: &Caller, filter: &mut EventFilte
             return Some(vec![sse::Event::default().comment("")]);
         }
     }
-}
-
-/// With the header that keeps nginx from holding events back.
-pub fn event_stream(events: impl Stream<Item = sse::Event> + Send + 'static) -> Response {
-    ([("x-accel-buffering", "no")], Sse::new(events.map(Ok::<_, Infallible>))).into_response()
-}
-
-#[derive(Deserialize, IntoParams)]
-#[serde(deny_unknown_fields)]
-#[into_params(parameter_in = Query)]
-struct CsrParams {
-    cluster: Option<Name>,
-    hostname: Option<Hostname>,
-    cursor: Option<String>,
-    /// 100 unless given; at most 1000.
-    limit: Option<u32>,
-}
-
-/// List held CSRs
-///
-/// The kubelet CSRs that rackjoin leaves pending, each with the reason.
-#[utoipa::path(get, path = "/api/v1/csrs", tag = "clusters", params(CsrParams),
-    responses((status = 200, description = "One page", body = Page<HeldCsr>)))]
-async fn list_held_csrs(
-    State(service): State<Arc<Service>>,
-    Viewer(caller): Viewer,
-    Params(params): Params<CsrParams>,
-) -> Reply<Json<Page<HeldCsr>>> {
-    let (clusters, node) = (caller.narrow(params.cluster)?, params.hostname.as_ref().map(Hostname::as_str));
-    let cursor = params.cursor.map(|cursor| one_line(&cursor, 600));
-    let page = service.store.held_csrs(&clusters, node, cursor.as_deref(), page_size(params.limit)).await?;
-    Ok(Json(page.map(|csr| csr.record)))
 }

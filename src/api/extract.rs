@@ -1,9 +1,8 @@
 //! Reading the caller, the path, the query and the body, with a problem for each way they can be wrong.
 
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
-use axum::extract::{ConnectInfo, FromRequest, FromRequestParts, Path, Query, Request, State};
+use axum::extract::{FromRequest, FromRequestParts, Path, Query, Request, State};
 use axum::middleware::Next;
 use axum::response::Response;
 use bytes::Bytes;
@@ -11,9 +10,10 @@ use http::request::Parts;
 use http::{StatusCode, header};
 use serde::de::DeserializeOwned;
 
-use super::problem::{Problem, Reply};
 use crate::access::Caller;
 use crate::access::gate::{Gate, Way};
+use crate::edge::problem::{Problem, Reply};
+use crate::edge::{BODY_LIMIT, client_of};
 use crate::model::text::from_json;
 use crate::model::token::Role;
 use crate::service::Service;
@@ -31,14 +31,6 @@ pub(super) async fn authenticate(
     let caller = gate.admit(&service.store, client_of(&gate, &request), token.trim(), Way::Bearer).await?;
     request.extensions_mut().insert(caller);
     Ok(next.run(request).await)
-}
-
-/// Who sent the request, as far as trusted proxies say.
-pub fn client_of(gate: &Gate, request: &Request) -> IpAddr {
-    let peer = request.extensions().get::<ConnectInfo<SocketAddr>>();
-    let hops =
-        request.headers().get_all("x-forwarded-for").iter().map(|value| String::from_utf8_lossy(value.as_bytes()));
-    gate.client(peer.map_or(Ipv4Addr::UNSPECIFIED.into(), |peer| peer.ip()), &hops.collect::<Vec<_>>().join(","))
 }
 
 /// Declares an extractor for callers of at least a role, which refuses others before their body is read.
@@ -95,7 +87,7 @@ impl<S: Send + Sync> FromRequest<S> for Raw {
         Bytes::from_request(request, state).await.map(Self).map_err(|error| match error.status() {
             status @ StatusCode::PAYLOAD_TOO_LARGE => {
                 Problem::new(status, "body_too_large", "the body is over this route's size limit")
-                    .hint(format!("A JSON body may have {} bytes.", super::BODY_LIMIT))
+                    .hint(format!("A JSON body may have {BODY_LIMIT} bytes."))
             }
             status => Problem::new(status, "unreadable_body", error.body_text()),
         })

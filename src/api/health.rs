@@ -12,7 +12,7 @@ use utoipa_axum::routes;
 
 use super::Routes;
 use super::extract::{Admin, Viewer};
-use super::problem::Reply;
+use crate::edge::problem::Reply;
 use crate::service::diagnosis::{self, Diagnosis};
 use crate::service::{Service, metrics};
 use crate::store::StoreError;
@@ -24,22 +24,17 @@ pub async fn alive() -> &'static str {
 }
 
 pub async fn ready(State(service): State<Arc<Service>>) -> (StatusCode, &'static str) {
-    match tokio::time::timeout(PATIENCE, has_images_in_use(&service)).await {
+    let readiness = async {
+        service.store.ping().await?;
+        service.has_images_in_use().await
+    };
+    match tokio::time::timeout(PATIENCE, readiness).await {
         Ok(Ok(true)) => (StatusCode::OK, "ok\n"),
         Ok(Ok(false)) => (StatusCode::SERVICE_UNAVAILABLE, "an image that is in use is not on this replica\n"),
         Ok(Err(StoreError::TooNew(_))) => (StatusCode::SERVICE_UNAVAILABLE, "a newer version has taken over\n"),
         Ok(Err(_)) => (StatusCode::SERVICE_UNAVAILABLE, "the database cannot be used\n"),
         Err(_) => (StatusCode::SERVICE_UNAVAILABLE, "the database or the image folder is slow to answer\n"),
     }
-}
-
-async fn has_images_in_use(service: &Service) -> Result<bool, StoreError> {
-    service.store.ping().await?;
-    let mut has_all = true;
-    for sha256 in service.store.images_in_use().await? {
-        has_all &= service.obtain_image(&sha256).await?.is_some();
-    }
-    Ok(has_all)
 }
 
 pub fn routes() -> Routes {

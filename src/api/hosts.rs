@@ -1,18 +1,15 @@
-//! Hosts and their later life.
-
 use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::State;
-use http::header::LOCATION;
-use http::{HeaderName, StatusCode};
+use http::StatusCode;
 use serde::Deserialize;
 use utoipa::IntoParams;
 use utoipa_axum::routes;
 
-use super::Routes;
 use super::extract::{Body, Key, Operator, Params, Viewer};
-use super::problem::Reply;
+use super::{Located, Routes, located};
+use crate::edge::problem::Reply;
 use crate::enrollment::checks::CheckReport;
 use crate::enrollment::view::EnrollmentView;
 use crate::hosts::adopt::{self, Adopt};
@@ -25,8 +22,6 @@ use crate::model::id::Id;
 use crate::model::names::{Hostname, Name};
 use crate::model::page::{Page, page_size};
 use crate::service::Service;
-
-type Located<T> = (StatusCode, [(HeaderName, String); 1], Json<T>);
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -51,6 +46,7 @@ struct ListParams {
     node_pool: Option<Name>,
     /// If true, only hosts that are known to lag their pool's version; 409 if one's cluster cannot be read.
     lagging: Option<bool>,
+    /// The `next` of the previous page.
     cursor: Option<Id>,
     /// 100 unless given; at most 1000.
     limit: Option<u32>,
@@ -82,7 +78,7 @@ async fn adopt_host(
     Body(asked): Body<Adopt>,
 ) -> Reply<Located<HostView>> {
     let view = adopt::adopt(&service, &caller, asked).await?;
-    Ok((StatusCode::CREATED, [(LOCATION, format!("/api/v1/hosts/{}", view.id))], Json(view)))
+    Ok(located(StatusCode::CREATED, &format!("hosts/{}", view.id), view))
 }
 
 /// Show a host
@@ -133,7 +129,7 @@ async fn reinstall_host(
     Body(asked): Body<Reinstall>,
 ) -> Reply<Located<EnrollmentView>> {
     let view = reinstall::start(&service, &caller, &id, &asked).await?;
-    Ok((StatusCode::CREATED, [(LOCATION, format!("/api/v1/enrollments/{}", view.id))], Json(view)))
+    Ok(located(StatusCode::CREATED, &format!("enrollments/{}", view.id), view))
 }
 
 /// Check a reinstall
@@ -163,7 +159,7 @@ async fn remove_host(
     Body(asked): Body<Remove>,
 ) -> Reply<Located<RemovalView>> {
     let view = removal::start(&service, &caller, &id, &asked).await?;
-    Ok((StatusCode::ACCEPTED, [(LOCATION, format!("/api/v1/hosts/{}/removal", view.host))], Json(view)))
+    Ok(located(StatusCode::ACCEPTED, &format!("hosts/{}/removal", view.host), view))
 }
 
 /// Show a host's removal

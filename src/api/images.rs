@@ -7,7 +7,7 @@ use utoipa_axum::routes;
 
 use super::Routes;
 use super::extract::{Admin, Body, Key, Viewer};
-use super::problem::Reply;
+use crate::edge::problem::Reply;
 use crate::model::image::{ImageInfo, ImageSource};
 use crate::service::Service;
 use crate::service::images::{self, ImageList};

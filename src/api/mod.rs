@@ -4,12 +4,12 @@ mod batches;
 mod clusters;
 mod credentials;
 mod enrollments;
-pub mod events;
-pub mod extract;
+mod events;
+mod extract;
 mod health;
 mod hosts;
 mod images;
-pub mod problem;
+mod plans;
 mod sources;
 mod tokens;
 mod webhooks;
@@ -19,8 +19,8 @@ use std::sync::Arc;
 use axum::extract::DefaultBodyLimit;
 use axum::routing::get;
 use axum::{Json, Router, middleware};
-use http::header::{CACHE_CONTROL, X_CONTENT_TYPE_OPTIONS};
-use http::{HeaderValue, StatusCode};
+use http::header::{CACHE_CONTROL, LOCATION, X_CONTENT_TYPE_OPTIONS};
+use http::{HeaderName, HeaderValue, StatusCode};
 use tower_http::catch_panic::CatchPanicLayer;
 use tower_http::set_header::SetResponseHeaderLayer;
 use utoipa::OpenApi;
@@ -28,13 +28,18 @@ use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
 use utoipa::openapi::{Content, Ref, ResponseBuilder};
 use utoipa_axum::router::OpenApiRouter;
 
-use self::problem::Problem;
 use crate::access::gate::Gate;
+use crate::edge::BODY_LIMIT;
+use crate::edge::problem::{self, Problem};
 use crate::service::Service;
 
-pub const BODY_LIMIT: usize = 1 << 20;
-
 type Routes = OpenApiRouter<Arc<Service>>;
+type Located<T> = (StatusCode, [(HeaderName, String); 1], Json<T>);
+
+/// A reply that says where to follow what it holds. `path` is below `/api/v1`.
+fn located<T>(status: StatusCode, path: &str, body: T) -> Located<T> {
+    (status, [(LOCATION, format!("/api/v1/{path}"))], Json(body))
+}
 
 #[derive(OpenApi)]
 #[openapi(
@@ -49,6 +54,7 @@ fn guarded_routes() -> Routes {
     Routes::new()
         .merge(enrollments::routes())
         .merge(events::routes())
+        .merge(plans::routes())
         .merge(batches::routes())
         .merge(hosts::routes())
         .merge(health::routes())

@@ -10,7 +10,7 @@ use utoipa_axum::routes;
 
 use super::Routes;
 use super::extract::{Admin, Body, Key, Operator, Params, Raw, Viewer};
-use super::problem::{Problem, Reply};
+use crate::edge::problem::{Problem, Reply};
 use crate::inventory::sources::pull::{self, PullRequest};
 use crate::inventory::sources::{self, DeviceView, SourceView};
 use crate::model::page::{Page, page_size};
@@ -33,7 +33,9 @@ pub fn signed_routes() -> Routes {
     Routes::new().routes(routes!(hear_source))
 }
 
-/// Register NetBox as a source of hosts
+/// Add a source
+///
+/// A NetBox, and the rules by which its devices are enrolled.
 #[utoipa::path(post, path = "/api/v1/sources", tag = "sources", request_body = SourceSpec,
     responses((status = 201, description = "Stored; a dry-run pull shows whether it works", body = SourceView)))]
 async fn add_source(

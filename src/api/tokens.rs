@@ -7,8 +7,8 @@ use utoipa_axum::routes;
 
 use super::Routes;
 use super::extract::{Admin, Body, Key};
-use super::problem::Reply;
 use crate::access::tokens::{self, NewToken, TokenRequest, TokenView};
+use crate::edge::problem::Reply;
 use crate::model::page::Page;
 use crate::service::Service;
 

@@ -7,7 +7,7 @@ use utoipa_axum::routes;
 
 use super::Routes;
 use super::extract::{Admin, Body, Key, Viewer};
-use super::problem::Reply;
+use crate::edge::problem::Reply;
 use crate::model::page::Page;
 use crate::model::webhook::WebhookSpec;
 use crate::service::Service;
@@ -20,9 +20,9 @@ pub fn routes() -> Routes {
         .routes(routes!(test_webhook))
 }
 
-/// Send events to an endpoint
+/// Add a webhook
 ///
-/// They are signed as Standard Webhooks specifies, and arrive in order, at least once.
+/// Events are signed as Standard Webhooks specifies, and arrive in order, at least once.
 #[utoipa::path(post, path = "/api/v1/webhooks", tag = "webhooks", request_body = WebhookSpec,
     responses((status = 201, description = "Stored; a secret made by rackjoin is shown only here", body = WebhookView)))]
 async fn add_webhook(
@@ -51,7 +51,9 @@ async fn show_webhook(
     Ok(Json(webhooks::show(&service, &caller, &name).await?))
 }
 
-/// Change, pause, resume or rewind a webhook
+/// Change a webhook
+///
+/// This also disables, enables or rewinds it.
 #[utoipa::path(patch, path = "/api/v1/webhooks/{name}", tag = "webhooks", params(("name" = String, Path)), request_body = WebhookChange,
     responses((status = 200, description = "Changed", body = WebhookView)))]
 async fn change_webhook(

@@ -10,7 +10,7 @@ use url::Url;
 
 use super::local::{LocalServer, is_loopback};
 use super::output::Usage;
-use crate::api::problem::Problem;
+use crate::edge::problem::Problem;
 use crate::model::failure::with_causes;
 use crate::model::page::{MAX_PAGE_SIZE, Page};
 use crate::model::secret::Secret;

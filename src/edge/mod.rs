@@ -1,1 +1,48 @@
 //! What the API and the web UI share, so that a caller is told the same by either.
+
+pub mod problem;
+
+use std::convert::Infallible;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::time::Duration;
+
+use axum::extract::{ConnectInfo, Request};
+use axum::response::sse::{self, Sse};
+use axum::response::{IntoResponse, Response};
+use bytes::Bytes;
+use futures::{Stream, StreamExt};
+use http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
+
+use crate::access::gate::Gate;
+use crate::batches::results;
+use crate::inventory::MAX_FILE_BYTES;
+
+pub const BODY_LIMIT: usize = 1 << 20;
+/// An inventory file, and room for the form around it.
+pub const UPLOAD_LIMIT: usize = MAX_FILE_BYTES + BODY_LIMIT;
+/// Shorter than the time after which proxies drop an idle connection.
+pub const HEARTBEAT: Duration = Duration::from_secs(15);
+
+pub struct Upload {
+    pub name: String,
+    pub bytes: Bytes,
+}
+
+/// Who sent the request, as far as trusted proxies say.
+pub fn client_of(gate: &Gate, request: &Request) -> IpAddr {
+    let peer = request.extensions().get::<ConnectInfo<SocketAddr>>();
+    let hops =
+        request.headers().get_all("x-forwarded-for").iter().map(|value| String::from_utf8_lossy(value.as_bytes()));
+    gate.client(peer.map_or(Ipv4Addr::UNSPECIFIED.into(), |peer| peer.ip()), &hops.collect::<Vec<_>>().join(","))
+}
+
+/// With the header that keeps nginx from holding events back.
+pub fn event_stream(events: impl Stream<Item = sse::Event> + Send + 'static) -> Response {
+    ([("x-accel-buffering", "no")], Sse::new(events.map(Ok::<_, Infallible>))).into_response()
+}
+
+/// A batch's results, as a file for the browser to save.
+pub fn results_file(csv: Vec<u8>) -> Response {
+    let headers = [(CONTENT_TYPE, results::CONTENT_TYPE), (CONTENT_DISPOSITION, "attachment; filename=results.csv")];
+    (headers, csv).into_response()
+}

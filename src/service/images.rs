@@ -114,6 +114,15 @@ impl Service {
         Ok(image)
     }
 
+    /// Whether this replica can serve every ISO that is in use. It asks for each image that it lacks.
+    pub async fn has_images_in_use(&self) -> Result<bool, StoreError> {
+        let mut has_all = true;
+        for sha256 in self.store.images_in_use().await? {
+            has_all &= self.obtain_image(&sha256).await?.is_some();
+        }
+        Ok(has_all)
+    }
+
     /// Never returns. Runs on every replica, so that each has the images that a person added through any.
     pub async fn follow_images(&self) {
         let mut changes = self.store.changes();

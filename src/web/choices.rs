@@ -24,7 +24,7 @@ pub struct Choices {
 }
 
 impl Choices {
-    pub async fn with_pools(visit: &Visit) -> Result<Self, Refusal> {
+    pub async fn of(visit: &Visit) -> Result<Self, Refusal> {
         let clusters = survey(visit).await?;
         let mut pools = vec![Choice::new("", "The one that fits")];
         for Surveyed { spec, facts } in &clusters {

@@ -10,7 +10,7 @@ use super::login::Cookie;
 use super::parts::{self, Hidden};
 use super::{Site, assets};
 use crate::access::Caller;
-use crate::api::problem::Problem;
+use crate::edge::problem::Problem;
 use crate::model::token::Role;
 
 /// Where a request went. Links and redirects are relative, so a proxy may serve the pages below any path.
@@ -129,19 +129,15 @@ impl<'a> Frame<'a> {
         Self { section: Some(section), ..self }
     }
 
-    pub fn show(&self, status: StatusCode, title: &str, body: &impl Template) -> Response {
-        match body.render().and_then(|body| Layout { frame: self, title, body }.render()) {
-            Ok(html) => (status, Html(html)).into_response(),
-            Err(error) => {
-                tracing::error!(%error, "a page cannot be rendered");
-                StatusCode::INTERNAL_SERVER_ERROR.into_response()
-            }
-        }
+    pub fn show(&self, title: &str, body: &impl Template) -> Result<Html<String>, StatusCode> {
+        body.render().and_then(|body| Layout { frame: self, title, body }.render()).map(Html).map_err(|error| {
+            tracing::error!(%error, "a page cannot be rendered");
+            StatusCode::INTERNAL_SERVER_ERROR
+        })
     }
 
     pub fn problem(&self, problem: &Problem) -> Response {
-        let status = StatusCode::from_u16(problem.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
-        self.show(status, &problem.title, &ProblemPage { problem })
+        problem.reply(self.show(&problem.title, &ProblemPage { problem }))
     }
 
     fn is_in(&self, entry: &Entry) -> bool {

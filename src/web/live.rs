@@ -7,7 +7,7 @@ use futures::stream;
 
 use super::visit::{Shown, Visit};
 use crate::access::sessions;
-use crate::api::events::{HEARTBEAT, event_stream};
+use crate::edge::{HEARTBEAT, event_stream};
 use crate::store::Changes;
 use crate::store::sessions::SessionKind;
 

@@ -8,18 +8,17 @@ use axum::response::{IntoResponse, Response};
 use axum_extra::extract::CookieJar;
 use axum_extra::extract::cookie::{self, SameSite};
 use http::StatusCode;
-use http::header::RETRY_AFTER;
 
 use super::Site;
 use super::form::Form;
 use super::layout::{Frame, Place};
 use super::parts::{self, Hidden};
 use super::visit::{Shown, Visit};
-use crate::access::gate::{self, Way};
+use crate::access::gate::Way;
 use crate::access::{Caller, sessions};
-use crate::api::extract::client_of;
-use crate::api::problem::{Problem, Reply};
 use crate::crypto::{random_secret, sha256_hex};
+use crate::edge::client_of;
+use crate::edge::problem::{Problem, Reply};
 use crate::model::secret::Secret;
 use crate::store::sessions::SessionKind;
 
@@ -48,7 +47,7 @@ impl Cookie {
     }
 
     /// It tells nothing of the cookie, so a page may hold it.
-    pub fn csrf_token(&self) -> String {
+    fn csrf_token(&self) -> String {
         sha256_hex(format!("csrf/{}", self.secret()))
     }
 
@@ -81,12 +80,11 @@ struct Login<'a> {
 }
 
 fn page(place: &Place, cookie: &Cookie, form: &Form, problem: Option<&Problem>) -> Response {
-    let status = problem.and_then(|problem| StatusCode::from_u16(problem.status).ok()).unwrap_or(StatusCode::OK);
-    let mut response = Frame::bare(place).show(status, "Log in", &Login { csrf: cookie.csrf_field(), form, problem });
-    if status == StatusCode::TOO_MANY_REQUESTS {
-        response.headers_mut().insert(RETRY_AFTER, gate::WINDOW.as_secs().into());
-    }
-    cookie.set_on(response)
+    let page = Frame::bare(place).show("Log in", &Login { csrf: cookie.csrf_field(), form, problem });
+    cookie.set_on(match problem {
+        Some(problem) => problem.reply(page),
+        None => page.into_response(),
+    })
 }
 
 pub async fn show(State(site): State<Arc<Site>>, request: Request) -> Response {

@@ -1,4 +1,4 @@
-//! The pages. They call the same functions as the API, so the same rules hold; `routes` says who may open each.
+//! The web UI. It calls the same functions as the API, so the same rules hold; `routes` says who may open each page.
 
 mod assets;
 mod choices;

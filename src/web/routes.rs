@@ -4,12 +4,12 @@ use axum::routing::MethodFilter;
 use futures::future::BoxFuture;
 
 use super::pages::{
-    activity, batches, clusters, credentials, enroll, enrollment, fleet, hosts, images, plans, reference, setup,
+    activity, batches, clusters, credentials, enroll, enrollments, fleet, hosts, images, plans, reference, setup,
     sources, tokens, webhooks,
 };
 use super::visit::{Shown, Visit};
 use super::{live, login};
-use crate::api::BODY_LIMIT;
+use crate::edge::{BODY_LIMIT, UPLOAD_LIMIT};
 use crate::model::token::Role::{self, Admin, Operator, Viewer};
 
 pub struct Route {
@@ -17,35 +17,37 @@ pub struct Route {
     pub path: &'static str,
     pub role: Role,
     pub body_limit: usize,
+    /// All that a GET takes from its query, besides `cursor`. Anyone can write a link, so none may confirm, force or
+    /// change a setting.
+    pub link_fields: &'static [&'static str],
     pub handler: Box<dyn Fn(Visit) -> BoxFuture<'static, Shown> + Send + Sync>,
 }
 
 impl Route {
-    /// All that a GET takes from its query. Anyone can write a link, so none may confirm, force or change a setting.
-    pub fn link_fields(&self) -> &'static [&'static str] {
-        match self.path {
-            "/" => &["cursor", "search", "cluster", "state"],
-            "/hosts" => &["cursor", "search", "cluster", "lagging"],
-            "/plans/{id}" => &["cursor", "outcome"],
-            "/activity" => &["cursor", "people"],
-            "/enroll" => &["cluster", "node_pool", "hostname", "serial", "bmc.address", "bmc.credential"],
-            _ => &["cursor"],
-        }
+    fn taking(self, link_fields: &'static [&'static str]) -> Self {
+        Self { link_fields, ..self }
     }
 }
 
 pub fn all() -> Vec<Route> {
     vec![
-        get("/", Viewer, fleet::show),
+        get("/", Viewer, fleet::show).taking(&["search", "cluster", "state"]),
         get("/live", Viewer, live::changes),
         post("/logout", Viewer, login::log_out),
         get("/setup", Viewer, setup::show),
-        get("/enroll", Operator, enroll::show),
+        get("/enroll", Operator, enroll::show).taking(&[
+            "cluster",
+            "node_pool",
+            "hostname",
+            "serial",
+            "bmc.address",
+            "bmc.credential",
+        ]),
         post("/enroll", Operator, enroll::submit),
-        get("/enrollments/{id}", Viewer, enrollment::show),
-        post("/enrollments/{id}/cancel", Operator, enrollment::cancel),
-        post("/enrollments/{id}/retry", Operator, enrollment::retry),
-        get("/hosts", Viewer, hosts::list),
+        get("/enrollments/{id}", Viewer, enrollments::show),
+        post("/enrollments/{id}/cancel", Operator, enrollments::cancel),
+        post("/enrollments/{id}/retry", Operator, enrollments::retry),
+        get("/hosts", Viewer, hosts::list).taking(&["search", "cluster", "lagging"]),
         get("/adopt", Operator, hosts::adopt_form),
         post("/adopt", Operator, hosts::adopt),
         get("/hosts/{id}", Viewer, hosts::show),
@@ -59,14 +61,14 @@ pub fn all() -> Vec<Route> {
         post("/hosts/{id}/remove", Operator, hosts::changes::remove),
         post("/hosts/{id}/removal/cancel", Operator, hosts::cancel_removal),
         get("/import", Operator, plans::import_form),
-        Route { body_limit: plans::UPLOAD_LIMIT, ..post("/import", Operator, plans::import) },
+        Route { body_limit: UPLOAD_LIMIT, ..post("/import", Operator, plans::import) },
         get("/upgrade", Operator, plans::upgrade_form),
         post("/upgrade", Operator, plans::upgrade),
-        get("/plans/{id}", Viewer, plans::show),
+        get("/plans/{id}", Viewer, plans::show).taking(&["outcome"]),
         post("/plans/{id}", Operator, plans::apply),
         post("/plans/{id}/discard", Operator, plans::discard),
         get("/batches", Viewer, batches::list),
-        get("/batches/{id}", Viewer, batches::show),
+        get("/batches/{id}", Viewer, batches::show).taking(&["state"]),
         post("/batches/{id}", Operator, batches::change),
         post("/batches/{id}/pause", Operator, batches::pause),
         post("/batches/{id}/resume", Operator, batches::resume),
@@ -100,14 +102,14 @@ pub fn all() -> Vec<Route> {
         get("/tokens", Admin, tokens::list),
         post("/tokens", Admin, tokens::create),
         post("/tokens/{name}/revoke", Admin, tokens::revoke),
-        get("/activity", Viewer, activity::show),
+        get("/activity", Viewer, activity::show).taking(&["people"]),
         get("/reference", Viewer, reference::show),
     ]
 }
 
 fn get<F: Future<Output = Shown> + Send + 'static>(path: &'static str, role: Role, handler: fn(Visit) -> F) -> Route {
     let handler = Box::new(move |visit| Box::pin(handler(visit)) as BoxFuture<'static, Shown>);
-    Route { method: MethodFilter::GET, path, role, body_limit: BODY_LIMIT, handler }
+    Route { method: MethodFilter::GET, path, role, body_limit: BODY_LIMIT, link_fields: &[], handler }
 }
 
 fn post<F: Future<Output = Shown> + Send + 'static>(path: &'static str, role: Role, handler: fn(Visit) -> F) -> Route {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use askama::Template;
 use axum::RequestExt;
 use axum::extract::{Path, Request};
-use axum::response::Response;
+use axum::response::{IntoResponse, Response};
 use http::{Method, StatusCode};
 
 use super::Site;
@@ -14,8 +14,11 @@ use super::layout::{Frame, Place, Section};
 use super::login::Cookie;
 use super::parts::{self, Action};
 use super::routes::Route;
-use crate::access::{Caller, sessions};
-use crate::api::problem::{Problem, Reply};
+use crate::access::{Caller, sessions, visible};
+use crate::edge::problem::{Problem, Reply};
+use crate::model::held_csr::HeldCsr;
+use crate::model::names::{Hostname, Name};
+use crate::model::page::DEFAULT_PAGE_SIZE;
 use crate::model::token::Role;
 use crate::service::Service;
 use crate::service::refusal::Refusal;
@@ -53,7 +56,7 @@ pub async fn receive(site: Arc<Site>, route: Arc<Route>, request: Request) -> Re
         if may_change {
             cookie.check_csrf(&form)?;
         } else {
-            form.retain(|name| route.link_fields().contains(&name));
+            form.retain(|name| name == "cursor" || route.link_fields.contains(&name));
         }
         let (site, service, key) = (site.clone(), site.service.clone(), key.map(|Path(key)| key).unwrap_or_default());
         let visit =
@@ -70,7 +73,7 @@ impl Visit {
     pub fn page(&self, section: Section, title: &str, body: &impl Template) -> Shown {
         let status = if self.form.has_errors() { StatusCode::UNPROCESSABLE_ENTITY } else { StatusCode::OK };
         let frame = Frame::bare(&self.place).inside(&self.site, &self.caller, &self.cookie);
-        Ok(frame.in_section(section).show(status, title, body))
+        Ok(frame.in_section(section).show(title, body).map(|html| (status, html)).into_response())
     }
 
     /// Redirects to a path given, like every link, without its leading slash.
@@ -99,6 +102,12 @@ impl Visit {
     /// Whether the caller may change what all clusters share.
     pub fn is_whole_admin(&self) -> bool {
         self.caller.require_whole_admin().is_ok()
+    }
+
+    /// Those that name one host, which are too few to need pages.
+    pub async fn held_csrs(&self, cluster: &Name, hostname: &Hostname) -> Result<Vec<HeldCsr>, Refusal> {
+        let (store, caller) = (&self.service.store, &self.caller);
+        Ok(visible::held_csrs(store, caller, Some(cluster), Some(hostname), None, DEFAULT_PAGE_SIZE).await?.items)
     }
 
     /// This page's URL with one parameter changed, and back at the start of its list unless that is the cursor.

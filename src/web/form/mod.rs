@@ -14,7 +14,8 @@ use http::{Method, StatusCode, Uri};
 
 pub use self::field::Choice;
 use super::parts;
-use crate::api::problem::{Problem, Reply};
+use crate::edge::Upload;
+use crate::edge::problem::{Problem, Reply};
 use crate::model::failure::Failure;
 use crate::model::node::Labels;
 use crate::model::secret::Secret;
@@ -31,11 +32,6 @@ pub struct Form {
     errors: Vec<FieldError>,
     /// A refusal that concerns no one field.
     failure: Option<Failure>,
-}
-
-pub struct Upload {
-    pub name: String,
-    pub bytes: Bytes,
 }
 
 #[derive(Template)]

@@ -2,6 +2,7 @@
 
 use askama::Template;
 
+use crate::access::visible;
 use crate::model::event::Event;
 use crate::model::page::DEFAULT_PAGE_SIZE;
 use crate::web::layout::Section;
@@ -17,8 +18,8 @@ struct Activity<'a> {
 }
 
 pub async fn show(visit: Visit) -> Shown {
-    let (clusters, before) = (visit.caller.narrow(None)?, visit.form.value("cursor").parse().unwrap_or(i64::MAX));
+    let (only_asked, before) = (visit.form.flag("people"), visit.form.value("cursor").parse().ok());
     let page =
-        visit.service.store.latest_events(&clusters, visit.form.flag("people"), before, DEFAULT_PAGE_SIZE).await?;
+        visible::latest_events(&visit.service.store, &visit.caller, only_asked, before, DEFAULT_PAGE_SIZE).await?;
     visit.page(Section::Activity, "Activity", &Activity { visit: &visit, events: page.items, next: page.next })
 }

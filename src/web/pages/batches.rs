@@ -1,12 +1,11 @@
-//! Batches: their progress, their pace and their results.
+//! Batches: their progress, their limits and their results.
 
 use askama::Template;
-use axum::response::IntoResponse;
-use http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
 
 use super::fleet::Listing;
 use crate::batches::view::{BatchState, BatchView};
 use crate::batches::{self, PaceChange, results};
+use crate::edge::results_file;
 use crate::model::batch::Kind;
 use crate::model::enrollment::State;
 use crate::model::page::{DEFAULT_PAGE_SIZE, Page};
@@ -71,12 +70,12 @@ pub async fn show(mut visit: Visit) -> Shown {
 }
 
 pub async fn change(mut visit: Visit) -> Shown {
-    let pace = PaceChange {
+    let limits = PaceChange {
         max_in_flight: visit.form.number("max_in_flight"),
         max_failures: visit.form.number("max_failures"),
     };
     if !visit.form.has_errors() {
-        let outcome = batches::change(&visit.service, &visit.caller, &visit.key, &pace).await;
+        let outcome = batches::change(&visit.service, &visit.caller, &visit.key, &limits).await;
         if let Some(batch) = visit.form.absorb(outcome)? {
             return back_to(&visit, &batch);
         }
@@ -101,7 +100,5 @@ fn back_to(visit: &Visit, batch: &BatchView) -> Shown {
 }
 
 pub async fn export(visit: Visit) -> Shown {
-    let headers =
-        [(CONTENT_TYPE, "text/csv; charset=utf-8"), (CONTENT_DISPOSITION, "attachment; filename=\"results.csv\"")];
-    Ok((headers, results::csv(&visit.service, &visit.caller, &visit.key).await?).into_response())
+    Ok(results_file(results::csv(&visit.service, &visit.caller, &visit.key).await?))
 }

@@ -4,13 +4,13 @@ use askama::Template;
 use serde_json::{Value, json};
 
 use super::setup;
+use crate::access::visible;
 use crate::model::cluster::{ClusterSpec, CsrBinding, HyperShiftAccess};
 use crate::model::cluster_facts::ClusterFacts;
 use crate::model::held_csr::HeldCsr;
 use crate::model::names::Name;
 use crate::model::network::{Subnet, parse_network};
 use crate::model::page::{DEFAULT_PAGE_SIZE, Page};
-use crate::model::text::one_line;
 use crate::service::clusters;
 use crate::web::choices::{self, Surveyed};
 use crate::web::form::{Choice, Form};
@@ -79,12 +79,9 @@ struct Detail<'a> {
 pub async fn show(mut visit: Visit) -> Shown {
     let spec = clusters::show(&visit.service, &visit.caller, &visit.key).await?.0;
     let facts = clusters::status(&visit.service, &visit.caller, &visit.key).await?;
-    let cursor = visit.form.text("cursor").map(|cursor| one_line(&cursor, 600));
-    let held = visit
-        .service
-        .store
-        .held_csrs(std::slice::from_ref(&spec.name), None, cursor.as_deref(), DEFAULT_PAGE_SIZE)
-        .await?;
+    let (store, cursor) = (&visit.service.store, visit.form.text("cursor"));
+    let held =
+        visible::held_csrs(store, &visit.caller, Some(&spec.name), None, cursor.as_deref(), DEFAULT_PAGE_SIZE).await?;
     let subnets: Vec<_> = spec.subnets.iter().map(|subnet| format!("- {}", json!(subnet))).collect();
     visit.form.start_from([
         ("image", parts::or_blank(&spec.image)),
@@ -92,7 +89,7 @@ pub async fn show(mut visit: Visit) -> Shown {
         ("ssh_keys", spec.ssh_keys.join("\n")),
         ("subnets", subnets.join("\n")),
     ]);
-    let (held, images) = (held.map(|csr| csr.record), choices::images(&visit));
+    let images = choices::images(&visit);
     let detail = Detail { visit: &visit, form: &visit.form, spec, facts, held, images };
     visit.page(Section::Clusters, detail.spec.name.as_str(), &detail)
 }

@@ -1,4 +1,4 @@
-//! Stored BMC logins.
+//! Credentials: stored BMC logins.
 
 use askama::Template;
 

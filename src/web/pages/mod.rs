@@ -5,7 +5,7 @@ pub mod batches;
 pub mod clusters;
 pub mod credentials;
 pub mod enroll;
-pub mod enrollment;
+pub mod enrollments;
 pub mod fleet;
 pub mod hosts;
 pub mod images;

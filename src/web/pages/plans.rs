@@ -6,7 +6,7 @@ use crate::batches::apply::{self, Apply};
 use crate::batches::plans;
 use crate::batches::upgrade::{self, ReinstallPool};
 use crate::batches::view::{PlanView, RowView};
-use crate::inventory::{Defaults, MAX_FILE_BYTES};
+use crate::inventory::Defaults;
 use crate::model::batch::{Kind, Outcome, PlanState};
 use crate::model::page::{DEFAULT_PAGE_SIZE, Page};
 use crate::web::choices::Choices;
@@ -14,9 +14,6 @@ use crate::web::form::{Choice, Form};
 use crate::web::layout::Section;
 use crate::web::parts::{self, Badge};
 use crate::web::visit::{Shown, Visit};
-
-/// The file, and room for the form around it.
-pub const UPLOAD_LIMIT: usize = MAX_FILE_BYTES + crate::api::BODY_LIMIT;
 
 #[derive(Template)]
 #[template(path = "import.html")]
@@ -27,7 +24,7 @@ struct Import<'a> {
 }
 
 pub async fn import_form(visit: Visit) -> Shown {
-    let mut choices = Choices::with_pools(&visit).await?;
+    let mut choices = Choices::of(&visit).await?;
     for list in [&mut choices.clusters, &mut choices.logins] {
         list.retain(|choice| !choice.value.is_empty());
         list.insert(0, Choice::new("", "As the file says"));
@@ -74,7 +71,7 @@ struct Upgrade<'a> {
 }
 
 pub async fn upgrade_form(visit: Visit) -> Shown {
-    let mut choices = Choices::with_pools(&visit).await?;
+    let mut choices = Choices::of(&visit).await?;
     choices.pools.iter_mut().filter(|pool| pool.value.is_empty()).for_each(|any| *any = Choice::new("", "Every pool"));
     visit.page(Section::Batches, "Upgrade a pool", &Upgrade { visit: &visit, form: &visit.form, choices })
 }

@@ -23,10 +23,6 @@ struct List<'a> {
 }
 
 impl List<'_> {
-    fn has_expired(&self, token: &TokenView) -> bool {
-        token.expires_at.is_some_and(|expiry| expiry <= Timestamp::now())
-    }
-
     fn revoke_question(&self, token: &TokenView) -> String {
         let own =
             if token.name == self.visit.caller.token().name { " It is yours, so you will be logged out." } else { "" };

@@ -36,6 +36,8 @@ async fn a_file_is_planned_and_applied_only_when_confirmed() {
     let batch = browser.post(&plan, &[("confirm", "1"), ("skip_problems", "on")]).await.path;
     eventually("the batch ends", async || browser.clone().get(&batch).await.html.contains("Finished")).await;
     browser.get("/batches").await.shows("1 ready");
+    browser.get(&format!("{batch}?state=ready")).await.shows("w0.example.com");
+    browser.get(&format!("{batch}?state=failed")).await.shows("No enrollment matches").lacks("w0.example.com");
     browser.get(&format!("{batch}/results.csv")).await.shows("w0.example.com").shows("ready");
 
     let upgrade = browser.post("/upgrade", &[("cluster", "hosted0")]).await.path;

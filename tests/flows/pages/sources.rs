@@ -52,6 +52,6 @@ async fn a_failing_webhook_says_why_and_can_be_paused() {
     rig.patch("/clusters/hosted0", &json!({})).await.expect(200);
     eventually("it fails", async || browser.clone().get("/webhooks").await.html.contains("Failing")).await;
     assert_eq!(browser.post("/webhooks/chat/test", &[]).await.status, 409);
-    browser.post("/webhooks/chat/enable", &[]).await.shows("Paused").lacks("whsec_");
+    browser.post("/webhooks/chat/enable", &[]).await.shows("Disabled").lacks("whsec_");
     browser.post("/webhooks/chat/remove", &[]).await.shows("No events are sent");
 }

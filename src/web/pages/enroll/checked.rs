@@ -4,7 +4,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::enrollment::checks::{Check, CheckReport, CheckStatus};
 use crate::enrollment::guards;
-use crate::model::disk::DiskHints;
 use crate::model::id::Id;
 use crate::model::machine::Drive;
 use crate::model::request::EnrollmentRequest;
@@ -39,7 +38,7 @@ impl Checked {
 
     /// Whether the disk is chosen from the machine's drives, rather than by hints that were typed.
     pub fn offers_drives(&self) -> bool {
-        self.request.install_disk.is_none() && self.drives().iter().any(|drive| hints_for(drive).is_some())
+        self.request.install_disk.is_none() && self.drives().iter().any(|drive| drive.hints().is_some())
     }
 
     pub fn machine(&self) -> String {
@@ -64,13 +63,13 @@ impl Checked {
     }
 
     fn chosen(&self, form: &Form) -> Option<&Drive> {
-        let mut named = self.drives().iter().filter(|drive| hints_for(drive).is_some());
+        let mut named = self.drives().iter().filter(|drive| drive.hints().is_some());
         if self.drives().len() == 1 { named.next() } else { named.find(|drive| value_of(drive) == form.value("drive")) }
     }
 
     /// The request, bound to the machine that answered and the drive that was chosen.
     pub fn confirmed(&self, form: &mut Form) -> Option<EnrollmentRequest> {
-        let drive = self.chosen(form).and_then(hints_for);
+        let drive = self.chosen(form).and_then(Drive::hints);
         if self.offers_drives() && drive.is_none() {
             form.reject("drive", "choose the drive to erase");
         }
@@ -86,16 +85,9 @@ impl Checked {
     }
 }
 
-/// A RAID volume's serial is often its controller's, and a drive's WWN is often one of its ports'.
-fn hints_for(drive: &Drive) -> Option<DiskHints> {
-    let by_wwn = drive.wwn.clone().map(|wwn| DiskHints { wwn: Some(wwn), ..DiskHints::default() });
-    let by_serial = drive.serial.clone().map(|serial| DiskHints { serial: Some(serial), ..DiskHints::default() });
-    if drive.is_volume { by_wwn.or(by_serial) } else { by_serial.or(by_wwn) }?.checked().ok()
-}
-
 /// What stands for a drive in the form. It is empty for one that cannot be told from others.
 pub fn value_of(drive: &Drive) -> String {
-    parts::or_blank(&hints_for(drive))
+    parts::or_blank(&drive.hints())
 }
 
 /// "the 480 GB Samsung PM893 with serial S6EK".

@@ -50,7 +50,7 @@ impl Page<'_> {
 
 /// The query may fill in fields, so that another system can link to a prepared form.
 pub async fn show(mut visit: Visit) -> Shown {
-    let choices = Choices::with_pools(&visit).await?;
+    let choices = Choices::of(&visit).await?;
     if choices.clusters.is_empty() {
         return visit.go("setup");
     }
@@ -86,7 +86,7 @@ pub async fn submit(mut visit: Visit) -> Shown {
             (report.map(|report| Checked { key: Id::generate(), request, report }), earlier)
         }
     };
-    page(&visit, Choices::with_pools(&visit).await?, current, stale)
+    page(&visit, Choices::of(&visit).await?, current, stale)
 }
 
 fn page(visit: &Visit, choices: Choices, checked: Option<Checked>, stale: Option<Checked>) -> Shown {

@@ -43,7 +43,7 @@ impl Page<'_> {
 
 async fn page(mut visit: Visit, change: Change, it: HostView, report: Option<CheckReport>) -> Shown {
     let verb = match change {
-        Change::Edit => "Edit",
+        Change::Edit => "Change",
         Change::Reinstall => "Reinstall",
         Change::Replace => "Replace the hardware of",
         Change::Remove => "Remove",
@@ -52,7 +52,7 @@ async fn page(mut visit: Visit, change: Change, it: HostView, report: Option<Che
     if let Change::Edit = change {
         visit.form.start_from(settings(&it));
     }
-    let (title, mut choices) = (format!("{verb} {}", it.hostname), Choices::with_pools(&visit).await?);
+    let (title, mut choices) = (format!("{verb} {}", it.hostname), Choices::of(&visit).await?);
     for unnamed in choices.pools.iter_mut().chain(&mut choices.images).filter(|choice| choice.value.is_empty()) {
         unnamed.label = "The same as before".to_owned();
     }

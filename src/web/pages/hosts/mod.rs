@@ -68,7 +68,7 @@ struct AdoptForm<'a> {
 }
 
 pub async fn adopt_form(visit: Visit) -> Shown {
-    let choices = Choices::with_pools(&visit).await?;
+    let choices = Choices::of(&visit).await?;
     visit.page(Section::Hosts, "Adopt a node", &AdoptForm { visit: &visit, form: &visit.form, choices })
 }
 
@@ -122,8 +122,7 @@ pub async fn show(visit: Visit) -> Shown {
     };
     let filter = EnrollmentFilter { clusters: caller.narrow(None)?, host: Some(it.id.clone()), ..Default::default() };
     let enrollments = enrollment::list(service, caller, &filter, None, ENROLLMENTS_SHOWN).await?.items;
-    let (cluster, node) = (std::slice::from_ref(&it.cluster), Some(it.hostname.as_str()));
-    let held = service.store.held_csrs(cluster, node, None, DEFAULT_PAGE_SIZE).await?.map(|csr| csr.record).items;
+    let held = visit.held_csrs(&it.cluster, &it.hostname).await?;
     let detail = Detail { visit: &visit, it, removal, enrollments, held };
     visit.page(Section::Hosts, detail.it.hostname.as_str(), &detail)
 }

@@ -3,12 +3,12 @@
 use askama::Template;
 use jiff::{SignedDuration, Timestamp};
 
+use crate::access::visible;
 use crate::enrollment::{self, view::EnrollmentView};
 use crate::model::enrollment::{DiskState, State};
 use crate::model::event::Event;
 use crate::model::held_csr::HeldCsr;
-use crate::model::page::{DEFAULT_PAGE_SIZE, MAX_PAGE_SIZE};
-use crate::store::EventFilter;
+use crate::model::page::MAX_PAGE_SIZE;
 use crate::web::layout::Section;
 use crate::web::parts;
 use crate::web::visit::{Shown, Visit};
@@ -89,21 +89,18 @@ impl Detail<'_> {
 }
 
 pub async fn show(visit: Visit) -> Shown {
-    let store = &visit.service.store;
     let it = enrollment::show(&visit.service, &visit.caller, &visit.key).await?;
     let after = visit.form.value("cursor").parse().unwrap_or_default();
-    let events = store
-        .events(&EventFilter { enrollment: Some(it.id.clone()), clusters: Vec::new(), after }, MAX_PAGE_SIZE)
-        .await?;
-    let held =
-        store.held_csrs(std::slice::from_ref(&it.cluster), Some(it.hostname.as_str()), None, DEFAULT_PAGE_SIZE).await?;
+    let store = &visit.service.store;
+    let events = visible::enrollment_events(store, &visit.caller, &it.cluster, &it.id, after, MAX_PAGE_SIZE).await?;
+    let held = visit.held_csrs(&it.cluster, &it.hostname).await?;
     let image = visit.service.library.list().into_iter().find(|image| Some(&image.sha256) == it.image.as_ref());
     let detail = Detail {
         visit: &visit,
         timeline: timeline(events.items, Timestamp::now()),
         next: events.next,
         iso_size: image.map(|image| image.size),
-        held: held.map(|csr| csr.record).items,
+        held,
         it,
     };
     visit.page(Section::Fleet, detail.it.hostname.as_str(), &detail)

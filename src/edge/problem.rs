@@ -52,6 +52,17 @@ impl Problem {
         self.hint = Some(hint.into());
         self
     }
+
+    /// `body` with this problem's status, and with the time to wait if waiting is the remedy.
+    pub fn reply(&self, body: impl IntoResponse) -> Response {
+        let status = StatusCode::from_u16(self.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+        let mut response = body.into_response();
+        *response.status_mut() = status;
+        if status == StatusCode::TOO_MANY_REQUESTS {
+            response.headers_mut().insert(header::RETRY_AFTER, gate::WINDOW.as_secs().into());
+        }
+        response
+    }
 }
 
 impl From<Refusal> for Box<Problem> {
@@ -110,13 +121,9 @@ impl From<FieldError> for Box<Problem> {
 
 impl IntoResponse for Box<Problem> {
     fn into_response(self) -> Response {
-        let status = StatusCode::from_u16(self.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
-        let mut response = (status, [(header::CONTENT_TYPE, CONTENT_TYPE)], Json(self)).into_response();
-        if status == StatusCode::UNAUTHORIZED {
+        let mut response = self.reply(([(header::CONTENT_TYPE, CONTENT_TYPE)], Json(&self)));
+        if response.status() == StatusCode::UNAUTHORIZED {
             response.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
-        }
-        if status == StatusCode::TOO_MANY_REQUESTS {
-            response.headers_mut().insert(header::RETRY_AFTER, gate::WINDOW.as_secs().into());
         }
         response
     }
