@@ -1,4 +1,4 @@
-//! The API client behind the commands that need a server.
+//! The API client behind the commands that need a running service.
 
 use std::path::PathBuf;
 
@@ -6,9 +6,10 @@ use anyhow::{Context, bail};
 use reqwest::{Method, RequestBuilder};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 use url::Url;
 
-use super::local::{LocalServer, is_loopback};
+use super::local::{LocalService, is_loopback};
 use super::output::Usage;
 use crate::edge::problem::Problem;
 use crate::model::failure::with_causes;
@@ -21,12 +22,12 @@ const DEFAULT_SERVER: &str = "http://127.0.0.1:8080";
 const REPLY_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(600);
 
 #[derive(Debug, Clone, clap::Args)]
-#[command(next_help_heading = "Server")]
+#[command(next_help_heading = "Service")]
 pub struct Connection {
     /// The service's URL [default: the one running on this machine]
     #[arg(long, global = true, env = "RACKJOIN_SERVER", value_name = "URL")]
     server: Option<String>,
-    /// An API token. Prefer the variable: arguments show in `ps` [default: a local server's admin token]
+    /// An API token. Prefer the variable: arguments show in `ps` [default: the local service's admin token]
     #[arg(long, global = true, env = "RACKJOIN_TOKEN", hide_env_values = true)]
     token: Option<Secret>,
     /// PEM certificates to trust for the service, besides the system's
@@ -47,21 +48,21 @@ pub struct Client {
 
 impl Connection {
     pub fn open(&self) -> anyhow::Result<Client> {
-        let local = LocalServer::running();
+        let local = LocalService::running();
         let url = match (&self.server, local.as_slice()) {
             (Some(text), _) => Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https")),
             (None, []) => Url::parse(DEFAULT_SERVER).ok(),
             (None, [only]) => Some(only.url.clone()),
             (None, several) => {
-                let urls: Vec<_> = several.iter().map(|server| server.url.as_str()).collect();
-                bail!(Usage(format!("several servers run here ({}); pick one with --server", urls.join(", "))))
+                let urls: Vec<_> = several.iter().map(|service| service.url.as_str()).collect();
+                bail!(Usage(format!("several services run here ({}); pick one with --server", urls.join(", "))))
             }
         };
         let url = url.ok_or_else(|| Usage(format!("--server must be a URL such as {DEFAULT_SERVER}")))?;
-        // A local token goes only to the server that it belongs to.
-        let token = match (&self.token, local.iter().find(|server| server.is_at(&url))) {
+        // A local token goes only to the service that it belongs to.
+        let token = match (&self.token, local.iter().find(|service| service.is_at(&url))) {
             (Some(token), _) => Some(token.clone()),
-            (None, Some(server)) => server.token()?,
+            (None, Some(service)) => service.token()?,
             (None, None) if self.server.is_none() => bail!(
                 "no rackjoin of yours is running on this machine\nhint: Start `rackjoin serve`, or set RACKJOIN_SERVER and RACKJOIN_TOKEN."
             ),
@@ -102,6 +103,11 @@ impl Client {
 
     pub async fn post<T: DeserializeOwned>(&self, path: &[&str], body: &impl Serialize) -> anyhow::Result<T> {
         self.send(self.request(Method::POST, path).json(body)).await
+    }
+
+    /// A POST with no body.
+    pub async fn act<T: DeserializeOwned>(&self, path: &[&str]) -> anyhow::Result<T> {
+        self.send(self.request(Method::POST, path)).await
     }
 
     pub async fn patch<T: DeserializeOwned>(&self, path: &[&str], body: &impl Serialize) -> anyhow::Result<T> {
@@ -165,4 +171,9 @@ impl Client {
 /// The given parameters of a query.
 pub fn query<const N: usize>(pairs: [(&'static str, Option<String>); N]) -> Vec<(&'static str, String)> {
     pairs.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
+}
+
+/// The given fields of a JSON merge patch.
+pub fn patch<const N: usize>(fields: [(&str, Option<Value>); N]) -> Value {
+    fields.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
 }

@@ -6,9 +6,9 @@ use futures::future::try_join_all;
 use ipnet::IpNet;
 use serde_json::{Value, json};
 
-use super::client::{Client, query};
-use super::input;
+use super::client::{self, Client, query};
 use super::output::{self, joined};
+use super::{flags, input};
 use crate::cluster::kubeconfig;
 use crate::model::cluster_facts::ClusterFacts;
 use crate::model::held_csr::HeldCsr;
@@ -19,15 +19,17 @@ use crate::service::clusters::ClusterView;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Register a hosted cluster, and show whether it works
+    /// Add a hosted cluster, and show whether it works
     Add {
+        /// The cluster's name
         name: Name,
         #[command(flatten)]
         settings: Settings,
     },
-    /// Change the settings that are given and keep the rest
-    #[command(alias = "update")]
+    /// Change a cluster; the settings that are not given stay
+    #[command(visible_alias = "edit", alias = "update")]
     Change {
+        /// The cluster's name
         name: Name,
         #[command(flatten)]
         settings: Settings,
@@ -35,9 +37,15 @@ pub enum Command {
     /// List clusters with their health
     List,
     /// Show a cluster's health, pools and held CSRs
-    Show { name: Name },
-    /// Forget a cluster that has no hosts; nothing in it is changed
-    Remove { name: Name },
+    Show {
+        /// The cluster's name
+        name: Name,
+    },
+    /// Remove a cluster that has no hosts; nothing in it is changed
+    Remove {
+        /// The cluster's name
+        name: Name,
+    },
 }
 
 #[derive(clap::Args)]
@@ -49,9 +57,9 @@ pub struct Settings {
     #[arg(long, value_name = "NAME", requires = "kubeconfig")]
     context: Option<String>,
     /// The HostedCluster's namespace [default: clusters]
-    #[arg(long, short)]
+    #[arg(long, short, value_name = "NAME")]
     namespace: Option<Name>,
-    /// The HostedCluster's name [default: NAME]
+    /// The HostedCluster's name [default: the cluster's name]
     #[arg(long, value_name = "NAME")]
     hosted_cluster: Option<Name>,
     /// A kubeconfig for the hosted cluster, in place of its admin kubeconfig
@@ -64,7 +72,7 @@ pub struct Settings {
     #[arg(long)]
     image: Option<String>,
     /// A pool's default image; POOL= clears it
-    #[arg(long, value_name = "POOL=IMAGE", value_parser = input::key_and_value)]
+    #[arg(long, value_name = "POOL=IMAGE", value_parser = flags::key_and_value)]
     pool_image: Vec<(String, String)>,
     /// What ties a client CSR to a host; name is weaker [default: account]
     #[arg(long, value_parser = ["account", "name"])]
@@ -82,7 +90,7 @@ impl Settings {
     fn patch(self) -> anyhow::Result<Value> {
         let inline = |path: Option<PathBuf>, context| path.map(|path| kubeconfig::inline(&path, context)).transpose();
         let or_cleared = |text: String| if text.is_empty() { Value::Null } else { text.into() };
-        let hypershift = given([
+        let hypershift = client::patch([
             ("kubeconfig", inline(self.kubeconfig, self.context.as_deref())?.map(|text| json!(text))),
             ("hosted_kubeconfig", inline(self.hosted_kubeconfig, None)?.map(|text| json!(text))),
             ("namespace", self.namespace.map(|name| json!(name))),
@@ -91,7 +99,7 @@ impl Settings {
         let pool_images = self.pool_image.into_iter().map(|(pool, image)| (pool, or_cleared(image)));
         let subnets = self.subnets.as_deref().map(input::read_document::<Vec<Subnet>>).transpose()?;
         let ssh_keys = input::ssh_keys(&self.ssh_key)?;
-        Ok(given([
+        Ok(client::patch([
             ("hypershift", Some(hypershift)),
             ("node_networks", (!self.node_networks.is_empty()).then(|| json!(self.node_networks))),
             ("image", self.image.map(or_cleared)),
@@ -103,11 +111,8 @@ impl Settings {
     }
 }
 
-fn given<const N: usize>(fields: [(&str, Option<Value>); N]) -> Value {
-    fields.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
-}
-
 pub async fn run(client: &Client, command: Command, json: bool) -> anyhow::Result<()> {
+    let is_new = matches!(command, Command::Add { .. });
     let cluster: ClusterView = match command {
         Command::Add { name, settings } => {
             let mut spec = json!({"name": name, "hypershift": {"namespace": "clusters", "name": name}});
@@ -119,7 +124,15 @@ pub async fn run(client: &Client, command: Command, json: bool) -> anyhow::Resul
         Command::List => return list(client, json).await,
         Command::Remove { name } => return client.delete(&["clusters", name.as_str()]).await,
     };
-    show(client, cluster, json).await
+    let facts = status(client, &cluster).await?;
+    let (name, is_usable) = (cluster.0.name.clone(), facts.problem.is_none());
+    show(client, cluster, facts, json).await?;
+    if is_new && !is_usable {
+        output::remark(format!(
+            "\nIt was added all the same; correct its settings with `rackjoin cluster change {name}`."
+        ));
+    }
+    Ok(())
 }
 
 async fn status(client: &Client, cluster: &ClusterView) -> anyhow::Result<ClusterFacts> {
@@ -140,8 +153,7 @@ async fn list(client: &Client, json: bool) -> anyhow::Result<()> {
     output::print_table(&["NAME", "VERSION", "POOLS", "HEALTH"], rows)
 }
 
-async fn show(client: &Client, cluster: ClusterView, json: bool) -> anyhow::Result<()> {
-    let facts = status(client, &cluster).await?;
+async fn show(client: &Client, cluster: ClusterView, facts: ClusterFacts, json: bool) -> anyhow::Result<()> {
     if json {
         let mut shown = json!(cluster);
         json_patch::merge(&mut shown, &json!({"status": facts}));

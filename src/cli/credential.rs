@@ -13,28 +13,36 @@ use crate::service::credentials::{CredentialChange, CredentialView};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Store a login. The password comes from RACKJOIN_BMC_PASSWORD, a prompt or standard input
+    /// Add a credential. Its password comes from RACKJOIN_BMC_PASSWORD, a prompt or standard input
     Add {
+        /// The credential's name
         name: Name,
-        #[arg(long, env = "RACKJOIN_BMC_USERNAME")]
+        /// The BMCs' user
+        #[arg(long, alias = "bmc-username", value_name = "NAME", env = "RACKJOIN_BMC_USERNAME")]
         username: String,
         /// The only addresses that it may be sent to
         #[arg(long, required = true, value_name = "CIDR", value_delimiter = ',', value_parser = parse_network)]
         networks: Vec<IpNet>,
     },
-    /// Set its password, read as for `add`, and whatever else is given. This lifts a suspension
-    #[command(alias = "update")]
+    /// Change a credential's password, read as for `add`, and whatever else is given. This lifts a suspension
+    #[command(visible_alias = "edit", alias = "update")]
     Change {
+        /// The credential's name
         name: Name,
-        #[arg(long)]
+        /// The BMCs' user
+        #[arg(long, alias = "bmc-username", value_name = "NAME")]
         username: Option<String>,
+        /// The only addresses that it may be sent to
         #[arg(long, value_name = "CIDR", value_delimiter = ',', value_parser = parse_network)]
         networks: Option<Vec<IpNet>>,
     },
-    /// List logins, without their passwords
+    /// List credentials, without their passwords
     List,
-    /// Remove a login that no host uses
-    Remove { name: Name },
+    /// Remove a credential that no host uses
+    Remove {
+        /// The credential's name
+        name: Name,
+    },
 }
 
 pub async fn run(client: &Client, command: Command, json: bool) -> anyhow::Result<()> {

@@ -1,16 +1,14 @@
 //! `rackjoin list`, `show`, `retry` and `cancel`.
 
 use anyhow::bail;
-use reqwest::Method;
 
 use super::client::{Client, query};
 use super::output::{self, Usage, joined, local_time};
-use super::progress;
+use super::{facts, progress};
 use crate::enrollment::guards::describe;
 use crate::enrollment::view::EnrollmentView;
 use crate::model::enrollment::State;
 use crate::model::event::Event;
-use crate::model::held_csr::HeldCsr;
 use crate::model::id::Id;
 use crate::model::names::Name;
 use crate::model::page::Page;
@@ -18,24 +16,26 @@ use crate::model::text::one_line;
 
 #[derive(clap::Args)]
 pub struct ListArgs {
+    /// Only those of this cluster
     #[arg(long, value_name = "NAME")]
     cluster: Option<Name>,
+    /// Only those in this state
     #[arg(long)]
     state: Option<State>,
-    /// Part of the hostname
+    /// Only those whose hostname contains this
     #[arg(long, value_name = "TEXT")]
     search: Option<String>,
 }
 
 #[derive(clap::Args)]
 pub struct Target {
-    /// An enrollment's id, or a hostname for its latest enrollment
-    #[arg(value_name = "ID|HOSTNAME")]
+    /// A hostname for its latest enrollment, or an enrollment's id
+    #[arg(value_name = "HOSTNAME|ID")]
     enrollment: String,
-    /// Needed when several clusters have that hostname
+    /// Its cluster, when several have that hostname
     #[arg(long, value_name = "NAME")]
     cluster: Option<Name>,
-    /// Show progress until the enrollment ends
+    /// Show progress until the node is Ready (status 0) or the enrollment fails (status 1)
     #[arg(long)]
     wait: bool,
 }
@@ -48,9 +48,14 @@ pub async fn list(client: &Client, args: ListArgs, json: bool) -> anyhow::Result
         return output::print_json(&Page::whole(enrollments));
     }
     let rows = enrollments.iter().map(|it| {
-        let cells: [&dyn ToString; 6] =
-            [&it.id, &it.hostname, &it.cluster, &it.state, &it.disk_state.as_str(), &one_line(&it.summary(), 90)];
-        cells.map(ToString::to_string).to_vec()
+        output::row([
+            &it.id,
+            &it.hostname,
+            &it.cluster,
+            &it.state,
+            &it.disk_state.as_str(),
+            &one_line(&it.summary(), 90),
+        ])
     });
     output::print_table(&["ID", "HOSTNAME", "CLUSTER", "STATE", "DISK", "DETAIL"], rows)
 }
@@ -65,15 +70,12 @@ pub async fn show(client: &Client, target: Target, json: bool) -> anyhow::Result
         return output::print_json(&enrollment);
     }
     print_enrollment(&enrollment)?;
-    let of_host =
-        query([("cluster", Some(enrollment.cluster.to_string())), ("hostname", Some(enrollment.hostname.to_string()))]);
-    for csr in client.list::<HeldCsr>(&["csrs"], &of_host).await? {
-        output::print(format!("\nheld {} CSR {}: {}", csr.kind, csr.name, csr.reason))?;
-    }
+    facts::held_csrs(client, &enrollment.cluster, &enrollment.hostname).await?;
     let events: Vec<Event> = client.list(&["enrollments", id.as_str(), "events"], &[]).await?;
     let rows = events.into_iter().map(|event| {
         let by = event.actor.map(|actor| format!(" (by {actor})")).unwrap_or_default();
-        vec![local_time(event.at), event.state.map(|state| state.to_string()).unwrap_or_default(), event.message + &by]
+        let headline = event.message.lines().next().unwrap_or_default();
+        vec![local_time(event.at), joined(event.state), format!("{headline}{by}")]
     });
     output::print("")?;
     output::print_table(&["TIME", "STATE", "EVENT"], rows)?;
@@ -86,8 +88,7 @@ pub async fn show(client: &Client, target: Target, json: bool) -> anyhow::Result
 /// `action` is the last part of the route.
 pub async fn act(client: &Client, target: Target, action: &str, json: bool) -> anyhow::Result<()> {
     let id = resolve(client, &target).await?;
-    let enrollment: EnrollmentView =
-        client.send(client.request(Method::POST, &["enrollments", id.as_str(), action])).await?;
+    let enrollment: EnrollmentView = client.act(&["enrollments", id.as_str(), action]).await?;
     let wait = target.wait && enrollment.state.is_active();
     conclude(client, enrollment, wait, json).await
 }
@@ -95,7 +96,7 @@ pub async fn act(client: &Client, target: Target, action: &str, json: bool) -> a
 /// Prints where an enrollment stands, or with `wait` follows it and fails unless it ends ready.
 pub async fn conclude(client: &Client, mut enrollment: EnrollmentView, wait: bool, json: bool) -> anyhow::Result<()> {
     if wait {
-        enrollment = progress::follow_one(client, &enrollment.id).await?;
+        enrollment = progress::follow_enrollment(client, &enrollment.id).await?;
     }
     let EnrollmentView { id, hostname, state, .. } = &enrollment;
     if json {

@@ -1,24 +1,23 @@
 //! `rackjoin image`.
 
-use std::time::Duration;
-
 use indicatif::{HumanBytes, ProgressBar};
 use serde_json::json;
 
 use super::client::Client;
 use super::output;
+use super::progress::POLL_INTERVAL;
 use crate::model::image::{ImageInfo, ImageState, Sha256};
 use crate::service::images::ImageList;
-
-const POLL_INTERVAL: Duration = Duration::from_millis(300);
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// List images, and files in the ISO folder that cannot be used
     List,
-    /// Have the service download and verify an image
+    /// Add an image, which the service downloads and verifies
     Add {
+        /// Where a CoreOS live ISO is
         url: String,
+        /// The SHA-256 that it must have
         #[arg(long)]
         sha256: Sha256,
         /// Return at once, while the download goes on
@@ -27,7 +26,7 @@ pub enum Command {
     },
     /// Remove an image that is not in use
     Remove {
-        /// Its file name or SHA-256
+        /// The image, by file name or SHA-256
         image: String,
     },
 }

@@ -1,34 +1,80 @@
-//! Secrets and files that a command needs. No secret has to be an argument.
+//! What a command reads besides its arguments: secrets, answers and files. No secret has to be an argument.
 
-use std::ffi::OsStr;
-use std::io::IsTerminal;
+use std::fs::File;
+use std::io::{IsTerminal, Read, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, bail};
+use anyhow::{Context, anyhow, bail};
 use serde::de::DeserializeOwned;
 
-use super::output::Usage;
-use crate::app::storage::read_text;
-use crate::model::bmc_address::BmcAddress;
+use super::output::{Usage, printable};
+use crate::inventory::MAX_FILE_BYTES;
 use crate::model::secret::Secret;
 
-/// From `RACKJOIN_BMC_PASSWORD`, a prompt, or else one line of standard input.
+pub const PASSWORD_VARIABLE: &str = "RACKJOIN_BMC_PASSWORD";
+const TEXT_LIMIT: usize = 8 << 20;
+
+pub fn can_ask() -> bool {
+    std::io::stdin().is_terminal()
+}
+
+/// The answer, without the space around it.
+pub fn ask(question: &str) -> anyhow::Result<String> {
+    write!(std::io::stderr(), "{} ", printable(question))?;
+    Ok(read_line()?.trim().to_owned())
+}
+
+fn read_line() -> std::io::Result<String> {
+    Ok(std::io::stdin().lines().next().transpose()?.unwrap_or_default())
+}
+
+/// From the variable, a prompt, or else one line of standard input.
 pub fn bmc_password() -> anyhow::Result<Secret> {
-    let password = match std::env::var("RACKJOIN_BMC_PASSWORD") {
+    let password = match std::env::var(PASSWORD_VARIABLE) {
         Ok(password) => password,
-        Err(_) if std::io::stdin().is_terminal() => rpassword::prompt_password("BMC password: ")?,
-        Err(_) => std::io::stdin().lines().next().transpose()?.unwrap_or_default(),
+        Err(_) if can_ask() => rpassword::prompt_password("BMC password: ")?,
+        Err(_) => read_line()?,
     };
     if password.is_empty() {
-        bail!(Usage("there is no BMC password: set RACKJOIN_BMC_PASSWORD, or send it on standard input".into()));
+        bail!(Usage(format!("there is no BMC password: set {PASSWORD_VARIABLE}, or send it on standard input")));
     }
     Ok(Secret::new(password))
 }
 
+/// Stops one byte past `limit`, which tells the caller that there was more.
+fn read_past(limit: usize, source: std::io::Result<impl Read>, path: &Path) -> anyhow::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    let outcome = source.and_then(|source| source.take(limit as u64 + 1).read_to_end(&mut bytes));
+    outcome.with_context(|| format!("cannot read {}", path.display()))?;
+    Ok(bytes)
+}
+
+/// `-` is standard input.
+pub fn read_inventory(path: &Path) -> anyhow::Result<Vec<u8>> {
+    let bytes = match path == Path::new("-") {
+        true => read_past(MAX_FILE_BYTES, Ok(std::io::stdin()), path)?,
+        false => read_past(MAX_FILE_BYTES, File::open(path), path)?,
+    };
+    if bytes.len() > MAX_FILE_BYTES {
+        bail!("{} is over the limit of {} MiB; split it", path.display(), MAX_FILE_BYTES >> 20);
+    }
+    Ok(bytes)
+}
+
+/// Drops a byte order mark, which few readers of the text would accept.
+pub fn read_text(path: &Path) -> anyhow::Result<String> {
+    let bytes = read_past(TEXT_LIMIT, File::open(path), path)?;
+    if bytes.len() > TEXT_LIMIT {
+        bail!("{} is over the limit of {} MiB", path.display(), TEXT_LIMIT >> 20);
+    }
+    let text =
+        String::from_utf8(bytes).map_err(|_| anyhow!("{} is not UTF-8 text; save it as UTF-8", path.display()))?;
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
+}
+
 /// YAML, and so also JSON.
 pub fn read_document<T: DeserializeOwned>(path: &Path) -> anyhow::Result<T> {
-    let document =
-        serde_saphyr::from_str(&read_text(path)?).map_err(|error| anyhow::anyhow!("{}", error.without_snippet()));
+    let document = serde_saphyr::from_str(&read_text(path)?).map_err(|error| anyhow!("{}", error.without_snippet()));
     let document = document.with_context(|| format!("{} is not YAML or JSON", path.display()))?;
     crate::model::text::from_json(document).with_context(|| path.display().to_string())
 }
@@ -46,22 +92,4 @@ pub fn ssh_keys(files: &[PathBuf]) -> anyhow::Result<Vec<String>> {
         );
     }
     Ok(keys)
-}
-
-pub fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
-    let (key, value) = text.split_once('=').ok_or("write it as KEY=VALUE")?;
-    Ok((key.trim().to_owned(), value.trim().to_owned()))
-}
-
-/// Reads a BMC's address without clap's usual message, which would repeat a password in it.
-#[derive(Clone)]
-pub struct AddressParser;
-
-impl clap::builder::TypedValueParser for AddressParser {
-    type Value = BmcAddress;
-
-    fn parse_ref(&self, _: &clap::Command, _: Option<&clap::Arg>, text: &OsStr) -> Result<BmcAddress, clap::Error> {
-        let refusal = |cause| clap::Error::raw(clap::error::ErrorKind::InvalidValue, format!("--bmc: {cause}\n"));
-        text.to_string_lossy().parse().map_err(refusal)
-    }
 }

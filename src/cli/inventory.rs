@@ -1,13 +1,12 @@
-//! `rackjoin inventory`, and the options that every command which reads a file shares.
+//! `rackjoin inventory`.
 
-use std::io::Read;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::Context;
 use clap::{Args, Subcommand};
 
-use super::output;
-use crate::inventory::{self, Defaults, MAX_FILE_BYTES};
+use super::{flags, input, output};
+use crate::inventory::{self, Defaults};
 use crate::model::disk::DiskHints;
 use crate::model::names::Name;
 use crate::model::node::Taint;
@@ -24,42 +23,38 @@ pub enum Command {
 }
 
 /// What each host gets unless the file says otherwise.
-#[derive(Args, Clone)]
+#[derive(Args)]
 pub struct DefaultArgs {
     /// The cluster to join
     #[arg(long, value_name = "NAME")]
-    pub cluster: Option<Name>,
-    /// The node pool, if the cluster has several
-    #[arg(long, alias = "node-pool", value_name = "NAME")]
-    pub pool: Option<Name>,
-    /// A stored BMC login
+    cluster: Option<Name>,
+    /// The pool to join
+    #[arg(long, visible_alias = "node-pool", value_name = "NAME")]
+    pool: Option<Name>,
+    /// A stored login for the BMC
     #[arg(long, value_name = "NAME")]
-    pub credential: Option<Name>,
+    credential: Option<Name>,
     /// Appended to hostnames that have no dot
     #[arg(long)]
-    pub domain: Option<Name>,
-    /// The base image, by file name or SHA-256
+    domain: Option<Name>,
+    /// The image to boot, by file name or SHA-256
     #[arg(long)]
-    pub image: Option<String>,
+    image: Option<String>,
     /// The disk to erase: a path, or hints such as wwn=0x5000c500a1b2c3d4
     #[arg(long)]
-    pub disk: Option<DiskHints>,
+    disk: Option<DiskHints>,
     /// A label for the node; may be repeated
-    #[arg(long = "label", value_name = "KEY=VALUE", value_parser = label)]
-    pub labels: Vec<(String, String)>,
+    #[arg(long = "label", value_name = "KEY=VALUE", value_parser = flags::key_and_value)]
+    labels: Vec<(String, String)>,
     /// A taint for the node; may be repeated
     #[arg(long = "taint", value_name = "KEY=VALUE:EFFECT")]
-    pub taints: Vec<Taint>,
-    /// Power off a running machine even though its serial is not given
+    taints: Vec<Taint>,
+    /// Power off a running machine although its serial is not given
     #[arg(long)]
-    pub force_power_off: bool,
-    /// Accept table rows that have no BMC address; you boot those hosts yourself
+    force_power_off: bool,
+    /// Accept rows that have no BMC address; you boot those hosts yourself
     #[arg(long)]
-    pub without_bmc: bool,
-}
-
-fn label(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('=').map(|(key, value)| (key.to_owned(), value.to_owned())).ok_or("write it as KEY=VALUE")
+    without_bmc: bool,
 }
 
 impl From<DefaultArgs> for Defaults {
@@ -80,20 +75,8 @@ impl From<DefaultArgs> for Defaults {
 }
 
 pub fn run(Command::Parse { file, defaults }: Command) -> anyhow::Result<()> {
-    let preview =
-        inventory::preview(&read_file(&file)?, &(*defaults).into()).with_context(|| file.display().to_string())?;
-    preview.notes.iter().for_each(|note| eprintln!("note: {note}"));
+    let preview = inventory::preview(&input::read_inventory(&file)?, &(*defaults).into())
+        .with_context(|| file.display().to_string())?;
+    preview.notes.iter().for_each(|note| output::remark(format!("note: {note}")));
     output::print_json(&preview.requests)
-}
-
-/// Stops one byte past the limit, which the parser then reports. `-` is standard input.
-pub fn read_file(path: &Path) -> anyhow::Result<Vec<u8>> {
-    let (mut bytes, limit) = (Vec::new(), MAX_FILE_BYTES as u64 + 1);
-    let outcome = if path == Path::new("-") {
-        std::io::stdin().take(limit).read_to_end(&mut bytes)
-    } else {
-        std::fs::File::open(path).and_then(|file| file.take(limit).read_to_end(&mut bytes))
-    };
-    outcome.with_context(|| format!("cannot read {}", path.display()))?;
-    Ok(bytes)
 }

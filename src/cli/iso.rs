@@ -1,7 +1,6 @@
-//! `rackjoin iso`: look inside a CoreOS live ISO, or write a customized copy, with no server.
+//! `rackjoin iso`: look inside a CoreOS live ISO, or write a customized copy, with no service.
 
 use std::fs::{self, Permissions};
-use std::io::Read;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
@@ -9,18 +8,18 @@ use anyhow::{Context, anyhow, bail};
 use clap::{ArgGroup, Args, Subcommand};
 use serde_json::{Value, json};
 
+use super::input::read_text;
 use super::output::{self, Usage};
+use crate::app::storage::explained;
 use crate::image::inspect::{LIVE_CONFIG, Layout};
 use crate::image::{Customization, ImageError, Original};
-use crate::model::failure::Explain;
 use crate::model::kernel_arg::KernelArg;
-
-const INPUT_LIMIT: u64 = 8 << 20;
 
 #[derive(Subcommand)]
 pub enum Command {
     /// Show an ISO's version, kernel arguments and embedded files
     Show {
+        /// A CoreOS live ISO
         iso: PathBuf,
         /// Print only the embedded Ignition config
         #[arg(long)]
@@ -33,6 +32,7 @@ pub enum Command {
 #[derive(Args)]
 #[command(group = ArgGroup::new("change").required(true).multiple(true))]
 pub struct Customize {
+    /// The CoreOS live ISO to copy, which is not changed
     iso: PathBuf,
     /// Kernel arguments to append, separated by spaces; may be repeated
     #[arg(long, value_name = "ARGS", group = "change")]
@@ -54,7 +54,7 @@ pub struct Customize {
 pub async fn run(command: Command, json: bool) -> anyhow::Result<()> {
     tokio::task::spawn_blocking(move || match command {
         Command::Show { iso, live_config: true } => {
-            let members = open(&iso)?.1.members().map_err(|cause| explain(cause.in_file(iso.display())))?;
+            let members = open(&iso)?.1.members().map_err(|cause| explained(cause.in_file(iso.display())))?;
             let config =
                 members.get(LIVE_CONFIG).with_context(|| format!("{} has no embedded config", iso.display()))?;
             output::print(String::from_utf8_lossy(config).trim_end())
@@ -68,19 +68,15 @@ pub async fn run(command: Command, json: bool) -> anyhow::Result<()> {
     .await?
 }
 
-fn explain(error: ImageError) -> anyhow::Error {
-    error.failure().into()
-}
-
 fn open(path: &Path) -> anyhow::Result<(Original, Layout)> {
-    let original = Original::open(path, &path.display().to_string()).map_err(explain)?;
-    let layout = Layout::of_file(original.file()).map_err(|cause| explain(cause.in_file(path.display())))?;
+    let original = Original::open(path, &path.display().to_string()).map_err(explained)?;
+    let layout = Layout::of_file(original.file()).map_err(|cause| explained(cause.in_file(path.display())))?;
     Ok((original, layout))
 }
 
 fn show(path: &Path, json: bool) -> anyhow::Result<()> {
     let (_, layout) = open(path)?;
-    let members = layout.members().map_err(|cause| explain(cause.in_file(path.display())))?;
+    let members = layout.members().map_err(|cause| explained(cause.in_file(path.display())))?;
     let line = layout.kernel_args.as_ref();
     let customized = layout.check_pristine().is_err();
     if json {
@@ -123,11 +119,11 @@ impl Customize {
     fn write(&self) -> anyhow::Result<()> {
         let customization = self.customization()?;
         let (original, layout) = open(&self.iso)?;
-        layout.check_pristine().map_err(|cause| explain(cause.in_file(self.iso.display())))?;
+        layout.check_pristine().map_err(|cause| explained(cause.in_file(self.iso.display())))?;
         let overlay =
-            layout.overlay(&customization).map_err(|error| explain(error).context(self.iso.display().to_string()))?;
+            layout.overlay(&customization).map_err(|error| explained(error).context(self.iso.display().to_string()))?;
         self.check_output(&original)?;
-        let storage = |error| explain(ImageError::storage(&self.output)(error));
+        let storage = |error| explained(ImageError::storage(&self.output)(error));
         let folder = self.output.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
         // Configs and keyfiles often hold secrets.
         let is_secret = customization.live_config.is_some() || !customization.keyfiles.is_empty();
@@ -137,7 +133,7 @@ impl Customize {
             .permissions(permissions)
             .tempfile_in(folder)
             .map_err(storage)?;
-        original.copy_into(copy.as_file(), &self.output).map_err(explain)?;
+        original.copy_into(copy.as_file(), &self.output).map_err(explained)?;
         overlay.write_into(copy.as_file()).and_then(|()| copy.as_file().sync_all()).map_err(storage)?;
         let kept = if self.force { copy.persist(&self.output) } else { copy.persist_noclobber(&self.output) };
         kept.map(drop).map_err(|failure| storage(failure.error))
@@ -181,18 +177,6 @@ impl Customize {
         }
         Ok(customization)
     }
-}
-
-/// Drops a byte order mark, which neither Ignition nor NetworkManager accepts.
-fn read_text(path: &Path) -> anyhow::Result<String> {
-    let mut bytes = Vec::new();
-    let read = fs::File::open(path).and_then(|file| file.take(INPUT_LIMIT + 1).read_to_end(&mut bytes));
-    if read.with_context(|| format!("cannot read {}", path.display()))? as u64 > INPUT_LIMIT {
-        bail!("{} is larger than the limit of {} MiB", path.display(), INPUT_LIMIT >> 20);
-    }
-    let text =
-        String::from_utf8(bytes).map_err(|_| anyhow!("{} is not UTF-8 text; save it as UTF-8", path.display()))?;
-    Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
 
 #[cfg(test)]

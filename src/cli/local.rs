@@ -1,4 +1,4 @@
-//! How a client finds a server on the same machine, and its token.
+//! How a client finds a service on the same machine, and its token.
 
 use std::fs::{File, TryLockError};
 use std::io::{Read, Write};
@@ -13,21 +13,21 @@ use crate::app::storage::{ADMIN_TOKEN_FILE, create_private_dir, default_data_dir
 use crate::model::secret::Secret;
 
 #[derive(Serialize, Deserialize)]
-pub struct LocalServer {
+pub struct LocalService {
     pub url: Url,
     data_dir: PathBuf,
 }
 
-/// A note for clients, which counts only while its server holds the lock on it.
+/// A note for clients, which counts only while its service holds the lock on it.
 pub struct Announcement {
     notes: Vec<(PathBuf, File)>,
 }
 
 impl Announcement {
-    /// The note goes in the server's own data directory, and in the default one for clients that are told nothing.
+    /// The note goes in the service's own data directory, and in the default one for clients that are told nothing.
     pub fn make(url: &Url, settings: &Settings) -> anyhow::Result<Self> {
         let data_dir = std::path::absolute(settings.storage.data_dir()?)?;
-        let text = serde_json::to_vec(&LocalServer { url: url.clone(), data_dir: data_dir.clone() })?;
+        let text = serde_json::to_vec(&LocalService { url: url.clone(), data_dir: data_dir.clone() })?;
         let post = |data_dir: PathBuf| -> anyhow::Result<_> {
             let folder = data_dir.join("running");
             create_private_dir(&folder)?;
@@ -51,7 +51,7 @@ impl Drop for Announcement {
     }
 }
 
-impl LocalServer {
+impl LocalService {
     /// Those that run from `RACKJOIN_DATA_DIR`, or if that is unset, all of this user's.
     pub fn running() -> Vec<Self> {
         let data_dir = std::env::var_os("RACKJOIN_DATA_DIR").map(PathBuf::from).or_else(|| default_data_dir().ok());

@@ -3,13 +3,15 @@
 mod backup;
 mod batch;
 mod bmc;
-pub mod client;
+mod client;
 mod cluster;
 mod credential;
 mod demo;
 mod doctor;
 mod enroll;
 mod enrollments;
+mod facts;
+mod flags;
 mod host;
 mod image;
 mod input;
@@ -17,8 +19,8 @@ mod inventory;
 mod iso;
 mod key;
 mod local;
-pub mod output;
-pub mod progress;
+mod output;
+mod progress;
 mod serve;
 mod source;
 mod token;
@@ -26,7 +28,7 @@ mod webhook;
 
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 /// Takes bare-metal servers from a BMC address to Ready nodes of a HyperShift hosted cluster.
 #[derive(Parser)]
@@ -43,14 +45,11 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Inspect, boot or record one machine through its BMC; needs no server
-    #[command(subcommand)]
-    Bmc(Box<bmc::Command>),
-    /// Run the service
-    Serve(Box<serve::Args>),
     /// Try it out: the real service, with a simulated rack and cluster
     Demo(demo::Args),
-    /// Erase a server's disk and make it a node
+    /// Run the service
+    Serve(Box<serve::Args>),
+    /// Erase a server's disk and make it a node, or do so for a whole rack
     Enroll(Box<enroll::Args>),
     /// List enrollments, newest first
     List(enrollments::ListArgs),
@@ -59,51 +58,72 @@ enum Command {
     /// Start a failed enrollment over, or wait again if its disk was written
     Retry(enrollments::Target),
     /// Stop an enrollment and clean up after it
+    // It has ended by the time of the reply, so there is nothing to wait for.
+    #[command(mut_arg("wait", |arg| arg.hide(true)))]
     Cancel(enrollments::Target),
-    /// Follow, resume, cancel and export batches
-    Batch(Box<batch::Args>),
-    /// Reinstall, remove, adopt and edit hosts
-    Host(Box<host::Args>),
-    /// Register and inspect hosted clusters
+    /// Follow and steer batches, and upgrade a pool
+    #[command(subcommand)]
+    Batch(Box<batch::Command>),
+    /// List, change, reinstall, adopt and remove hosts
+    #[command(subcommand)]
+    Host(Box<host::Command>),
+    /// Manage the hosted clusters that hosts join
     #[command(subcommand)]
     Cluster(Box<cluster::Command>),
-    /// List, download and remove base ISOs
+    /// Manage images: the CoreOS live ISOs that hosts boot
     #[command(subcommand)]
     Image(image::Command),
-    /// Store named BMC logins
+    /// Manage credentials: stored BMC logins
     #[command(subcommand)]
     Credential(credential::Command),
-    /// Create and revoke API tokens
-    #[command(subcommand)]
-    Token(token::Command),
-    /// Enroll from NetBox
+    /// Manage sources, which enroll devices from NetBox
     #[command(subcommand)]
     Source(Box<source::Command>),
-    /// Send signed events to other systems
+    /// Manage webhooks, which send signed events to other systems
     #[command(subcommand)]
     Webhook(Box<webhook::Command>),
+    /// Manage API tokens
+    #[command(subcommand)]
+    Token(token::Command),
     /// Check a running service, and the way to it from this machine
     Doctor,
     /// Write the database to a file, while the service runs or not
     Backup(backup::BackupArgs),
     /// Fill an empty database from a backup, and end the work that was unfinished in it
     Restore(backup::RestoreArgs),
-    /// Make, list and rotate the keys that encrypt the database
+    /// Generate, list and rotate the keys that encrypt the database
     #[command(subcommand)]
     Key(key::Command),
-    /// Look inside or customize a CoreOS live ISO; needs no server
+    /// Inspect, boot or record one machine through its BMC; needs no service
+    #[command(subcommand)]
+    Bmc(Box<bmc::Command>),
+    /// Look inside or customize a CoreOS live ISO; needs no service
     #[command(subcommand)]
     Iso(iso::Command),
-    /// Read an inventory file; needs no server
+    /// Read an inventory file; needs no service
     #[command(subcommand)]
     Inventory(inventory::Command),
     /// Print a shell's completion script
-    Completions { shell: clap_complete::Shell },
+    Completions {
+        /// The shell to complete in
+        shell: clap_complete::Shell,
+    },
+}
+
+/// These call no service. They still accept the flags that say how to reach one, but their help leaves those out.
+const SELF_CONTAINED: [&str; 9] =
+    ["demo", "serve", "backup", "restore", "key", "bmc", "iso", "inventory", "completions"];
+
+pub fn command() -> clap::Command {
+    let connection = client::Connection::augment_args(clap::Command::default());
+    let hidden = || connection.get_arguments().map(|arg| arg.clone().hide(true));
+    SELF_CONTAINED.iter().fold(Cli::command(), |all, name| all.mut_subcommand(name, |one| one.args(hidden())))
 }
 
 #[tokio::main]
 pub async fn main() -> ExitCode {
-    match run(Cli::parse()).await {
+    let cli = Cli::from_arg_matches(&command().get_matches()).unwrap_or_else(|error| error.exit());
+    match run(cli).await {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => output::report(&error),
     }
@@ -120,8 +140,8 @@ async fn run(cli: Cli) -> anyhow::Result<()> {
         Command::Show(target) => enrollments::show(&client()?, target, cli.json).await,
         Command::Retry(target) => enrollments::act(&client()?, target, "retry", cli.json).await,
         Command::Cancel(target) => enrollments::act(&client()?, target, "cancel", cli.json).await,
-        Command::Batch(args) => batch::run(&client()?, *args, cli.json).await,
-        Command::Host(args) => host::run(&client()?, *args, cli.json).await,
+        Command::Batch(command) => batch::run(&client()?, *command, cli.json).await,
+        Command::Host(command) => host::run(&client()?, *command, cli.json).await,
         Command::Cluster(command) => cluster::run(&client()?, *command, cli.json).await,
         Command::Image(command) => image::run(&client()?, command, cli.json).await,
         Command::Credential(command) => credential::run(&client()?, command, cli.json).await,
@@ -136,7 +156,7 @@ async fn run(cli: Cli) -> anyhow::Result<()> {
         Command::Inventory(command) => inventory::run(command),
         Command::Completions { shell } => {
             let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Cli::command(), "rackjoin", &mut script);
+            clap_complete::generate(shell, &mut command(), "rackjoin", &mut script);
             output::print(String::from_utf8(script)?)
         }
     }

@@ -19,6 +19,11 @@ pub fn print(text: impl std::fmt::Display) -> anyhow::Result<()> {
     Ok(writeln!(std::io::stdout(), "{}", printable(&text.to_string()))?)
 }
 
+/// Like [`print`], on standard error: for what is not the command's result.
+pub fn remark(text: impl std::fmt::Display) {
+    drop(writeln!(std::io::stderr(), "{}", printable(&text.to_string())));
+}
+
 pub fn print_json(value: &impl serde::Serialize) -> anyhow::Result<()> {
     print(serde_json::to_string_pretty(value)?)
 }
@@ -35,6 +40,10 @@ pub fn print_table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>)
         column.set_padding((0, 2));
     });
     print(table.trim_fmt())
+}
+
+pub fn row<const N: usize>(cells: [&dyn ToString; N]) -> Vec<String> {
+    cells.map(ToString::to_string).to_vec()
 }
 
 /// A row for each name that has a value.
@@ -54,11 +63,11 @@ pub fn local_time(time: jiff::Timestamp) -> String {
     time.to_zoned(jiff::tz::TimeZone::system()).strftime("%F %T").to_string()
 }
 
-pub(super) fn report(error: &anyhow::Error) -> ExitCode {
+pub fn report(error: &anyhow::Error) -> ExitCode {
     if error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) {
         return ExitCode::SUCCESS;
     }
-    eprintln!("error: {}", printable(&format!("{error:#}")));
+    remark(format!("error: {error:#}"));
     ExitCode::from(if error.is::<Usage>() { 2 } else { 1 })
 }
 

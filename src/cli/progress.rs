@@ -2,25 +2,27 @@
 
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::io::{IsTerminal, Write};
+use std::io::IsTerminal;
 use std::time::{Duration, Instant};
 
 use indicatif::{MultiProgress, ProgressBar};
 
 use super::client::{Client, Unreachable};
-use super::output::printable;
+use super::output::{printable, remark};
 use crate::batches::admission::STARTED;
 use crate::batches::view::{BatchState, BatchView, PlanView};
 use crate::enrollment::view::EnrollmentView;
+use crate::hosts::removal::RemovalView;
 use crate::model::batch::PlanState;
 use crate::model::enrollment::{State, Step};
+use crate::model::host::RemovalState;
 use crate::model::id::Id;
 
-const POLL_INTERVAL: Duration = Duration::from_millis(400);
-/// The service may be restarting, and its enrollments go on when it is back.
+pub const POLL_INTERVAL: Duration = Duration::from_millis(400);
+/// The service may be restarting, and its work goes on when it is back.
 const OUTAGE_PATIENCE: Duration = Duration::from_secs(300);
 
-pub async fn follow_one(client: &Client, id: &Id) -> anyhow::Result<EnrollmentView> {
+pub async fn follow_enrollment(client: &Client, id: &Id) -> anyhow::Result<EnrollmentView> {
     let mut board = Board::default();
     loop {
         let enrollment: EnrollmentView = patiently(async || client.get(&["enrollments", id.as_str()]).await).await?;
@@ -51,6 +53,24 @@ pub async fn follow_all(
         // A long list must not keep the service busy with listing.
         tokio::time::sleep(POLL_INTERVAL.max(asked_at.elapsed() * 4)).await;
     }
+}
+
+pub async fn follow_removal(client: &Client, mut removal: RemovalView) -> anyhow::Result<RemovalView> {
+    let mut shown = String::new();
+    while removal.state == RemovalState::Removing {
+        let line = format!("  {}  {}", removal.hostname, removal_step(&removal));
+        if std::mem::replace(&mut shown, line) != shown {
+            remark(&shown);
+        }
+        tokio::time::sleep(POLL_INTERVAL).await;
+        removal = patiently(async || client.get(&["hosts", removal.host.as_str(), "removal"]).await).await?;
+    }
+    Ok(removal)
+}
+
+pub fn removal_step(removal: &RemovalView) -> String {
+    let delay = removal.delayed_by.as_ref().map(|delay| format!("; trying again: {}", delay.message));
+    format!("{}{}", removal.step.describe(), delay.unwrap_or_default())
 }
 
 /// Returns once every row has been checked.
@@ -138,7 +158,7 @@ impl Board {
                 bar.tick();
             } else if is_news && !(is_live && enrollment.state == State::Queued) {
                 bar.take().inspect(|bar| bar.finish_and_clear());
-                self.bars.suspend(|| drop(writeln!(std::io::stderr(), "  {}", line.trim_end())));
+                self.bars.suspend(|| remark(format!("  {}", line.trim_end())));
             }
         }
     }

@@ -16,6 +16,7 @@ pub struct Args {
     /// The least level to log, or a filter such as `info,rackjoin=debug`
     #[arg(long, env = "RACKJOIN_LOG", value_name = "FILTER", default_value = "info", help_heading = "Logs")]
     log: String,
+    /// How log lines are written
     #[arg(long, env = "RACKJOIN_LOG_FORMAT", value_name = "FORMAT", default_value = "text", help_heading = "Logs")]
     log_format: LogFormat,
 }

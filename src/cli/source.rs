@@ -1,12 +1,12 @@
 //! `rackjoin source`.
 
-use std::io::IsTerminal;
-
 use anyhow::bail;
 use serde_json::{Map, Value, json};
 
-use super::client::Client;
+use super::client::{self, Client};
+use super::input;
 use super::output::{self, Usage, joined, local_time};
+use crate::app::settings::parse_seconds;
 use crate::inventory::sources::pull::PullRequest;
 use crate::inventory::sources::{DeviceOutcome, DeviceView, SourceView};
 use crate::model::disk::DiskHints;
@@ -21,7 +21,7 @@ const SECRET_VARIABLE: &str = "RACKJOIN_NETBOX_WEBHOOK_SECRET";
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Register NetBox, and show what a pull would enroll
+    /// Add a NetBox as a source, and show what a pull would enroll
     ///
     /// The API token comes from RACKJOIN_NETBOX_TOKEN or a prompt, and the secret of NetBox's webhook from
     /// RACKJOIN_NETBOX_WEBHOOK_SECRET.
@@ -30,13 +30,15 @@ pub enum Command {
         if is_needed { arg.required(true) } else { arg }
     }))]
     Add {
+        /// The source's name
         name: Name,
         #[command(flatten)]
         settings: Settings,
     },
-    /// Change the settings that are given and keep the rest; "" clears an optional one
-    #[command(alias = "update")]
+    /// Change a source; the settings that are not given stay, and "" clears an optional one
+    #[command(visible_alias = "edit", alias = "update")]
     Change {
+        /// The source's name
         name: Name,
         #[command(flatten)]
         settings: Settings,
@@ -50,21 +52,33 @@ pub enum Command {
     /// List sources
     List,
     /// Show a source, with the devices that it has enrolled or cannot enroll
-    Show { name: Name },
+    Show {
+        /// The source's name
+        name: Name,
+    },
     /// Erase and enroll the devices that have the status, after showing them
     Pull {
+        /// The source's name
         name: Name,
-        /// Only show them
+        /// Show them and change nothing
         #[arg(long)]
         dry_run: bool,
-        /// Do not ask
+        /// Enroll them without asking
         #[arg(long, short)]
         yes: bool,
     },
-    /// Let a device, by its id in NetBox, be enrolled once more
-    Forget { name: Name, device: u64 },
+    /// Let a device be enrolled once more
+    Forget {
+        /// The source's name
+        name: Name,
+        /// The device's id in NetBox
+        device: u64,
+    },
     /// Remove a source; its hosts stay
-    Remove { name: Name },
+    Remove {
+        /// The source's name
+        name: Name,
+    },
 }
 
 #[derive(clap::Args)]
@@ -75,14 +89,14 @@ pub struct Settings {
     /// Which devices are ours, as in NetBox's address bar: 'role=worker&site=dc1'
     #[arg(long, value_name = "QUERY")]
     filter: Option<DeviceFilter>,
-    /// A name, or a device's field: @custom_fields.cluster, or @site,dc1=hosted0,*=hosted1
+    /// The cluster: a name, or a device's field: @custom_fields.cluster, or @site,dc1=hosted0,*=hosted1
     #[arg(long, value_name = "MAPPING")]
     cluster: Option<Mapping>,
-    /// The stored BMC login, given like --cluster
+    /// The credential, given like --cluster
     #[arg(long, value_name = "MAPPING")]
     credential: Option<Mapping>,
-    /// The node pool, given like --cluster
-    #[arg(long, value_name = "MAPPING", value_parser = or_null::<Mapping>)]
+    /// The pool, given like --cluster
+    #[arg(long, visible_alias = "node-pool", value_name = "MAPPING", value_parser = or_null::<Mapping>)]
     pool: Option<Value>,
     /// The disk to erase in a device type, such as r650=model=BOSS or '*=/dev/sda'; TYPE= clears it
     #[arg(long, value_name = "TYPE=DISK", value_parser = type_and_disk)]
@@ -97,22 +111,22 @@ pub struct Settings {
     #[arg(long, value_name = "STATUS", value_parser = or_null::<DeviceStatus>)]
     failed_status: Option<Value>,
     /// Whether to write journal entries [default: true]
-    #[arg(long, value_name = "true|false")]
+    #[arg(long, value_name = "BOOL")]
     journal: Option<bool>,
     /// A field that holds the BMC's address, such as custom_fields.bmc_url [default: oob_ip]
     #[arg(long, value_name = "FIELD", value_parser = or_null::<String>)]
     bmc_field: Option<Value>,
-    /// Appended to names that have no dot
+    /// Appended to hostnames that have no dot
     #[arg(long, value_parser = or_null::<Name>)]
     domain: Option<Value>,
-    /// The base image, by file name or SHA-256
+    /// The image to boot, by file name or SHA-256
     #[arg(long, value_parser = or_null::<String>)]
     image: Option<Value>,
     /// The bonding mode of LAG interfaces [default: 802.3ad]
     #[arg(long, value_name = "MODE")]
     bond_mode: Option<String>,
     /// Also pull this often, starting now and without asking, such as 5m
-    #[arg(long, value_name = "DURATION", value_parser = seconds_or_null)]
+    #[arg(long, value_name = "TIME", value_parser = seconds_or_null)]
     pull_every: Option<Value>,
 }
 
@@ -120,8 +134,8 @@ fn or_null<T: std::str::FromStr + serde::Serialize>(text: &str) -> Result<Value,
     if text.is_empty() { Ok(Value::Null) } else { text.parse::<T>().map(|value| json!(value)) }
 }
 
-fn seconds_or_null(text: &str) -> Result<Value, humantime::DurationError> {
-    if text.is_empty() { Ok(Value::Null) } else { Ok(humantime::parse_duration(text)?.as_secs().into()) }
+fn seconds_or_null(text: &str) -> Result<Value, String> {
+    if text.is_empty() { Ok(Value::Null) } else { Ok(parse_seconds(text)?.into()) }
 }
 
 fn type_and_disk(text: &str) -> Result<(String, Value), Invalid> {
@@ -129,21 +143,18 @@ fn type_and_disk(text: &str) -> Result<(String, Value), Invalid> {
     Ok((kind.trim().to_owned(), or_null::<DiskHints>(disk)?))
 }
 
-fn given<const N: usize>(fields: [(&str, Option<Value>); N]) -> Value {
-    fields.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
-}
-
 impl Settings {
     /// Only what was given.
     fn document(self, new_token: bool, new_webhook_secret: bool) -> anyhow::Result<Value> {
-        let netbox = given([
+        let netbox = client::patch([
             ("token", (new_token || self.url.is_some()).then(token).transpose()?.map(Value::from)),
             ("url", self.url.map(|url| json!(url))),
             ("webhook_secret", new_webhook_secret.then(|| json!(std::env::var(SECRET_VARIABLE).ok()))),
         ]);
         let enroll = self.enroll_status.map(|status| json!(status));
-        let statuses = given([("enroll", enroll), ("ready", self.ready_status), ("failed", self.failed_status)]);
-        let devices = given([
+        let statuses =
+            client::patch([("enroll", enroll), ("ready", self.ready_status), ("failed", self.failed_status)]);
+        let devices = client::patch([
             ("filter", self.filter.map(|filter| json!(filter))),
             ("statuses", Some(statuses)),
             ("cluster", self.cluster.map(|mapping| json!(mapping))),
@@ -164,7 +175,7 @@ impl Settings {
 fn token() -> anyhow::Result<String> {
     match std::env::var(TOKEN_VARIABLE) {
         Ok(token) => Ok(token),
-        Err(_) if std::io::stdin().is_terminal() => Ok(rpassword::prompt_password("NetBox API token: ")?),
+        Err(_) if input::can_ask() => Ok(rpassword::prompt_password("NetBox API token: ")?),
         Err(_) => bail!(Usage(format!("there is no NetBox token: set {TOKEN_VARIABLE}"))),
     }
 }
@@ -180,7 +191,7 @@ pub async fn run(client: &Client, command: Command, json: bool) -> anyhow::Resul
             }
             print_source(&source)?;
             output::print("")?;
-            let planned = ask(client, &name, PullRequest { dry_run: true, ..PullRequest::default() }).await;
+            let planned = request_pull(client, &name, PullRequest { dry_run: true, ..PullRequest::default() }).await;
             print_devices(&planned.map_err(|error| error.context("the source is stored, but does not work yet"))?.items)
         }
         Command::Change { name, settings, new_token, new_webhook_secret } => {
@@ -217,7 +228,7 @@ pub async fn run(client: &Client, command: Command, json: bool) -> anyhow::Resul
             if pull.devices.as_ref().is_some_and(Vec::is_empty) {
                 return Ok(());
             }
-            let pulled = ask(client, &name, pull).await?;
+            let pulled = request_pull(client, &name, pull).await?;
             if json { output::print_json(&pulled) } else { print_devices(&pulled.items) }
         }
         Command::Forget { name, device } => {
@@ -227,22 +238,21 @@ pub async fn run(client: &Client, command: Command, json: bool) -> anyhow::Resul
     }
 }
 
-async fn ask(client: &Client, name: &Name, pull: PullRequest) -> anyhow::Result<Page<DeviceView>> {
+async fn request_pull(client: &Client, name: &Name, pull: PullRequest) -> anyhow::Result<Page<DeviceView>> {
     client.post(&["sources", name.as_str(), "pull"], &pull).await
 }
 
 /// A pull of the devices that a person has agreed to erase, as they were shown.
 async fn confirmed(client: &Client, name: &Name, json: bool) -> anyhow::Result<PullRequest> {
-    if json || !std::io::stdin().is_terminal() {
+    if json || !input::can_ask() {
         bail!(Usage("a pull erases servers: look with --dry-run, then add --yes".into()));
     }
-    let planned = ask(client, name, PullRequest { dry_run: true, ..PullRequest::default() }).await?.items;
+    let planned = request_pull(client, name, PullRequest { dry_run: true, ..PullRequest::default() }).await?.items;
     print_devices(&planned)?;
     let ids: Vec<u64> = planned.iter().filter(|it| it.outcome == DeviceOutcome::WouldEnroll).map(|it| it.id).collect();
     if !ids.is_empty() {
-        eprint!("Erase and enroll {} of these? [y/N] ", ids.len());
-        let answer = std::io::stdin().lines().next().transpose()?.unwrap_or_default();
-        if !matches!(answer.trim().to_ascii_lowercase().as_str(), "y" | "yes") {
+        let answer = input::ask(&format!("Erase and enroll {} of these? [y/N]", ids.len()))?;
+        if !matches!(answer.to_ascii_lowercase().as_str(), "y" | "yes") {
             bail!("nothing was enrolled");
         }
     }
@@ -301,5 +311,5 @@ fn print_devices(devices: &[DeviceView]) -> anyhow::Result<()> {
         details.extend(device.write_error.iter().map(|error| error.message.clone()));
         vec![device.id.to_string(), device.name.clone().unwrap_or_default(), outcome, details.join("; ")]
     });
-    output::print_table(&["ID", "DEVICE", "OUTCOME", "DETAILS"], rows)
+    output::print_table(&["ID", "DEVICE", "OUTCOME", "DETAIL"], rows)
 }

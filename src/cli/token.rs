@@ -13,23 +13,28 @@ use crate::model::token::Role;
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Create a token and print it, this once
-    #[command(alias = "add")]
+    #[command(visible_alias = "add")]
     Create {
+        /// The token's name
         name: Name,
+        /// What it may do
         #[arg(long)]
         role: Role,
         /// Limit it to these clusters [default: all]
-        #[arg(long, value_name = "NAME", value_delimiter = ',')]
+        #[arg(long, alias = "clusters", value_name = "NAME", value_delimiter = ',')]
         cluster: Vec<Name>,
-        /// Such as 12h or 90d [default: never]
+        /// How long it works, such as 12h or 90d [default: for ever]
         #[arg(long, value_name = "TIME", value_parser = parse_seconds)]
         expires_in: Option<u32>,
     },
     /// List tokens
     List,
     /// Revoke a token at once
-    #[command(alias = "remove")]
-    Revoke { name: Name },
+    #[command(visible_alias = "remove")]
+    Revoke {
+        /// The token's name
+        name: Name,
+    },
 }
 
 pub async fn run(client: &Client, command: Command, json: bool) -> anyhow::Result<()> {
@@ -55,7 +60,7 @@ fn row(token: TokenView) -> Vec<String> {
     let clusters = if token.clusters.is_empty() { "all".to_owned() } else { joined(&token.clusters) };
     let valid = match (token.revoked_at, token.expires_at) {
         (Some(at), _) => format!("revoked {}", local_time(at)),
-        (None, Some(at)) if at <= Timestamp::now() => format!("expired {}", local_time(at)),
+        (None, Some(at)) if token.has_expired() => format!("expired {}", local_time(at)),
         (None, Some(at)) => format!("until {}", local_time(at)),
         (None, None) => "yes".to_owned(),
     };

@@ -16,18 +16,22 @@ const SECRET_VARIABLE: &str = "RACKJOIN_WEBHOOK_SECRET";
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Send signed events to a URL. The secret is RACKJOIN_WEBHOOK_SECRET, or else is made and shown once
+    /// Add a webhook. Its signing secret is RACKJOIN_WEBHOOK_SECRET, or else is made and shown once
     Add {
+        /// The webhook's name
         name: Name,
+        /// Where to send events
         #[arg(long, env = URL_VARIABLE, hide_env_values = true)]
         url: WebUrl,
         #[command(flatten)]
         filters: Filters,
     },
-    /// Change the settings that are given, and try a waiting event again at once
-    #[command(alias = "update")]
+    /// Change a webhook, and try a waiting event again at once
+    #[command(visible_alias = "edit", alias = "update")]
     Change {
+        /// The webhook's name
         name: Name,
+        /// Where to send events
         #[arg(long)]
         url: Option<WebUrl>,
         /// Take the URL from RACKJOIN_WEBHOOK_URL
@@ -35,8 +39,8 @@ pub enum Command {
         new_url: bool,
         #[command(flatten)]
         filters: Filters,
-        /// While it is false, events wait
-        #[arg(long, value_name = "true|false")]
+        /// Whether events are sent; while it is false, they wait
+        #[arg(long, value_name = "BOOL")]
         enabled: Option<bool>,
         /// Take RACKJOIN_WEBHOOK_SECRET, or make a secret. The old one signs as well for a day
         #[arg(long)]
@@ -48,11 +52,20 @@ pub enum Command {
     /// List webhooks with the state of their deliveries
     List,
     /// Show a webhook
-    Show { name: Name },
+    Show {
+        /// The webhook's name
+        name: Name,
+    },
     /// Send a test event now
-    Test { name: Name },
+    Test {
+        /// The webhook's name
+        name: Name,
+    },
     /// Remove a webhook, and with it the events that it has not been sent
-    Remove { name: Name },
+    Remove {
+        /// The webhook's name
+        name: Name,
+    },
 }
 
 #[derive(clap::Args)]
@@ -61,7 +74,7 @@ pub struct Filters {
     #[arg(long, value_name = "TYPE", value_delimiter = ',', num_args = 0..=1)]
     types: Option<Vec<TypePattern>>,
     /// Only these clusters' events [default: all]
-    #[arg(long, value_name = "NAME", value_delimiter = ',', num_args = 0..=1)]
+    #[arg(long, alias = "cluster", value_name = "NAME", value_delimiter = ',', num_args = 0..=1)]
     clusters: Option<Vec<Name>>,
 }
 

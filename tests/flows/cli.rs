@@ -1,11 +1,14 @@
 //! The real binary, as a person uses it.
 
 use std::os::unix::fs::PermissionsExt;
+use std::process::Stdio;
 
+use clap::error::ErrorKind::{ArgumentConflict, MissingRequiredArgument};
 use serde_json::{Value, json};
+use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::Command;
 
-use crate::rig::{Rig, binary, eventually, request, server};
+use crate::rig::{Rig, binary, eventually, request, server, signal};
 
 /// Runs it to its end, checks its status, and returns its output and then its errors.
 pub async fn run(command: &mut Command, words: &str, status: i32) -> (String, String) {
@@ -26,6 +29,9 @@ async fn a_cluster_is_added_and_a_host_enrolled_with_useful_statuses() {
     let kubeconfig = rig.world.path("kubeconfig");
     std::fs::write(&kubeconfig, rig.world.cluster_spec().hypershift.kubeconfig.unwrap().expose()).unwrap();
     assert!(cli(&format!("cluster add hosted0 --kubeconfig {}", kubeconfig.display()), 0).await.0.contains("workers"));
+    let mistyped = format!("cluster add typo --kubeconfig {}", kubeconfig.display());
+    assert!(cli(&mistyped, 0).await.1.contains("rackjoin cluster change typo"));
+    cli("cluster remove typo", 0).await;
     assert!(cli("image list", 0).await.0.contains("simulated-live.iso"));
     cli("credential add rack --username admin --networks 127.0.0.0/8", 0).await;
 
@@ -61,8 +67,7 @@ async fn serve_needs_no_settings_is_found_by_local_clients_and_stops_gracefully(
     }
     assert!(run(&mut at_home(), "serve --listen 127.0.0.1:0", 1).await.1.contains("another rackjoin"));
 
-    let signal = format!("kill -TERM {}", service.id().unwrap());
-    assert!(Command::new("sh").args(["-c", &signal]).status().await.unwrap().success());
+    signal(&service, "TERM").await;
     assert!(service.wait().await.unwrap().success());
     std::fs::remove_file(data_dir.join("key")).unwrap();
     assert!(run(&mut at_home(), "serve --listen 127.0.0.1:0", 1).await.1.contains("key"));
@@ -105,7 +110,78 @@ async fn the_demo_enrolls_its_rack_whatever_the_environment_says() {
 
 #[tokio::test]
 async fn a_password_typed_into_an_address_is_not_repeated() {
-    let output = binary().args(["enroll", "a", "--bmc", "https://root:sekret@192.0.2.1"]).output().await.unwrap();
-    assert_eq!(output.status.code(), Some(2));
-    assert!(!String::from_utf8(output.stderr).unwrap().contains("sekret"));
+    for words in ["enroll a --bmc", "host change a --bmc", "bmc inspect"] {
+        let (_, error) = run(&mut binary(), &format!("{words} https://root:sekret@192.0.2.1"), 2).await;
+        assert!(error.contains("the BMC's address") && !error.contains("sekret"), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn the_demos_own_examples_enroll_its_spares() {
+    let home = tempfile::tempdir().unwrap();
+    let at_home = || {
+        let mut command = binary();
+        command.env("HOME", home.path()).env("TMPDIR", home.path());
+        command
+    };
+    let words = ["demo", "--hosts", "0", "--spares", "3"];
+    let mut demo = at_home().args(words).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    let (mut lines, mut examples) = (BufReader::new(demo.stdout.take().unwrap()).lines(), Vec::new());
+    while examples.len() < 2 {
+        let line = lines.next_line().await.unwrap().unwrap();
+        examples.extend(line.trim().strip_prefix(env!("CARGO_BIN_EXE_rackjoin")).map(|words| words.trim().to_owned()));
+    }
+    run(&mut at_home(), &examples[0], 0).await;
+    let (said, _) = run(&mut at_home(), &format!("{} --yes", examples[1]), 0).await;
+    for outcome in ["1 would enroll", "1 already enrolled", "1 failed a check", "finished: 1 ready"] {
+        assert!(said.contains(outcome), "{outcome}: {said}");
+    }
+}
+
+#[test]
+fn every_command_and_argument_has_help() {
+    fn lacking(command: &clap::Command) -> Vec<String> {
+        let bare = command.get_arguments().filter(|arg| arg.get_help().is_none()).map(|arg| arg.get_id().to_string());
+        let own = bare.chain(command.get_about().is_none().then(|| "itself".to_owned()));
+        own.chain(command.get_subcommands().flat_map(lacking))
+            .map(|it| format!("{} {it}", command.get_name()))
+            .collect()
+    }
+    rackjoin::cli::command().debug_assert();
+    assert_eq!(lacking(&rackjoin::cli::command()), Vec::<String>::new());
+}
+
+#[test]
+fn every_spelling_is_accepted_and_contradictions_are_not() {
+    let parse = |words: &str| rackjoin::cli::command().try_get_matches_from(format!("rackjoin {words}").split(' '));
+    for words in [
+        "host edit w0 --node-pool a",
+        "host change w0 --pool a --bmc-pin",
+        "cluster update a",
+        "cluster edit a",
+        "enroll w0 --bmc b --username u --bmc-insecure --node-pool a",
+        "bmc inspect b --username u --insecure --profile p",
+        "iso show x --server http://a",
+        "--token t serve",
+        "cancel w0 --wait",
+        "source change a --pull-every 300",
+    ] {
+        parse(words).unwrap_or_else(|error| panic!("{words}: {error}"));
+    }
+    let batch = rackjoin::model::id::Id::generate();
+    parse(&format!("batch change {batch} --max-in-flight 1 --max-failures 1")).unwrap();
+    for (words, kind) in [
+        (format!("batch change {batch}").as_str(), MissingRequiredArgument),
+        ("enroll w0 --bmc-insecure", MissingRequiredArgument),
+        ("host adopt w0 --bmc-ca ca.pem", MissingRequiredArgument),
+        ("enroll w0 --bmc b --bmc-insecure --bmc-ca ca.pem", ArgumentConflict),
+        ("enroll --file f --bmc-insecure", ArgumentConflict),
+        ("enroll --file f --mtu 9000", ArgumentConflict),
+        ("bmc inspect b --insecure --ca ca.pem", ArgumentConflict),
+        ("host change w0 --bmc-pin --bmc-insecure", ArgumentConflict),
+        ("host change w0 --no-bmc --bmc b", ArgumentConflict),
+        ("host change w0 --no-bmc --bmc-insecure", ArgumentConflict),
+    ] {
+        assert_eq!(parse(words).err().map(|error| error.kind()), Some(kind), "{words}");
+    }
 }

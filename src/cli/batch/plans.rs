@@ -1,7 +1,6 @@
 //! Showing a plan, asking, and applying it.
 
 use std::collections::BTreeMap;
-use std::io::IsTerminal;
 use std::path::Path;
 
 use anyhow::{anyhow, bail};
@@ -9,13 +8,13 @@ use reqwest::Method;
 use reqwest::multipart::{Form, Part};
 use serde_json::json;
 
-use super::{Consent, Pace, conclude};
+use super::{Consent, Limits, conclude};
 use crate::batches::apply::Apply;
 use crate::batches::view::{PlanView, RowView};
 use crate::cli::client::Client;
-use crate::cli::output::{self, Usage, joined, printable};
-use crate::cli::{inventory, progress};
-use crate::inventory::{Defaults, MAX_FILE_BYTES};
+use crate::cli::output::{self, Usage, joined, remark};
+use crate::cli::{input, progress};
+use crate::inventory::Defaults;
 use crate::model::batch::{Kind, Outcome};
 
 /// A fault that a whole rack shares is told once, with this many of its hosts.
@@ -25,14 +24,11 @@ pub struct Wishes {
     pub dry_run: bool,
     pub wait: bool,
     pub consent: Consent,
-    pub pace: Pace,
+    pub limits: Limits,
 }
 
 pub async fn import(client: &Client, path: &Path, defaults: &Defaults) -> anyhow::Result<PlanView> {
-    let bytes = inventory::read_file(path)?;
-    if bytes.len() > MAX_FILE_BYTES {
-        bail!("{} is over the limit of {} MiB; split it", path.display(), MAX_FILE_BYTES >> 20);
-    }
+    let bytes = input::read_inventory(path)?;
     let name =
         path.file_name().filter(|name| *name != "-").map_or("standard input".into(), |name| name.to_string_lossy());
     let file = Part::bytes(bytes).file_name(name.replace(|c: char| c.is_control() || matches!(c, '"' | '\\'), "_"));
@@ -47,10 +43,10 @@ pub async fn import(client: &Client, path: &Path, defaults: &Defaults) -> anyhow
 /// With `json`, exactly one document is printed: the batch if there is one, or else the plan with its rows.
 pub async fn carry_out(client: &Client, plan: PlanView, wishes: Wishes, json: bool) -> anyhow::Result<()> {
     if let Some(batch) = &plan.batch {
-        eprintln!("That plan was applied already.");
+        remark("That plan was applied already.");
         return conclude(client, client.get(&["batches", batch.as_str()]).await?, wishes.wait, json).await;
     }
-    plan.notes.iter().for_each(|note| eprintln!("note: {}", printable(note)));
+    plan.notes.iter().for_each(|note| remark(format!("note: {note}")));
     let plan = progress::follow_plan(client, plan).await?;
     let rows: Vec<RowView> = client.list(&["plans", plan.id.as_str(), "rows"], &[]).await?;
     if !json {
@@ -68,8 +64,8 @@ pub async fn carry_out(client: &Client, plan: PlanView, wishes: Wishes, json: bo
     let order = Apply {
         confirm: plan.counts.to_erase(),
         skip_problems: wishes.consent.skip_problems,
-        max_in_flight: wishes.pace.max_in_flight,
-        max_failures: wishes.pace.max_failures,
+        max_in_flight: wishes.limits.max_in_flight,
+        max_failures: wishes.limits.max_failures,
     };
     // Applying twice gives one batch, so a lost reply is safe to ask for again.
     let batch = progress::patiently(async || client.post(&["plans", plan.id.as_str(), "apply"], &order).await).await?;
@@ -92,25 +88,24 @@ fn decide(plan: &PlanView, wishes: &Wishes, json: bool) -> anyhow::Result<bool> 
     }
     let later = format!("`rackjoin batch apply {id}{}`", if problems > 0 { " --skip-problems" } else { "" });
     if hosts == 0 {
-        eprintln!("There is nothing to do.");
+        remark("There is nothing to do.");
         return Ok(false);
     }
     if wishes.dry_run {
-        eprintln!("Nothing was changed. For a day, {later} applies this plan.");
+        remark(format!("Nothing was changed. For a day, {later} applies this plan."));
         return Ok(false);
     }
     if wishes.consent.yes {
         return Ok(true);
     }
-    if json || !std::io::stdin().is_terminal() {
+    if json || !input::can_ask() {
         bail!(Usage(format!("nothing was changed, because applying needs --yes, or a terminal and {later}")));
     }
     let what = match plan.kind {
         Kind::Enroll => "ERASES the install disk of each machine that would enroll",
         Kind::Reinstall => "drains and ERASES each node that would reinstall, one at a time",
     };
-    eprint!("This {what}. Type their number ({hosts}) to go on: ");
-    if std::io::stdin().lines().next().transpose()?.unwrap_or_default().trim() != hosts.to_string() {
+    if input::ask(&format!("This {what}. Type their number ({hosts}) to go on:"))? != hosts.to_string() {
         bail!("not confirmed, so nothing was changed");
     }
     Ok(true)

@@ -2,20 +2,16 @@
 
 use std::path::PathBuf;
 
-use crate::app::settings::parse_seconds;
-use crate::app::storage::read_text;
+use crate::cli::flags::{self, AddressParser, BmcTlsArgs};
 use crate::cli::input;
-use crate::cli::output::Usage;
 use crate::hosts::edit::{BmcChange, HostChange};
 use crate::hosts::reinstall::Reinstall;
-use crate::model::bmc::{BmcTls, Fingerprint};
+use crate::model::bmc::BmcTls;
 use crate::model::bmc_address::BmcAddress;
 use crate::model::disk::DiskHints;
-use crate::model::kernel_arg::KernelArg;
 use crate::model::names::Name;
 use crate::model::network::HostAddress;
 use crate::model::node::Taint;
-use crate::model::text::from_json;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Host")]
@@ -26,9 +22,9 @@ pub struct SettingsArgs {
     /// Declare no addresses, so that the cluster's node networks decide
     #[arg(long, conflicts_with = "address")]
     no_addresses: bool,
-    /// The NodePool that it is installed from
-    #[arg(long, visible_alias = "pool", value_name = "NAME")]
-    node_pool: Option<Name>,
+    /// The pool that it is installed from
+    #[arg(long, visible_alias = "node-pool", value_name = "NAME")]
+    pool: Option<Name>,
     /// The disk that a reinstall erases: a path, or hints such as serial=… or wwn=0x5000…
     #[arg(long)]
     disk: Option<DiskHints>,
@@ -42,7 +38,7 @@ impl SettingsArgs {
         Ok(HostChange {
             bmc: None,
             addresses: (self.no_addresses || !self.address.is_empty()).then_some(self.address),
-            node_pool: self.node_pool,
+            node_pool: self.pool,
             install_disk: self.disk,
             network: self.network.as_deref().map(input::read_document).transpose()?,
         })
@@ -52,42 +48,33 @@ impl SettingsArgs {
 #[derive(clap::Args)]
 #[command(next_help_heading = "BMC")]
 pub struct BmcChangeArgs {
-    /// A host or a Redfish URL. With a username and password, give --bmc-username too
-    #[arg(long, value_name = "ADDRESS", value_parser = crate::cli::input::AddressParser)]
+    /// Its new address. With a username and password, give --bmc-username too
+    #[arg(long, value_name = "ADDRESS", value_parser = AddressParser)]
     bmc: Option<BmcAddress>,
-    /// A stored login
-    #[arg(long, value_name = "NAME", conflicts_with = "username")]
+    /// A stored login for the BMC
+    #[arg(long, value_name = "NAME", conflicts_with = "bmc_username")]
     credential: Option<Name>,
-    /// The password comes from RACKJOIN_BMC_PASSWORD, a prompt or standard input
-    #[arg(long = "bmc-username", alias = "username", value_name = "NAME")]
-    username: Option<String>,
-    /// A Redfish profile, in place of the one that recognises the BMC
-    #[arg(long = "bmc-profile", value_name = "NAME")]
-    profile: Option<Name>,
-    /// Accept only the certificate with this SHA-256, as after the BMC's was replaced
-    #[arg(long = "bmc-fingerprint", value_name = "SHA256", group = "bmc_tls")]
-    fingerprint: Option<Fingerprint>,
-    /// Verify the BMC's certificate against these PEM certificates
-    #[arg(long, value_name = "FILE", group = "bmc_tls")]
-    bmc_ca: Option<PathBuf>,
-    /// Accept any certificate from the BMC
-    #[arg(long = "bmc-insecure", group = "bmc_tls")]
-    insecure: bool,
-    /// Go back to the pinned certificate, or the first one seen
-    #[arg(long = "bmc-pin", group = "bmc_tls")]
-    pin: bool,
+    /// The BMC's user, whose password comes from RACKJOIN_BMC_PASSWORD, a prompt or standard input
+    #[arg(long, alias = "username", value_name = "NAME")]
+    bmc_username: Option<String>,
+    /// A profile, in place of the one that recognises the BMC
+    #[arg(long, value_name = "NAME")]
+    bmc_profile: Option<Name>,
+    #[command(flatten)]
+    tls: BmcTlsArgs,
+    /// Go back to the pinned BMC certificate, or the first one seen
+    #[arg(long, conflicts_with = "bmc_tls")]
+    bmc_pin: bool,
 }
 
 impl BmcChangeArgs {
+    /// clap makes no group of a struct that flattens another.
+    pub const FLAGS: [&str; 6] = ["bmc", "credential", "bmc_username", "bmc_profile", "bmc_tls", "bmc_pin"];
+
     pub fn change(self) -> anyhow::Result<Option<BmcChange>> {
-        let tls = match (self.fingerprint, self.bmc_ca) {
-            (Some(fingerprint), _) => Some(BmcTls::Fingerprint(fingerprint)),
-            (_, Some(path)) => Some(BmcTls::Ca(read_text(&path)?)),
-            _ if self.insecure => Some(BmcTls::Insecure),
-            _ => self.pin.then_some(BmcTls::Pin),
-        };
-        let password = self.username.as_ref().map(|_| input::bmc_password()).transpose()?;
-        let Self { bmc: address, credential, username, profile, .. } = self;
+        let Self { bmc: address, credential, bmc_username: username, bmc_profile: profile, tls, bmc_pin } = self;
+        let tls = tls.given()?.or(bmc_pin.then_some(BmcTls::Pin));
+        let password = username.as_ref().map(|_| input::bmc_password()).transpose()?;
         let change = BmcChange { address, username, password, credential, profile, profile_overrides: None, tls };
         Ok((change != BmcChange::default()).then_some(change))
     }
@@ -112,19 +99,19 @@ pub struct ReinstallArgs {
     /// The serial number or service tag that the machine must have
     #[arg(long)]
     serial: Option<String>,
-    /// Power the machine off although neither its identity nor its serial is known
+    /// Power off a running machine although neither its identity nor its serial is known
     #[arg(long)]
     force_power_off: bool,
     /// Whether the live system checks in before it writes
     #[arg(long, value_name = "BOOL")]
     live_checks: Option<bool>,
-    /// A base ISO, by file name or SHA-256
+    /// The image to boot, by file name or SHA-256
     #[arg(long)]
     image: Option<String>,
-    /// Besides those of the old Node
-    #[arg(long, value_name = "KEY=VALUE", value_parser = input::key_and_value)]
+    /// A label besides those of the old Node; may be repeated
+    #[arg(long, value_name = "KEY=VALUE", value_parser = flags::key_and_value)]
     label: Vec<(String, String)>,
-    /// Besides those of the old Node
+    /// A taint besides those of the old Node; may be repeated
     #[arg(long, value_name = "KEY=VALUE:EFFECT")]
     taint: Vec<Taint>,
     /// Kernel arguments for the installed system, in place of the old ones
@@ -137,7 +124,7 @@ pub struct ReinstallArgs {
     #[arg(long, value_name = "FILE")]
     ssh_key: Option<Vec<PathBuf>>,
     /// Time allowed in checking, booting (also for the drain), installing or joining, such as booting=2h
-    #[arg(long, value_name = "STATE=TIME", value_parser = state_and_seconds)]
+    #[arg(long, value_name = "STATE=TIME", value_parser = flags::state_and_seconds)]
     timeout: Vec<(String, serde_json::Value)>,
 }
 
@@ -145,11 +132,6 @@ impl ReinstallArgs {
     /// Not confirmed yet.
     pub fn request(self) -> anyhow::Result<Reinstall> {
         let HostChange { addresses, node_pool, install_disk, network, .. } = self.settings.change()?;
-        let split = |flag: &str, lines: Option<Vec<String>>| {
-            let split = lines.map(|lines| KernelArg::split(&lines.join(" "))).transpose();
-            split.map_err(|error| Usage(format!("{flag}: {error}")))
-        };
-        let timeouts = from_json(self.timeout.into_iter().collect());
         Ok(Reinstall {
             confirm: String::new(),
             force: self.force,
@@ -166,15 +148,10 @@ impl ReinstallArgs {
             network,
             labels: self.label.into_iter().collect(),
             taints: self.taint,
-            kernel_args: split("--karg", self.karg)?,
-            live_kernel_args: split("--live-karg", self.live_karg)?,
+            kernel_args: self.karg.map(|lines| flags::kernel_args("--karg", &lines)).transpose()?,
+            live_kernel_args: self.live_karg.map(|lines| flags::kernel_args("--live-karg", &lines)).transpose()?,
             ssh_keys: self.ssh_key.as_deref().map(input::ssh_keys).transpose()?,
-            timeouts: timeouts.map_err(|error| Usage(format!("--timeout: {error}")))?,
+            timeouts: flags::timeouts(self.timeout)?,
         })
     }
-}
-
-fn state_and_seconds(text: &str) -> Result<(String, serde_json::Value), String> {
-    let (state, time) = input::key_and_value(text)?;
-    Ok((state, parse_seconds(&time)?.into()))
 }

@@ -2,26 +2,25 @@
 
 use std::collections::BTreeMap;
 
-use crate::cli::client::{Client, Unreachable, query};
-use crate::cli::output::{self, joined, printable};
+use crate::cli::client::{Client, Unreachable};
+use crate::cli::output::{self, joined};
+use crate::cli::{facts, progress};
 use crate::enrollment::guards::describe;
 use crate::hosts::removal::RemovalView;
 use crate::hosts::view::{BmcView, HostView};
-use crate::model::held_csr::HeldCsr;
+use crate::model::bmc::Fingerprint;
 use crate::model::host::RemovalState;
 
 pub fn hosts(hosts: &[HostView]) -> anyhow::Result<()> {
     let rows = hosts.iter().map(|host| {
         let pool = joined(&host.node_pool);
-        let cells: [&dyn ToString; 6] =
-            [&host.hostname, &host.cluster, &pool, &host.state, &node(host), &version(host)];
-        cells.map(ToString::to_string).to_vec()
+        output::row([&host.hostname, &host.cluster, &pool, &host.state, &node(host), &version(host)])
     });
     output::print_table(&["HOSTNAME", "CLUSTER", "POOL", "STATE", "NODE", "VERSION"], rows)?;
     let unread: BTreeMap<_, _> =
         hosts.iter().filter_map(|host| Some((&host.cluster, host.cluster_error.as_ref()?))).collect();
     for (cluster, failure) in unread {
-        eprintln!("warning: {cluster}: {}", printable(&failure.message));
+        output::remark(format!("warning: {cluster}: {}", failure.message));
     }
     Ok(())
 }
@@ -42,7 +41,7 @@ pub async fn host(client: &Client, host: &HostView) -> anyhow::Result<()> {
         ("Machine", host.machine.as_ref().map(describe)),
         ("BMC", host.bmc.as_ref().map(|bmc| bmc.address.to_string())),
         ("BMC login", host.bmc.as_ref().and_then(login)),
-        ("BMC certificate", host.bmc.as_ref().map(|bmc| format!("{} {}", bmc.tls, joined(&bmc.fingerprint)))),
+        ("BMC certificate", host.bmc.as_ref().map(certificate)),
         ("Installed on", host.disk.as_ref().map(ToString::to_string)),
         ("Disk hints", host.install_disk.as_ref().map(ToString::to_string)),
         ("Enrollment", host.enrollment.as_ref().map(ToString::to_string)),
@@ -50,13 +49,12 @@ pub async fn host(client: &Client, host: &HostView) -> anyhow::Result<()> {
     if let Some(failure) = &host.cluster_error {
         output::print(format!("\nwarning: {failure}"))?;
     }
-    let of_host = query([("cluster", Some(host.cluster.to_string())), ("hostname", Some(host.hostname.to_string()))]);
-    for csr in client.list::<HeldCsr>(&["csrs"], &of_host).await? {
-        output::print(format!("\nheld {} CSR {}: {}", csr.kind, csr.name, csr.reason))?;
-    }
+    facts::held_csrs(client, &host.cluster, &host.hostname).await?;
     match client.get::<RemovalView>(&["hosts", host.id.as_str(), "removal"]).await {
         Ok(RemovalView { error: Some(failure), .. }) => output::print(format!("\nits last removal failed: {failure}")),
-        Ok(last) if last.state == RemovalState::Removing => output::print(format!("\nremoval: {}", progress(&last))),
+        Ok(last) if last.state == RemovalState::Removing => {
+            output::print(format!("\nremoval: {}", progress::removal_step(&last)))
+        }
         Err(error) if error.is::<Unreachable>() => Err(error),
         // Most hosts have had none.
         _ => Ok(()),
@@ -76,9 +74,8 @@ pub fn removal(removal: &RemovalView) -> anyhow::Result<()> {
     removal.undone.iter().try_for_each(|undone| output::print(format!("left undone: {undone}")))
 }
 
-pub fn progress(removal: &RemovalView) -> String {
-    let delay = removal.delayed_by.as_ref().map(|delay| format!("; trying again: {}", delay.message));
-    format!("{}{}", removal.step.describe(), delay.unwrap_or_default())
+fn certificate(bmc: &BmcView) -> String {
+    format!("{}: {}", bmc.tls, bmc.fingerprint.as_ref().map_or("none seen yet", Fingerprint::as_str))
 }
 
 fn node(host: &HostView) -> String {

@@ -3,17 +3,13 @@
 mod options;
 mod print;
 
-use std::io::{IsTerminal, Write};
-use std::time::Duration;
-
 use anyhow::bail;
-use reqwest::Method;
 
 use self::options::{BmcChangeArgs, ReinstallArgs, SettingsArgs};
-use super::client::{Client, Unreachable, query};
-use super::enroll::{self, BmcArgs};
-use super::enrollments;
-use super::output::{self, Usage, printable};
+use super::client::{Client, query};
+use super::flags::{BmcArgs, ClusterArg};
+use super::output::{self, Usage};
+use super::{enrollments, facts, input, progress};
 use crate::app::settings::parse_seconds;
 use crate::hosts::adopt::Adopt;
 use crate::hosts::edit::{HostChange, Replace};
@@ -26,25 +22,18 @@ use crate::model::names::{Hostname, Name};
 use crate::model::page::Page;
 
 const SUGGESTIONS: usize = 3;
-const POLL_INTERVAL: Duration = Duration::from_millis(400);
-/// The service may be restarting, and the removal goes on when it is back.
-const OUTAGE_PATIENCE: Duration = Duration::from_secs(300);
-
-#[derive(clap::Args)]
-pub struct Args {
-    #[command(subcommand)]
-    command: Command,
-}
 
 #[derive(clap::Subcommand)]
-enum Command {
+pub enum Command {
     /// List hosts, oldest first
     List {
+        /// Only those of this cluster
         #[arg(long, value_name = "NAME")]
         cluster: Option<Name>,
-        #[arg(long, visible_alias = "pool", value_name = "NAME")]
-        node_pool: Option<Name>,
-        /// Part of the hostname
+        /// Only those of this pool
+        #[arg(long, visible_alias = "node-pool", value_name = "NAME")]
+        pool: Option<Name>,
+        /// Only those whose hostname contains this
         #[arg(long, value_name = "TEXT")]
         search: Option<String>,
         /// Only those that lag their pool's version
@@ -93,22 +82,22 @@ enum Command {
     Adopt {
         /// The Node's name
         hostname: Hostname,
-        /// Optional while only one cluster is registered
-        #[arg(long, env = "RACKJOIN_CLUSTER", value_name = "NAME")]
-        cluster: Option<Name>,
+        #[command(flatten)]
+        cluster: ClusterArg,
         #[command(flatten)]
         settings: SettingsArgs,
         #[command(flatten)]
         bmc: BmcArgs,
     },
     /// Change a host's addresses, BMC or login, or accept its BMC's new certificate
-    Edit {
+    #[command(visible_alias = "edit")]
+    Change {
         #[command(flatten)]
         target: Target,
         #[command(flatten)]
         settings: SettingsArgs,
         /// Leave the host with no BMC
-        #[arg(long, conflicts_with = "BmcChangeArgs")]
+        #[arg(long, conflicts_with_all = BmcChangeArgs::FLAGS)]
         no_bmc: bool,
         #[command(flatten)]
         bmc: BmcChangeArgs,
@@ -128,26 +117,26 @@ enum Command {
 }
 
 #[derive(clap::Args)]
-struct Target {
-    /// The host's name or id
+pub struct Target {
+    /// A hostname, or a host's id
     #[arg(value_name = "HOSTNAME|ID")]
     host: String,
-    /// The cluster that it is in now, when several have that hostname
+    /// Its present cluster, when several have that hostname
     #[arg(long, value_name = "NAME")]
     cluster: Option<Name>,
 }
 
 #[derive(clap::Args)]
-struct Confirm {
+pub struct Confirm {
     /// The hostname again [default: ask on the terminal]
     #[arg(long, value_name = "HOSTNAME")]
     confirm: Option<String>,
 }
 
-pub async fn run(client: &Client, args: Args, json: bool) -> anyhow::Result<()> {
-    let host: HostView = match args.command {
-        Command::List { cluster, node_pool, search, lagging } => {
-            let (cluster, pool) = (cluster.map(|name| name.to_string()), node_pool.map(|name| name.to_string()));
+pub async fn run(client: &Client, command: Command, json: bool) -> anyhow::Result<()> {
+    let host: HostView = match command {
+        Command::List { cluster, pool, search, lagging } => {
+            let (cluster, pool) = (cluster.map(|name| name.to_string()), pool.map(|name| name.to_string()));
             let lagging = Some(lagging.to_string());
             let filter = query([("cluster", cluster), ("node_pool", pool), ("search", search), ("lagging", lagging)]);
             let hosts: Vec<HostView> = client.list(&["hosts"], &filter).await?;
@@ -164,7 +153,7 @@ pub async fn run(client: &Client, args: Args, json: bool) -> anyhow::Result<()> 
             let asked = options.request()?;
             let host = target.find(client).await?;
             if dry_run {
-                return enroll::print_report(&client.post(&["hosts", host.id.as_str(), "checks"], &asked).await?, json);
+                return facts::checks(&client.post(&["hosts", host.id.as_str(), "checks"], &asked).await?, json);
             }
             let asked = Reinstall { confirm: confirm.given(&host, "drains the node and erases its disk")?, ..asked };
             let enrollment = client.post(&["hosts", host.id.as_str(), "reinstall"], &asked).await?;
@@ -182,24 +171,21 @@ pub async fn run(client: &Client, args: Args, json: bool) -> anyhow::Result<()> 
         }
         Command::CancelRemoval(target) => {
             let host = target.find(client).await?;
-            let cancel = client.request(Method::POST, &["hosts", host.id.as_str(), "removal", "cancel"]);
-            return conclude(client, client.send(cancel).await?, false, json).await;
+            let removal = client.act(&["hosts", host.id.as_str(), "removal", "cancel"]).await?;
+            return conclude(client, removal, false, json).await;
         }
         Command::Adopt { hostname, cluster, settings, bmc } => {
-            let cluster = match cluster {
-                Some(cluster) => cluster,
-                None => enroll::only_cluster(client).await?,
-            };
+            let cluster = cluster.or_the_only_one(client).await?;
             let HostChange { addresses, node_pool, install_disk, network, .. } = settings.change()?;
             let (addresses, network) = (addresses.unwrap_or_default(), network.unwrap_or_default());
             let asked = Adopt { cluster, hostname, bmc: bmc.request()?, addresses, node_pool, install_disk, network };
             client.post(&["hosts"], &asked).await?
         }
-        Command::Edit { target, settings, no_bmc, bmc } => {
+        Command::Change { target, settings, no_bmc, bmc } => {
             let bmc = if no_bmc { Some(None) } else { bmc.change()?.map(Some) };
             let change = HostChange { bmc, ..settings.change()? };
             if change == HostChange::default() {
-                bail!(Usage("give something to change; `rackjoin host edit --help` lists the options".into()));
+                bail!(Usage("give something to change; `rackjoin host change --help` lists the options".into()));
             }
             client.patch(&["hosts", target.find(client).await?.id.as_str()], &change).await?
         }
@@ -245,9 +231,8 @@ impl Confirm {
         let HostView { hostname, cluster, .. } = host;
         let given = match self.confirm {
             Some(given) => given,
-            None if std::io::stdin().is_terminal() => {
-                eprint!("{hostname} in {cluster}: this {effect}.\nType the hostname to go on: ");
-                std::io::stdin().lines().next().transpose()?.unwrap_or_default()
+            None if input::can_ask() => {
+                input::ask(&format!("{hostname} in {cluster}: this {effect}.\nType the hostname to go on:"))?
             }
             None => bail!(Usage(format!("this {effect}; to go on, add --confirm {hostname}"))),
         };
@@ -261,7 +246,7 @@ impl Confirm {
 /// Prints where a removal stands, or with `wait` follows it and fails unless the host is removed.
 async fn conclude(client: &Client, mut removal: RemovalView, wait: bool, json: bool) -> anyhow::Result<()> {
     if wait {
-        removal = follow(client, removal).await?;
+        removal = progress::follow_removal(client, removal).await?;
     }
     if json {
         output::print_json(&removal)?;
@@ -273,21 +258,4 @@ async fn conclude(client: &Client, mut removal: RemovalView, wait: bool, json: b
         (RemovalState::Cancelled, _) if wait => bail!("the removal was cancelled"),
         _ => Ok(()),
     }
-}
-
-async fn follow(client: &Client, mut removal: RemovalView) -> anyhow::Result<RemovalView> {
-    let (mut shown, mut heard_at) = (String::new(), std::time::Instant::now());
-    while removal.state == RemovalState::Removing {
-        let line = printable(&format!("  {}  {}", removal.hostname, print::progress(&removal)));
-        if std::mem::replace(&mut shown, line) != shown {
-            drop(writeln!(std::io::stderr(), "{shown}"));
-        }
-        tokio::time::sleep(POLL_INTERVAL).await;
-        match client.get(&["hosts", removal.host.as_str(), "removal"]).await {
-            Ok(latest) => (removal, heard_at) = (latest, std::time::Instant::now()),
-            Err(error) if error.is::<Unreachable>() && heard_at.elapsed() < OUTAGE_PATIENCE => {}
-            Err(error) => return Err(error),
-        }
-    }
-    Ok(removal)
 }

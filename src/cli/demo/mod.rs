@@ -1,16 +1,22 @@
 //! `rackjoin demo`: the real service, with a simulated rack and hosted cluster on loopback.
 
+mod rack;
+
+use std::collections::HashSet;
 use std::net::SocketAddr;
 use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
 use futures::{StreamExt, TryStreamExt};
 use serde_json::{Value, json};
+use url::Url;
 
+use self::rack::{CREDENTIAL, PASSWORD};
 use super::client::Client;
 use super::local::Announcement;
-use super::output::{self, print};
+use super::output::{self, print, remark};
 use super::progress;
 use super::serve::{self, LogFormat};
 use crate::access::{Caller, sessions};
@@ -21,16 +27,15 @@ use crate::enrollment::view::EnrollmentView;
 use crate::model::enrollment::State;
 use crate::model::secret::Secret;
 use crate::redfish::Patience;
-use crate::sim::bmc::{BmcSpec, Quirk, Vendor};
 use crate::sim::cluster::ClusterOptions;
-use crate::sim::host::{HostSpec, Pace, SimDisk, SimServer};
+use crate::sim::host::{Pace, SimServer};
 use crate::sim::iso::IsoSpec;
 use crate::sim::world::World;
 use crate::store::sessions::SessionKind;
-use crate::web::{Demo, Spare};
+use crate::web::Demo;
 
-const CREDENTIAL: &str = "demo";
-const PASSWORD: &str = "simulated";
+const NOTICE: &str =
+    "This is a demo. The service is real; the servers, their BMCs and the hosted cluster are simulated.";
 const PROXY_VARIABLES: [&str; 6] = ["HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy", "ALL_PROXY", "all_proxy"];
 
 #[derive(clap::Args)]
@@ -44,7 +49,7 @@ pub struct Args {
     /// How many more servers to leave for you to enroll; the last is faulty
     #[arg(long, value_name = "N", default_value_t = 4, conflicts_with = "exit", value_parser = clap::value_parser!(u32).range(..=1000))]
     spares: u32,
-    /// Where the API and the pages listen [default: a free port on loopback]
+    /// Where the API and the web UI listen [default: a free port on loopback]
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:0", hide_default_value = true)]
     listen: SocketAddr,
 }
@@ -54,17 +59,17 @@ pub async fn run(args: Args, json: bool) -> anyhow::Result<()> {
     serve::start_logging("error", LogFormat::Text)?;
     let mut interrupted = std::pin::pin!(serve::interruption()?);
     let world = World::start(ClusterOptions::default(), &IsoSpec::default()).await?;
-    let spares = if args.exit { 0 } else { args.spares };
-    let mut rack = Vec::new();
-    for index in 0..args.hosts + spares {
-        let pace = if args.exit { Pace::INSTANT } else { Pace::DEMO };
-        rack.push(server(index, index + 1 == args.hosts + spares && spares > 0, pace).await?);
+    let (spares, pace) = if args.exit { (0, Pace::INSTANT) } else { (args.spares, Pace::DEMO) };
+    let servers = rack::start(args.hosts, spares, pace).await?;
+    let (enrolled, spares) = servers.split_at(args.hosts as usize);
+    let inventory = (!spares.is_empty()).then(|| world.path("spares.csv"));
+    if let Some(path) = &inventory {
+        rack::write_inventory(path, spares)?;
     }
-    let (enrolled, spare) = rack.split_at(args.hosts as usize);
 
     let mut settings = Settings::on_loopback(world.data_dir(), world.iso_dir())?;
     settings.api.listen = args.listen;
-    settings.api.demo = Some(Demo { spares: spare.iter().map(for_the_form).collect() });
+    settings.api.demo = Some(Demo { spares: spares.iter().map(rack::for_the_form).collect() });
     let patience = Patience::brief();
     let app = App::start(&settings, Timing { patience, first_retry: Duration::from_millis(200), ..Timing::default() })
         .await?;
@@ -79,7 +84,8 @@ pub async fn run(args: Args, json: bool) -> anyhow::Result<()> {
     let admin = Caller::authenticate(&app.service.store, token.expose()).await?;
     let link = sessions::open(&app.service.store, &admin, SessionKind::Link).await?;
     let login_url = format!("{}login/{}", app.url, link.expose());
-    introduce(&app, &token, &login_url, spare, json)?;
+    let introduction = Introduction { url: &app.url, token: &token, login_url: &login_url, spares, inventory };
+    if json { introduction.print_json() } else { introduction.print() }?;
 
     let outcome = tokio::select! {
         outcome = enroll(&client, enrolled, json) => outcome,
@@ -90,7 +96,7 @@ pub async fn run(args: Args, json: bool) -> anyhow::Result<()> {
     };
     if !args.exit {
         let failure = outcome.as_ref().err().map(|error| format!("{error:#}\n")).unwrap_or_default();
-        eprintln!("{failure}The demo keeps running; Ctrl-C ends it and deletes its data. Open {login_url}");
+        remark(format!("{failure}The demo keeps running; Ctrl-C ends it and deletes its data. Open {login_url}"));
         interrupted.await;
     }
     app.stop().await;
@@ -109,74 +115,59 @@ fn leave_proxy_behind() -> anyhow::Result<()> {
     Err(again.args(std::env::args_os().skip(1)).exec().into())
 }
 
-async fn server(index: u32, is_faulty: bool, pace: Pace) -> std::io::Result<SimServer> {
-    // A stride that shares no factor with the number of vendors visits them all, and mixes the first few.
-    let vendor = Vendor::ALL[(index as usize * 5 + 3) % Vendor::ALL.len()];
-    let bmc =
-        if is_faulty { BmcSpec::new(Vendor::Ilo5, index).with(Quirk::NoLicence) } else { BmcSpec::new(vendor, index) };
-    let mut host = HostSpec::new(index);
-    host.pace = Pace { stage: pace.stage * (2 + index % 4) / 4, ..pace };
-    if index % 3 == 1 {
-        host.disks
-            .push(SimDisk { size_bytes: 3_840_755_982_336, ..SimDisk::new("/dev/sdb", &format!("DISK{index:06}B")) });
-    }
-    SimServer::start(BmcSpec { password: PASSWORD.into(), ..bmc }, host).await
+/// How to reach the demo, and what to try in it.
+struct Introduction<'a> {
+    url: &'a Url,
+    token: &'a Secret,
+    login_url: &'a str,
+    spares: &'a [SimServer],
+    /// An inventory file of the spares, if there are any.
+    inventory: Option<PathBuf>,
 }
 
-fn fault(server: &SimServer) -> Option<&'static str> {
-    server.bmc().spec().quirks.contains(&Quirk::NoLicence).then_some("faulty: no licence for virtual media")
-}
-
-fn for_the_form(server: &SimServer) -> Spare {
-    let disks = if server.spec().disks.len() > 1 { "two drives" } else { "one drive" };
-    Spare {
-        hostname: server.spec().hostname.to_string(),
-        bmc: server.bmc().address(),
-        credential: CREDENTIAL.to_owned(),
-        note: fault(server).unwrap_or(disks).to_owned(),
+impl Introduction<'_> {
+    fn print_json(&self) -> anyhow::Result<()> {
+        let Self { url, token, login_url, spares, inventory } = self;
+        remark(NOTICE);
+        print(json!({
+            "url": url,
+            "login_url": login_url,
+            "token": token,
+            "cluster": World::CLUSTER,
+            "credential": CREDENTIAL,
+            "spares": spares.iter().map(rack::as_json).collect::<Vec<_>>(),
+            "inventory": inventory,
+        }))
     }
-}
 
-fn introduce(app: &App, token: &Secret, login_url: &str, spares: &[SimServer], json: bool) -> anyhow::Result<()> {
-    const NOTICE: &str =
-        "This is a demo. The service is real; the servers, their BMCs and the hosted cluster are simulated.";
-    if json {
-        eprintln!("{NOTICE}");
-        let spare = |server: &SimServer| {
-            let (bmc, host) = (server.bmc(), server.spec());
-            json!({"hostname": host.hostname, "bmc": bmc.address(), "serial": bmc.spec().serial, "addresses": host.addresses,
-                   "disks": host.disks.iter().map(|disk| &disk.serial).collect::<Vec<_>>(), "faulty": fault(server).is_some()})
-        };
-        let spares: Vec<_> = spares.iter().map(spare).collect();
-        return print(
-            json!({"url": app.url, "login_url": login_url, "token": token, "cluster": World::CLUSTER, "credential": CREDENTIAL, "spares": spares}),
-        );
+    fn print(&self) -> anyhow::Result<()> {
+        let (login_url, token, url) = (self.login_url, self.token.expose(), self.url.origin().ascii_serialization());
+        print(format!("{NOTICE}\n\n  Open     {login_url}\n  Service  {url}\n  Token    {token}\n"))?;
+        let (Some(first), Some(inventory)) = (self.spares.first(), &self.inventory) else { return Ok(()) };
+        print(format!(
+            "Spare servers to enroll yourself (credential {CREDENTIAL}, or admin with the password {PASSWORD}):\n"
+        ))?;
+        output::print_table(&["BMC", "KIND", "SERIAL", "DISKS", ""], self.spares.iter().map(rack::as_row))?;
+        let program = std::env::args().next().unwrap_or_default();
+        let (hostname, address) = (&first.spec().hostname, first.bmc().address());
+        print("\nEnroll one, or all that are sound from their inventory file:\n")?;
+        print(format!(
+            "  {program} enroll {hostname} --bmc {address} --credential {CREDENTIAL} --disk /dev/sda --wait"
+        ))?;
+        print(format!("  {program} enroll --file {} --skip-problems --wait\n", inventory.display()))
     }
-    print(format!("{NOTICE}\n\n  Open     {login_url}\n  Service  {}\n  Token    {}\n", app.url, token.expose()))?;
-    let Some(first) = spares.first() else { return Ok(()) };
-    print(format!(
-        "Spare servers to enroll yourself (credential {CREDENTIAL}, or admin with the password {PASSWORD}):\n"
-    ))?;
-    let rows = spares.iter().map(|server| {
-        let (bmc, disks) = (server.bmc(), output::joined(server.spec().disks.iter().map(|disk| &disk.name)));
-        let note = fault(server).unwrap_or_default();
-        vec![bmc.address(), format!("{:?}", bmc.spec().vendor), bmc.spec().serial.clone(), disks, note.to_owned()]
-    });
-    output::print_table(&["BMC", "KIND", "SERIAL", "DISKS", ""], rows)?;
-    let (program, address) = (std::env::args().next().unwrap_or_default(), first.bmc().address());
-    print(format!("\n  {program} enroll my-host --bmc {address} --credential {CREDENTIAL} --disk /dev/sda --wait\n"))
 }
 
 async fn enroll(client: &Client, servers: &[SimServer], json: bool) -> anyhow::Result<()> {
     let started = Instant::now();
     let requests = servers.iter().map(|server| {
         let mut request = server.request(&World::cluster_name());
-        for bmc in &mut request.bmc.iter_mut() {
+        if let Some(bmc) = &mut request.bmc {
             (bmc.username, bmc.password, bmc.credential) = (None, None, CREDENTIAL.parse().ok());
         }
         async move { client.post::<EnrollmentView>(&["enrollments"], &request).await.map(|enrollment| enrollment.id) }
     });
-    let ours: std::collections::HashSet<_> = futures::stream::iter(requests).buffered(16).try_collect().await?;
+    let ours: HashSet<_> = futures::stream::iter(requests).buffered(16).try_collect().await?;
     let has_ended_badly = |it: &&EnrollmentView| matches!(it.state, State::Failed | State::Cancelled);
     let is_over = async |all: &[EnrollmentView]| {
         let mut ours = all.iter().filter(|it| ours.contains(&it.id));
@@ -189,7 +180,7 @@ async fn enroll(client: &Client, servers: &[SimServer], json: bool) -> anyhow::R
     let summary =
         format!("\nAll {} simulated servers are Ready nodes, after {:.1?}.", servers.len(), started.elapsed());
     if json {
-        eprintln!("{summary}");
+        remark(summary);
         return Ok(());
     }
     print(summary)

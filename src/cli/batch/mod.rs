@@ -9,8 +9,9 @@ use reqwest::Method;
 
 use self::plans::Wishes;
 use super::client::Client;
+use super::flags::ClusterArg;
 use super::output::{self, joined, local_time};
-use super::{enroll, progress};
+use super::progress;
 use crate::batches::PaceChange;
 use crate::batches::plans::MAX_ROWS;
 use crate::batches::upgrade::ReinstallPool;
@@ -22,14 +23,8 @@ use crate::model::names::Name;
 use crate::model::page::Page;
 use crate::model::text::one_line;
 
-#[derive(clap::Args)]
-pub struct Args {
-    #[command(subcommand)]
-    command: Command,
-}
-
 #[derive(clap::Subcommand)]
-enum Command {
+pub enum Command {
     /// List batches, newest first
     List,
     /// Show a batch and its hosts
@@ -41,21 +36,26 @@ enum Command {
     /// Cancel the hosts that are queued; those in flight go on
     Cancel(Target),
     /// Change a batch's limits
-    #[command(group = clap::ArgGroup::new("limits").args(["max_in_flight", "max_failures"]).required(true).multiple(true))]
-    Edit {
+    #[command(visible_alias = "edit", mut_group("Limits", |group| group.required(true)))]
+    Change {
+        /// The batch's id
         batch: Id,
         #[command(flatten)]
-        pace: Pace,
+        limits: Limits,
     },
     /// Print a batch's results as CSV
-    Export { batch: Id },
+    Export {
+        /// The batch's id
+        batch: Id,
+    },
     /// Apply a plan that was made earlier
     Apply {
+        /// The plan's id
         plan: Id,
         #[command(flatten)]
         consent: Consent,
         #[command(flatten)]
-        pace: Pace,
+        limits: Limits,
         /// Show progress until every host is Ready (status 0), or the batch pauses or ends otherwise (status 1)
         #[arg(long)]
         wait: bool,
@@ -65,7 +65,8 @@ enum Command {
 }
 
 #[derive(clap::Args)]
-struct Target {
+pub struct Target {
+    /// The batch's id
     batch: Id,
     /// Show progress until the batch ends or pauses
     #[arg(long)]
@@ -73,13 +74,12 @@ struct Target {
 }
 
 #[derive(clap::Args)]
-struct ReinstallArgs {
-    /// Optional while only one cluster is registered
-    #[arg(long, env = "RACKJOIN_CLUSTER", value_name = "NAME")]
-    cluster: Option<Name>,
-    /// [default: every pool of the cluster]
-    #[arg(long, visible_alias = "pool", value_name = "NAME")]
-    node_pool: Option<Name>,
+pub struct ReinstallArgs {
+    #[command(flatten)]
+    cluster: ClusterArg,
+    /// The pool to upgrade [default: every pool of the cluster]
+    #[arg(long, visible_alias = "node-pool", value_name = "NAME")]
+    pool: Option<Name>,
     /// Also the nodes that already run their pool's version
     #[arg(long)]
     all: bool,
@@ -104,23 +104,23 @@ pub struct Consent {
 }
 
 #[derive(clap::Args, Default)]
-pub struct Pace {
-    /// How many of the batch's hosts may be in flight at once [at first: 20]
+pub struct Limits {
+    /// How many of the batch's hosts may be in flight at once [default for a new batch: 20]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=i64::from(MAX_ROWS)))]
     max_in_flight: Option<u32>,
-    /// Pause the batch when this many hosts have failed [at first: 3]
+    /// Pause the batch when this many hosts have failed [default for a new batch: 3]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=i64::from(MAX_ROWS)))]
     max_failures: Option<u32>,
 }
 
-pub async fn run(client: &Client, args: Args, json: bool) -> anyhow::Result<()> {
-    match args.command {
+pub async fn run(client: &Client, command: Command, json: bool) -> anyhow::Result<()> {
+    match command {
         Command::List => list(client, json).await,
         Command::Show(target) => show(client, target, json).await,
         Command::Pause(target) => act(client, target, "pause", json).await,
         Command::Resume(target) => act(client, target, "resume", json).await,
         Command::Cancel(target) => act(client, target, "cancel", json).await,
-        Command::Edit { batch, pace: Pace { max_in_flight, max_failures } } => {
+        Command::Change { batch, limits: Limits { max_in_flight, max_failures } } => {
             let batch = client.patch(&["batches", batch.as_str()], &PaceChange { max_in_flight, max_failures }).await?;
             if json { output::print_json(&batch) } else { print_batch(&batch) }
         }
@@ -128,17 +128,14 @@ pub async fn run(client: &Client, args: Args, json: bool) -> anyhow::Result<()> 
             let csv = client.exchange(client.request(Method::GET, &["batches", batch.as_str(), "results.csv"])).await?;
             Ok(std::io::stdout().write_all(&csv)?)
         }
-        Command::Apply { plan, consent, pace, wait } => {
+        Command::Apply { plan, consent, limits, wait } => {
             let plan = client.get(&["plans", plan.as_str()]).await?;
-            plans::carry_out(client, plan, Wishes { dry_run: false, wait, consent, pace }, json).await
+            plans::carry_out(client, plan, Wishes { dry_run: false, wait, consent, limits }, json).await
         }
-        Command::Reinstall(ReinstallArgs { cluster, node_pool, all, dry_run, consent, wait }) => {
-            let cluster = match cluster {
-                Some(cluster) => cluster,
-                None => enroll::only_cluster(client).await?,
-            };
+        Command::Reinstall(ReinstallArgs { cluster, pool: node_pool, all, dry_run, consent, wait }) => {
+            let cluster = cluster.or_the_only_one(client).await?;
             let plan = client.post(&["plans", "reinstall"], &ReinstallPool { cluster, node_pool, all }).await?;
-            plans::carry_out(client, plan, Wishes { dry_run, wait, consent, pace: Pace::default() }, json).await
+            plans::carry_out(client, plan, Wishes { dry_run, wait, consent, limits: Limits::default() }, json).await
         }
     }
 }
@@ -149,9 +146,14 @@ async fn list(client: &Client, json: bool) -> anyhow::Result<()> {
         return output::print_json(&Page::whole(batches));
     }
     let rows = batches.iter().map(|it| {
-        let cells: [&dyn ToString; 6] =
-            [&it.id, &local_time(it.created_at), &it.kind.as_str(), &it.title, &it.state.as_str(), &it.summary()];
-        cells.map(ToString::to_string).to_vec()
+        output::row([
+            &it.id,
+            &local_time(it.created_at),
+            &it.kind.as_str(),
+            &it.title,
+            &it.state.as_str(),
+            &it.summary(),
+        ])
     });
     output::print_table(&["ID", "CREATED", "KIND", "OF", "STATE", "HOSTS"], rows)
 }
@@ -163,11 +165,10 @@ async fn show(client: &Client, target: Target, json: bool) -> anyhow::Result<()>
     }
     print_batch(&batch)?;
     let hosts: Vec<EnrollmentView> = client.list(&["enrollments"], &[("batch", batch.id.to_string())]).await?;
-    let rows = hosts.iter().rev().map(|it| {
-        let cells: [&dyn ToString; 4] =
-            [&it.hostname, &it.state, &it.disk_state.as_str(), &one_line(&it.summary(), 90)];
-        cells.map(ToString::to_string).to_vec()
-    });
+    let rows = hosts
+        .iter()
+        .rev()
+        .map(|it| output::row([&it.hostname, &it.state, &it.disk_state.as_str(), &one_line(&it.summary(), 90)]));
     output::print("")?;
     output::print_table(&["HOSTNAME", "STATE", "DISK", "DETAIL"], rows)
 }
@@ -187,7 +188,7 @@ fn print_batch(it: &BatchView) -> anyhow::Result<()> {
 
 /// `action` is the last part of the route.
 async fn act(client: &Client, target: Target, action: &str, json: bool) -> anyhow::Result<()> {
-    let mut batch = client.send(client.request(Method::POST, &["batches", target.batch.as_str(), action])).await?;
+    let mut batch = client.act(&["batches", target.batch.as_str(), action]).await?;
     // A pause or a cancel that takes effect is a success, although not every host is ready.
     let is_judged = target.wait && action == "resume";
     if target.wait && !is_judged {
@@ -199,7 +200,7 @@ async fn act(client: &Client, target: Target, action: &str, json: bool) -> anyho
 /// Prints where a batch stands, or with `wait` follows it and fails unless every host ends ready.
 async fn conclude(client: &Client, mut batch: BatchView, wait: bool, json: bool) -> anyhow::Result<()> {
     if wait {
-        eprintln!("Following batch {}. Ctrl-C stops watching; the batch goes on.", batch.id);
+        output::remark(format!("Following batch {}. Ctrl-C stops watching; the batch goes on.", batch.id));
         batch = progress::follow_batch(client, &batch.id).await?;
     }
     let id = &batch.id;

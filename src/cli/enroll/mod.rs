@@ -1,0 +1,124 @@
+//! `rackjoin enroll`.
+
+mod options;
+
+use std::path::PathBuf;
+
+use anyhow::{Context, bail};
+
+use self::options::{HostArgs, NetworkArgs};
+use super::client::Client;
+use super::flags::{BmcArgs, ClusterArg};
+use super::output::{self, Usage};
+use super::{batch, enrollments, facts};
+use crate::enrollment::checks::CheckReport;
+use crate::enrollment::view::EnrollmentView;
+use crate::inventory::Defaults;
+use crate::model::names::{Hostname, Name};
+use crate::model::request::EnrollmentRequest;
+
+const FILE_ONLY: [&str; 7] = ["file", "domain", "without_bmc", "yes", "skip_problems", "max_in_flight", "max_failures"];
+/// What differs from host to host belongs in the file.
+const ONE_HOST_ONLY: [&str; 11] = [
+    "bmc",
+    "bmc_profile",
+    "bmc_tls",
+    "wipe_disk",
+    "serial",
+    "no_live_checks",
+    "karg",
+    "live_karg",
+    "ssh_key",
+    "timeout",
+    "NetworkArgs",
+];
+
+/// No domain ends in one of these, so such a hostname is a file that lacks its flag.
+const FILE_ENDINGS: [&str; 7] = [".csv", ".tsv", ".txt", ".xlsx", ".json", ".yaml", ".yml"];
+
+#[derive(clap::Args)]
+#[command(override_usage = "rackjoin enroll [OPTIONS] <HOSTNAME>\n       rackjoin enroll [OPTIONS] --file <FILE>")]
+pub struct Args {
+    /// The name that the node will have
+    #[arg(required_unless_present = "file", conflicts_with_all = FILE_ONLY)]
+    hostname: Option<Hostname>,
+    #[command(flatten)]
+    cluster: ClusterArg,
+    /// Check everything and change nothing
+    #[arg(long, conflicts_with = "wait")]
+    dry_run: bool,
+    /// Show progress until the node is Ready (status 0) or the enrollment fails (status 1)
+    #[arg(long)]
+    wait: bool,
+    #[command(flatten)]
+    bmc: BmcArgs,
+    #[command(flatten)]
+    host: HostArgs,
+    #[command(flatten)]
+    network: NetworkArgs,
+    #[command(flatten)]
+    file: FileArgs,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Whole racks")]
+struct FileArgs {
+    /// Plan to enroll every host in a CSV, xlsx, JSON or YAML file, then ask; - for standard input. --cluster,
+    /// --credential, --disk, --pool, --image, --label, --taint and --force-power-off supply what the file lacks
+    #[arg(long, short, conflicts_with_all = ONE_HOST_ONLY)]
+    file: Option<PathBuf>,
+    /// Appended to hostnames that have no dot
+    #[arg(long)]
+    domain: Option<Name>,
+    /// Accept rows that have no BMC address; you boot those hosts yourself
+    #[arg(long)]
+    without_bmc: bool,
+    #[command(flatten)]
+    consent: batch::Consent,
+    #[command(flatten)]
+    limits: batch::Limits,
+}
+
+pub async fn run(client: &Client, args: Args, json: bool) -> anyhow::Result<()> {
+    let Some(hostname) = args.hostname else { return from_file(client, args, json).await };
+    if FILE_ENDINGS.iter().any(|ending| hostname.as_str().ends_with(ending)) {
+        bail!(Usage(format!("{hostname} looks like a file, not a hostname; give it as `--file {hostname}`")));
+    }
+    let mut request = EnrollmentRequest::new(args.cluster.or_the_only_one(client).await?, hostname);
+    args.host.fill(&mut request)?;
+    args.network.fill(&mut request)?;
+    request.bmc = args.bmc.request()?;
+    if args.dry_run {
+        let report: CheckReport = client.post(&["checks"], &request).await?;
+        facts::checks(&report, json)?;
+        let drives = report.machine.map_or(0, |machine| machine.drives.len());
+        if drives > 1 && request.install_disk.is_none() {
+            output::remark(format!(
+                "note: the BMC lists {drives} drives; unless the host sees them as one, give --disk"
+            ));
+        }
+        return Ok(());
+    }
+    let enrollment: EnrollmentView = client.post(&["enrollments"], &request).await?;
+    enrollments::conclude(client, enrollment, args.wait, json).await
+}
+
+async fn from_file(client: &Client, args: Args, json: bool) -> anyhow::Result<()> {
+    let Args { cluster, dry_run, wait, bmc, host, file, .. } = args;
+    let path = file.file.context("give a hostname or --file")?;
+    let defaults = Defaults {
+        cluster: cluster.cluster,
+        node_pool: host.pool,
+        credential: bmc.credential,
+        domain: file.domain,
+        image: host.image,
+        install_disk: host.disk,
+        labels: host.label.into_iter().collect(),
+        taints: host.taint,
+        force_power_off: host.force_power_off,
+        without_bmc: file.without_bmc,
+    };
+    let plan = batch::plans::import(client, &path, &defaults).await?;
+    let wishes = batch::plans::Wishes { dry_run, wait, consent: file.consent, limits: file.limits };
+    batch::plans::carry_out(client, plan, wishes, json).await
+}

@@ -1,0 +1,77 @@
+//! What several commands print: a machine, the results of checks, and a host's held CSRs.
+
+use super::client::Client;
+use super::output;
+use crate::enrollment::checks::{CheckReport, CheckStatus};
+use crate::model::bmc::Fingerprint;
+use crate::model::held_csr::HeldCsr;
+use crate::model::machine::{Drive, Machine};
+use crate::model::names::{Hostname, Name};
+
+pub fn machine(machine: &Machine, warnings: &[String]) -> anyhow::Result<()> {
+    let facts = [
+        ("Machine", both(&machine.vendor, &machine.model)),
+        ("Serial", machine.serial.clone()),
+        ("Service tag", machine.sku.clone()),
+        ("UUID", machine.uuid.clone()),
+        ("Power", Some(format!("{:?}", machine.power).to_lowercase())),
+        ("Architecture", machine.architecture.map(|architecture| architecture.to_string())),
+        ("Secure Boot", machine.secure_boot.map(|on| if on { "on" } else { "off" }.to_owned())),
+        ("BMC", both(&machine.bmc_model, &machine.bmc_firmware)),
+        ("System", Some(machine.endpoint.clone())),
+        ("Fingerprint", machine.fingerprint.as_ref().map(Fingerprint::to_string)),
+        ("Profile", Some(machine.profile.clone())),
+        ("Slot", Some(machine.slot.clone()).filter(|slot| !slot.is_empty())),
+    ];
+    let lists = (machine.macs.iter().map(|mac| ("MAC", mac.to_string())))
+        .chain(machine.drives.iter().map(|drive| (if drive.is_volume { "Volume" } else { "Drive" }, describe(drive))))
+        .chain(warnings.iter().map(|warning| ("Warning", warning.clone())));
+    let known = facts.into_iter().filter_map(|(name, value)| Some((name, value?)));
+    output::print_table(&[], known.chain(lists).map(|(name, value)| vec![name.to_owned(), value]))
+}
+
+/// Vendors often begin the second with the first, as in the model "iLO 5" and its firmware "iLO 5 v2.72".
+fn both(first: &Option<String>, second: &Option<String>) -> Option<String> {
+    match (first, second) {
+        (Some(first), Some(second)) if !second.starts_with(first) => Some(format!("{first} {second}")),
+        _ => second.clone().or(first.clone()),
+    }
+}
+
+fn describe(drive: &Drive) -> String {
+    let parts = [
+        drive.size_bytes.map(|size| format!("{} GB", size / 1_000_000_000)),
+        drive.model.clone().or(drive.name.clone()),
+        drive.serial.as_ref().map(|serial| format!("serial={serial}")),
+        drive.wwn.as_ref().map(|wwn| format!("wwn={wwn}")),
+    ];
+    parts.into_iter().flatten().collect::<Vec<_>>().join("  ")
+}
+
+/// Fails if a check did.
+pub fn checks(report: &CheckReport, json: bool) -> anyhow::Result<()> {
+    if json {
+        output::print_json(report)?;
+    } else {
+        if let Some(found) = &report.machine {
+            machine(found, &[])?;
+            output::print("")?;
+        }
+        let rows = report.checks.iter().map(|check| {
+            let status = match check.status {
+                CheckStatus::Passed => "ok",
+                CheckStatus::Warning => "warning",
+                CheckStatus::Failed => "FAILED",
+            };
+            vec![check.name.clone(), status.to_owned(), check.message.clone()]
+        });
+        output::print_table(&["CHECK", "RESULT", "DETAIL"], rows)?;
+    }
+    report.error.clone().map_or(Ok(()), |failure| Err(failure.into()))
+}
+
+pub async fn held_csrs(client: &Client, cluster: &Name, hostname: &Hostname) -> anyhow::Result<()> {
+    let filter = [("cluster", cluster.to_string()), ("hostname", hostname.to_string())];
+    let held: Vec<HeldCsr> = client.list(&["csrs"], &filter).await?;
+    held.iter().try_for_each(|csr| output::print(format!("\nheld {} CSR {}: {}", csr.kind, csr.name, csr.reason)))
+}
