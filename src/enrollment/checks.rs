@@ -17,6 +17,7 @@ use crate::model::host::identity_of;
 use crate::model::host_setup::HostSetup;
 use crate::model::machine::{Architecture, Machine};
 use crate::model::names::Name;
+use crate::model::network::{Mac, Network};
 use crate::service::Service;
 use crate::service::clusters::Registered;
 use crate::service::images::Choice;
@@ -156,9 +157,10 @@ impl Examination<'_> {
         let setup = ignition::host_setup(request, &cluster.spec)
             .map_err(|problem| Snag::lasting("invalid_request", problem.to_string(), "Correct it and enroll again."));
         let setup = self.record("network", setup, |_| "the network settings are complete".into());
-        let choice = self.service.choose_image(request.image.as_deref(), cluster, &pool).await;
+        let service = self.service;
+        let choice = service.choose_image(request.image.as_deref(), cluster, &pool).await;
         let choice = self.record("image", choice, |choice| match choice {
-            Choice::Here(image) => image.volume_id().to_owned(),
+            Choice::Here(image) => describe_image(service, image),
             Choice::ToDownload(_) => "it will be downloaded first".into(),
         })?;
         self.report.image = Some(match &choice {
@@ -205,6 +207,7 @@ impl Examination<'_> {
         }
         let hints = enrollment.request.install_disk.iter();
         self.warn("disk", hints.filter_map(|hints| check_in::doubt_about(hints, &machine.drives)).collect());
+        self.warn("network", doubts_about_macs(&enrollment.request.network, machine));
     }
 
     fn overlay(
@@ -232,6 +235,25 @@ impl Examination<'_> {
     fn warn(&mut self, name: &str, warnings: Vec<String>) {
         let check = |message| Check { name: name.to_owned(), status: CheckStatus::Warning, message, error: None };
         self.report.checks.extend(warnings.into_iter().map(check));
+    }
+}
+
+/// A BMC may leave add-in cards out, so an address that it does not list is no reason to stop.
+fn doubts_about_macs(network: &Network, machine: &Machine) -> Vec<String> {
+    let ports = network.interface.iter().chain(network.bond.iter().flat_map(|bond| &bond.ports));
+    let macs = ports.filter_map(|port| port.parse::<Mac>().ok());
+    macs.filter(|mac| !machine.macs.is_empty() && !machine.macs.contains(mac))
+        .map(|mac| {
+            format!("the BMC does not list the MAC address {mac}; if that is mistyped, the host gets no network there")
+        })
+        .collect()
+}
+
+/// By the name that lists of images show, and by its version.
+fn describe_image(service: &Service, image: &Image) -> String {
+    match service.library.list().into_iter().find(|listed| listed.sha256.as_str() == image.sha256()) {
+        Some(listed) => format!("{} ({})", listed.name, image.volume_id()),
+        None => image.volume_id().to_owned(),
     }
 }
 

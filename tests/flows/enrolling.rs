@@ -183,3 +183,21 @@ async fn a_hosts_iso_is_the_same_after_a_restart() {
     rig.restart().await;
     assert!(read(&rig).await == before);
 }
+
+#[tokio::test]
+async fn a_dry_run_names_the_image_and_doubts_a_mac_that_the_bmc_does_not_list() {
+    let (rig, server) = (Rig::new().await, server(0).await);
+    let (listed, mistyped) = (server.bmc().spec().macs[0].as_str().to_uppercase(), "52:54:00:aa:00:01");
+    for (network, doubts) in [
+        (json!({"interface": listed}), 0),
+        (json!({"interface": "eno1"}), 0),
+        (json!({"interface": mistyped}), 1),
+        (json!({"bond": {"ports": [listed, mistyped]}}), 1),
+    ] {
+        let report = rig.post("/checks", &request_with(&server, json!({"network": network}))).await.expect(200);
+        let checks = report["checks"].as_array().unwrap();
+        let saying = |text| checks.iter().filter(|check| check["message"].as_str().unwrap().contains(text)).count();
+        let found = (&report["ok"], saying("MAC address"), saying(mistyped), saying("simulated-live.iso"));
+        assert_eq!(found, (&json!(true), doubts, doubts, 1), "{report:#}");
+    }
+}
