@@ -11,13 +11,13 @@ use utoipa_axum::routes;
 use super::Routes;
 use super::extract::{Admin, Body, Key, Operator, Params, Raw, Viewer};
 use crate::edge::problem::{Problem, Reply};
-use crate::inventory::sources::pull::{self, PullRequest};
-use crate::inventory::sources::{self, DeviceView, SourceView};
 use crate::model::page::{Page, page_size};
 use crate::model::source::SourceSpec;
 use crate::netbox::hook::SIGNATURE_HEADER;
 use crate::service::Service;
 use crate::service::refusal::Refusal;
+use crate::sources::pull::{self, PullRequest};
+use crate::sources::{self, DeviceView, SourceView};
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -154,7 +154,7 @@ async fn hear_source(
     Raw(body): Raw,
 ) -> Reply<StatusCode> {
     let signature = headers.get(SIGNATURE_HEADER).map_or(&[][..], |value| value.as_bytes());
-    match sources::hear(&service, &name, signature, &body).await {
+    match sources::accept_webhook(&service, &name, signature, &body).await {
         Ok(has_work) => Ok(if has_work { StatusCode::ACCEPTED } else { StatusCode::NO_CONTENT }),
         Err(refusal @ Refusal::Unauthenticated(_)) => {
             Err(Box::<Problem>::from(refusal).hint("Give NetBox's webhook and the source the same secret."))

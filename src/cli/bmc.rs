@@ -14,9 +14,10 @@ use crate::app::storage::explained;
 use crate::model::bmc_address::BmcAddress;
 use crate::model::failure::{Explain, Failure};
 use crate::model::machine::{Machine, Power};
+use crate::model::media_urls::MediaUrls;
 use crate::model::names::Name;
 use crate::model::secret::Secret;
-use crate::redfish::{AddressPolicy, Bmc, Bmcs, MediaUrls, Patience, Profiles, Target};
+use crate::redfish::{AddressPolicy, Bmc, Bmcs, Patience, Profiles, Target};
 
 #[derive(Subcommand)]
 pub enum Command {

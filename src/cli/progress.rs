@@ -9,7 +9,6 @@ use indicatif::{MultiProgress, ProgressBar};
 
 use super::client::{Client, Unreachable};
 use super::output::{printable, remark};
-use crate::batches::admission::STARTED;
 use crate::batches::view::{BatchState, BatchView, PlanView};
 use crate::enrollment::view::EnrollmentView;
 use crate::hosts::removal::RemovalView;
@@ -96,7 +95,7 @@ pub async fn follow_batch(client: &Client, id: &Id) -> anyhow::Result<BatchView>
         let asked_at = Instant::now();
         let batch: BatchView = patiently(async || client.get(&["batches", id.as_str()]).await).await?;
         let has_new_failures = std::mem::replace(&mut failed, batch.count(State::Failed)) != failed;
-        let occupied = STARTED.into_iter().filter(|state| batch.count(*state) > 0);
+        let occupied = State::STARTED.into_iter().filter(|state| batch.count(*state) > 0);
         let mut news = BTreeMap::new();
         for state in occupied.chain(has_new_failures.then_some(State::Failed)) {
             let filter = [("batch", id.to_string()), ("state", state.to_string())];
@@ -111,7 +110,7 @@ pub async fn follow_batch(client: &Client, id: &Id) -> anyhow::Result<BatchView>
             }
         }
         let news: Vec<EnrollmentView> = news.into_values().collect();
-        started.extend(news.iter().filter(|it| STARTED.contains(&it.state)).map(|it| it.id.clone()));
+        started.extend(news.iter().filter(|it| State::STARTED.contains(&it.state)).map(|it| it.id.clone()));
         board.show(&news);
         totals.set_message(format!("{}: {}", batch.state.as_str(), batch.summary()));
         totals.tick();

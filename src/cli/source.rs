@@ -7,14 +7,14 @@ use super::client::{self, Client};
 use super::input;
 use super::output::{self, Usage, joined, local_time};
 use crate::app::settings::parse_seconds;
-use crate::inventory::sources::pull::PullRequest;
-use crate::inventory::sources::{DeviceOutcome, DeviceView, SourceView};
 use crate::model::disk::DiskHints;
 use crate::model::names::Name;
 use crate::model::page::Page;
 use crate::model::source::{DeviceFilter, DeviceStatus, Mapping};
 use crate::model::text::Invalid;
 use crate::model::webhook::WebUrl;
+use crate::sources::pull::PullRequest;
+use crate::sources::{DeviceOutcome, DeviceView, SourceView};
 
 const TOKEN_VARIABLE: &str = "RACKJOIN_NETBOX_TOKEN";
 const SECRET_VARIABLE: &str = "RACKJOIN_NETBOX_WEBHOOK_SECRET";

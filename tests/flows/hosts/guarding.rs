@@ -3,8 +3,9 @@
 use std::time::Instant;
 
 use rackjoin::model::bmc_address::BmcAddress;
-use rackjoin::model::enrollment::{Enrollment, Setback};
+use rackjoin::model::enrollment::Enrollment;
 use rackjoin::model::host::Removal;
+use rackjoin::model::setback::Setback;
 use rackjoin::sim::host::{HostFaults, HostSpec, SimDisk};
 use rackjoin::store::tables::Pin;
 use serde_json::json;

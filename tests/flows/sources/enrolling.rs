@@ -298,6 +298,6 @@ async fn a_restore_drops_the_webhooks_that_were_waiting() {
     site.add(1, &server);
     site.netbox.contents().is_down = true;
     assert_eq!(site.notify(1).await, 202);
-    rackjoin::inventory::sources::after_restore(&site.rig.service().store).await.unwrap();
+    rackjoin::sources::after_restore(&site.rig.service().store).await.unwrap();
     assert_eq!(site.devices().await, Vec::<Value>::new());
 }
