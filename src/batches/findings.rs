@@ -9,7 +9,7 @@ use crate::model::bmc_address::BmcAddress;
 use crate::model::enrollment::Enrollment;
 use crate::model::failure::Failure;
 use crate::model::host::{Host, identity_of};
-use crate::model::machine::{Machine, uuid_key};
+use crate::model::machine::{Machine, same_serial, uuid_key};
 use crate::model::request::EnrollmentRequest;
 use crate::service::Service;
 use crate::service::logins::Purpose;
@@ -72,7 +72,7 @@ impl Holder {
     fn is_plainly(&self, request: &EnrollmentRequest) -> bool {
         let has_serial = |serial: &String| match (&self.machine, &self.serial) {
             (Some(machine), _) => machine.has_serial(serial),
-            (None, known) => known.as_ref().is_none_or(|known| known.trim().eq_ignore_ascii_case(serial.trim())),
+            (None, known) => known.as_ref().is_none_or(|known| same_serial(known, serial)),
         };
         let has_identity = |identity: &String| self.identity.as_ref() == Some(identity);
         request.bmc.as_ref().map(|bmc| &bmc.address) == self.bmc_address.as_ref()

@@ -35,10 +35,17 @@ pub fn describe(machine: &Machine) -> String {
 /// The machine is the one that the request names.
 pub fn is_the_one_named(enrollment: &Enrollment, machine: &Machine) -> Result<(), Snag> {
     if let Some(serial) = enrollment.request.serial.as_deref().filter(|serial| !machine.has_serial(serial)) {
+        let hint = match machine.serial.is_some() || machine.sku.is_some() {
+            true => "Check the BMC address and the serial. Nothing was changed.",
+            false => {
+                "The BMC shows no serial that is this machine's alone. Check the BMC address, then ask again without \
+                 `serial`. Nothing was changed."
+            }
+        };
         return Err(Snag::lasting(
             "serial_mismatch",
             format!("the request names serial {}, but the BMC belongs to {}", one_line(serial, 80), describe(machine)),
-            "Check the BMC address and the serial. Nothing was changed.",
+            hint,
         ));
     }
     let checked = enrollment.machine().map(identity_of);

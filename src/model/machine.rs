@@ -40,7 +40,7 @@ pub struct Machine {
 impl Machine {
     /// Whether `serial` is this machine's serial number or service tag.
     pub fn has_serial(&self, serial: &str) -> bool {
-        [&self.serial, &self.sku].into_iter().flatten().any(|own| own.trim().eq_ignore_ascii_case(serial.trim()))
+        [&self.serial, &self.sku].into_iter().flatten().any(|own| same_serial(own, serial))
     }
 }
 
@@ -118,6 +118,37 @@ impl std::str::FromStr for Architecture {
     }
 }
 
+/// A serial number without its padding, or `None` for what firmware says when nobody has set one.
+pub fn real_serial(text: &str) -> Option<&str> {
+    const PLACEHOLDERS: [&str; 17] = [
+        "tobefilledbyoem",
+        "defaultstring",
+        "notspecified",
+        "notavailable",
+        "notapplicable",
+        "notsettable",
+        "notset",
+        "none",
+        "na",
+        "null",
+        "unknown",
+        "empty",
+        "oem",
+        "0123456789",
+        "123456789",
+        "1234567890",
+        "01234567890123456789ab",
+    ];
+    let bare: String = text.chars().filter(|c| c.is_alphanumeric()).map(|c| c.to_ascii_lowercase()).collect();
+    let filler = ['0', 'f', 'x'].into_iter().any(|filler| bare.chars().all(|c| c == filler));
+    (!filler && !PLACEHOLDERS.contains(&bare.as_str()) && !bare.ends_with("serialnumber")).then(|| text.trim())
+}
+
+/// Whether two serial numbers are the same real one. A placeholder matches nothing, not even itself.
+pub fn same_serial(one: &str, other: &str) -> bool {
+    real_serial(one).is_some_and(|one| one.eq_ignore_ascii_case(other.trim()))
+}
+
 /// A System UUID in its one spelling, or `None` for the placeholders that unprogrammed boards report.
 pub fn system_uuid(text: &str) -> Option<String> {
     const BOARD_DEFAULT: uuid::Uuid = uuid::uuid!("03000200-0400-0500-0006-000700080009");
@@ -146,6 +177,15 @@ mod tests {
         assert!(key.is_some());
         assert_eq!(key, uuid_key("44454c4c-4200-1035-8052-b4c04f4e4433"));
         assert_ne!(key, uuid_key("44454c4c-4200-1035-8052-b4c04f4e4434"));
+    }
+
+    #[test]
+    fn a_placeholder_is_no_machines_serial() {
+        let with = |serial: &str| Machine { serial: Some(serial.into()), ..Machine::default() };
+        assert!(with("S889914X ").has_serial(" s889914x"));
+        for text in ["Not Set", "FFFFFFFF", "xxxx-xxxx", "Chassis Serial Number", "01234567890123456789AB", " "] {
+            assert!(!with(text).has_serial(text), "{text}");
+        }
     }
 
     #[test]

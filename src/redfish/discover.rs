@@ -3,7 +3,7 @@
 use super::client::Client;
 use super::error::{BmcError, Cause, Result};
 use super::resource::{Loose, Resource, last_segment, meaningful, same_path};
-use crate::model::machine::{Machine, system_uuid};
+use crate::model::machine::{Machine, real_serial, same_serial, system_uuid};
 use crate::model::text::one_line;
 
 const SYSTEM_LIMIT: usize = 32;
@@ -107,7 +107,6 @@ pub(super) fn media_collections(system: &Resource, managers: &[Resource]) -> Vec
 }
 
 pub(super) fn machine(client: &Client, root: &Resource, system: &Resource, manager: &Resource) -> Machine {
-    let fact = |resource: &Resource, key| meaningful(resource.at(key)).map(|text| one_line(&text, 120));
     // The BMC's own spelling, so that an address that differs in letter case gives the same endpoint.
     let own_path = system.body.link().filter(|own| same_path(last_segment(own), last_segment(&system.path)));
     let path = own_path.unwrap_or_else(|| system.path.clone());
@@ -115,9 +114,9 @@ pub(super) fn machine(client: &Client, root: &Resource, system: &Resource, manag
         endpoint: format!("{}{}", client.wire.socket(), path.trim_end_matches('/')),
         fingerprint: client.wire.fingerprint(),
         uuid: system.at("UUID").text().and_then(|text| system_uuid(&text)),
-        serial: fact(system, "SerialNumber"),
+        serial: serial(system, "SerialNumber"),
         // Elsewhere the SKU names the model, and would pass the serial number guard for every machine of the kind.
-        sku: fact(system, "SKU").filter(|_| client.profile.inventory.sku_is_serial),
+        sku: serial(system, "SKU").filter(|_| client.profile.inventory.sku_is_serial),
         vendor: fact(system, "Manufacturer").or_else(|| fact(root, "Vendor")),
         model: fact(system, "Model").or_else(|| fact(root, "Product")),
         bmc_model: fact(manager, "Model"),
@@ -126,4 +125,46 @@ pub(super) fn machine(client: &Client, root: &Resource, system: &Resource, manag
         profile: client.profile.name.clone(),
         ..Machine::default()
     }
+}
+
+/// Takes from `machine`, and returns, each serial number that another server of this BMC shows too. Such a number
+/// belongs to their chassis or blade, and would pass the serial number guard for the wrong one.
+pub(super) async fn take_shared_serials(
+    client: &mut Client,
+    root: &Resource,
+    system: &Resource,
+    machine: &mut Machine,
+) -> Result<Vec<String>> {
+    let mut shared = Vec::new();
+    let has_any = machine.serial.is_some() || machine.sku.is_some();
+    let Some(collection) = root.at("Systems").link().filter(|_| has_any) else { return Ok(shared) };
+    let paths = if_readable(client.list(&collection).await)?.unwrap_or_default();
+    // A longer list is a whole site's, not one chassis's.
+    for path in paths.iter().filter(|path| paths.len() <= SYSTEM_LIMIT && !same_path(path, &system.path)) {
+        let Some(other) = if_readable(client.get(path).await)? else { continue };
+        // An accelerator board may repeat its server's number, and one System may be listed under a second path.
+        let is_itself = other.body.link().is_some() && other.body.link() == system.body.link();
+        if other.action(RESET).is_some() && !is_itself {
+            for (own, key) in [(&mut machine.serial, "SerialNumber"), (&mut machine.sku, "SKU")] {
+                shared.extend(own.take_if(|own| serial(&other, key).is_some_and(|theirs| same_serial(own, &theirs))));
+            }
+        }
+    }
+    Ok(shared)
+}
+
+/// An empty bay or an account that sees only one System must not stop the work on this one.
+fn if_readable<T>(outcome: Result<T>) -> Result<Option<T>> {
+    match outcome {
+        Err(error) if error.is_local() || error.cause == Cause::Busy => Ok(None),
+        outcome => outcome.map(Some),
+    }
+}
+
+fn fact(resource: &Resource, key: &str) -> Option<String> {
+    meaningful(resource.at(key)).map(|text| one_line(&text, 120))
+}
+
+fn serial(system: &Resource, key: &str) -> Option<String> {
+    fact(system, key).filter(|text| real_serial(text).is_some())
 }

@@ -27,7 +27,8 @@ impl Bmc {
         reader.conclude("MAC addresses", !machine.macs.is_empty());
         machine.drives = reader.drives(&self.system).await;
         reader.conclude("drives", !machine.drives.is_empty());
-        reader.conclude("serial number", machine.serial.is_some() || machine.sku.is_some());
+        let has_serial = machine.serial.is_some() || machine.sku.is_some() || !self.shared_serials.is_empty();
+        reader.conclude("serial number", has_serial);
         let staged = reader.staged_bios_settings(&self.system).await.filter(|names| !names.is_empty());
         let mut warnings = reader.warnings;
         warnings.extend(staged.map(|names| {
@@ -35,6 +36,9 @@ impl Bmc {
                 "the next restart will apply BIOS changes that someone has staged: {}",
                 one_line(&names.join(", "), 200)
             )
+        }));
+        warnings.extend(self.shared_serials.iter().map(|serial| {
+            format!("another System of this BMC also has the serial {serial}, so it cannot confirm this machine")
         }));
         if self.media_is_off {
             warnings

@@ -93,6 +93,8 @@ pub struct Bmcs {
 pub struct Bmc {
     client: Client,
     machine: Machine,
+    /// Left out of `machine`, because another server of this BMC shows them too.
+    shared_serials: Vec<String>,
     system: Resource,
     system_read_at: Instant,
     /// Empty when the BMC shows no Manager for the System.
@@ -155,12 +157,19 @@ impl Bmcs {
             let managers = discover::managers(&mut client, &root, &system).await?;
             let manager = managers.first().cloned().unwrap_or_default();
             client.profile = self.profiles.choose(target, &Facts::of(&root, &system, &manager))?;
-            Ok((discover::media_collections(&system, &managers), system, manager))
+            let mut machine = discover::machine(&client, &root, &system, &manager);
+            // An address with no path has been found to lead to only one server.
+            let shared_serials = match target.address.system_path() {
+                Some(_) => discover::take_shared_serials(&mut client, &root, &system, &mut machine).await?,
+                None => Vec::new(),
+            };
+            Ok((machine, shared_serials, discover::media_collections(&system, &managers), system, manager))
         };
         let found = found.await;
         match self.error_counts.count(&client.profile.name, found) {
-            Ok((collections, system, manager)) => Ok(Bmc {
-                machine: discover::machine(&client, &root, &system, &manager),
+            Ok((machine, shared_serials, collections, system, manager)) => Ok(Bmc {
+                machine,
+                shared_serials,
                 client,
                 system,
                 system_read_at: Instant::now(),

@@ -1,13 +1,15 @@
 //! Whether the machine that booted the ISO is the one that was meant to.
 
 use crate::model::failure::Failure;
-use crate::model::host_report::{CheckIn, real_serial};
-use crate::model::machine::{Machine, uuid_key};
+use crate::model::host_report::CheckIn;
+use crate::model::machine::{Machine, real_serial, same_serial, uuid_key};
 use crate::model::text::one_line;
 
+const MISMATCH: &str = "host_identity_mismatch";
+
 pub(super) fn check(check_in: &CheckIn, requested: Option<&str>, machine: Option<&Machine>) -> Result<(), Failure> {
-    let own = serials(check_in);
-    let has = |serial: &str| own.iter().any(|own| own.eq_ignore_ascii_case(serial.trim()));
+    let own = own_serials(check_in);
+    let has = |serial: &str| own.iter().any(|own| same_serial(own, serial));
     let own_serial = check_in.serial().unwrap_or("none");
 
     let confirmed = match machine {
@@ -15,10 +17,11 @@ pub(super) fn check(check_in: &CheckIn, requested: Option<&str>, machine: Option
         None => false,
     };
     match requested {
+        Some(serial) if has(serial) => Ok(()),
+        // Even if the BMC repeats it: so would the BMC of every other machine in that chassis.
+        Some(serial) if is_of_chassis(check_in, serial) => Err(only_the_chassis(serial, own.first().copied())),
         // A BMC may know its machine by a number that the firmware does not pass on.
-        Some(serial) if has(serial) || (confirmed && machine.is_some_and(|machine| machine.has_serial(serial))) => {
-            Ok(())
-        }
+        Some(serial) if confirmed && machine.is_some_and(|machine| machine.has_serial(serial)) => Ok(()),
         Some(serial) => Err(wrong(format!(
             "the request names serial {}, but the serial of the machine that booted the ISO is {own_serial}",
             one_line(serial, 80)
@@ -44,8 +47,14 @@ fn same_machine(check_in: &CheckIn, machine: &Machine, own: &[&str], named: bool
     let described: Vec<_> =
         [&machine.sku, &machine.serial].into_iter().flatten().filter_map(|s| real_serial(s)).collect();
     if let Some(found) = check_in.serial().filter(|_| !described.is_empty()) {
-        let shared = described.iter().any(|serial| own.iter().any(|own| own.eq_ignore_ascii_case(serial)));
-        return if shared { Ok(true) } else { Err(differs("serial", &described.join(" or "), found)) };
+        if described.iter().any(|serial| own.iter().any(|own| same_serial(own, serial))) {
+            return Ok(true);
+        }
+        // A BMC that shows the chassis's serial for want of the machine's own says nothing either way.
+        let is_unset = check_in.dmi.product_serial.as_deref().and_then(real_serial).is_none();
+        if !(is_unset && described.iter().any(|serial| is_of_chassis(check_in, serial))) {
+            return Err(differs("serial", &described.join(" or "), found));
+        }
     }
 
     let found: Vec<_> = (check_in.interfaces.iter().filter_map(|interface| interface.mac.as_deref()))
@@ -62,16 +71,32 @@ fn same_machine(check_in: &CheckIn, machine: &Machine, own: &[&str], named: bool
     Err(differs("MAC addresses", &described.join(", "), &one_line(&found.join(", "), 200)))
 }
 
-/// Blades share their chassis's serial, so it counts only for a machine that has none of its own.
-fn serials(check_in: &CheckIn) -> Vec<&str> {
+/// The system's and the board's. Never the chassis's, which the machines of a multi-node chassis share.
+fn own_serials(check_in: &CheckIn) -> Vec<&str> {
     // Dell joins the service tag and the board's own number with dots.
     let board = check_in.dmi.board_serial.iter().flat_map(|text| text.split('.').chain([text.as_str()]));
-    check_in.serial().into_iter().chain(board.filter(|part| part.len() > 3).filter_map(real_serial)).collect()
+    let board = board.filter(|part| part.len() > 3);
+    check_in.dmi.product_serial.as_deref().into_iter().chain(board).filter_map(real_serial).collect()
+}
+
+fn is_of_chassis(check_in: &CheckIn, serial: &str) -> bool {
+    check_in.dmi.chassis_serial.as_deref().is_some_and(|chassis| same_serial(chassis, serial))
+}
+
+fn only_the_chassis(serial: &str, own: Option<&str>) -> Failure {
+    let message = format!(
+        "{} is the serial of the chassis, which other machines may share; the machine's own is {}",
+        one_line(serial, 80),
+        own.unwrap_or("not set")
+    );
+    let hint = "Make sure that this is the right machine, then enroll it without `serial`. With no BMC, you can give \
+                the machine's own instead. No disk was written.";
+    Failure::new(MISMATCH, message, hint)
 }
 
 fn wrong(message: String) -> Failure {
     Failure::new(
-        "host_identity_mismatch",
+        MISMATCH,
         message,
         "Check the BMC address and `serial`, and that no other machine has this ISO attached. No disk was written.",
     )

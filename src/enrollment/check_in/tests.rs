@@ -235,6 +235,35 @@ fn only_the_expected_machine_is_accepted() {
 }
 
 #[test]
+fn a_serial_that_a_whole_chassis_shares_confirms_no_machine() {
+    let sled = json!({"product_serial": "0123456789", "board_serial": "BOARD2", "chassis_serial": "CASE1"});
+    let with_uuid = merged(sled.clone(), json!({"product_uuid": UUID}));
+    let bare = json!({"product_serial": "Default string", "chassis_serial": "CASE1"});
+    let single = json!({"product_serial": "CASE1", "chassis_serial": "CASE1"});
+    let (bmc, none) = (json!({"uuid": UUID, "serial": "CASE1"}), Value::Null);
+    for (dmi, machine, serial, accepted) in [
+        (&sled, &none, Some("CASE1"), false),
+        (&bare, &none, Some("case1"), false),
+        (&with_uuid, &bmc, Some("CASE1"), false),
+        (&merged(with_uuid.clone(), json!({"product_serial": "SLED2"})), &bmc, Some("CASE1"), false),
+        (&sled, &json!({"serial": "CASE1", "macs": ["52:54:00:00:00:02"]}), None, false),
+        // A machine whose system serial was never set can still be enrolled.
+        (&sled, &json!({"serial": "CASE1", "macs": ["52:54:00:00:00:01"]}), None, true),
+        (&sled, &none, Some("BOARD2"), true),
+        (&bare, &none, None, true),
+        (&with_uuid, &bmc, None, true),
+        (&with_uuid, &json!({"uuid": UUID, "serial": "BOARD2"}), Some("BOARD2"), true),
+        (&single, &none, Some("CASE1"), true),
+    ] {
+        let expected = if accepted { "/dev/sda" } else { "host_identity_mismatch" };
+        let result = decide(json!({"dmi": dmi}), json!({"serial": serial}), machine.clone(), None);
+        assert_eq!(outcome(result), expected, "{dmi} {machine} {serial:?}");
+    }
+    let failure = decide(json!({"dmi": sled}), json!({"serial": "CASE1"}), none, None).unwrap_err();
+    assert!(failure.message.contains("of the chassis") && failure.message.ends_with("BOARD2"), "{failure}");
+}
+
+#[test]
 fn a_machine_needs_an_address_that_its_node_may_use() {
     let with = |addresses: Value| {
         let interfaces =

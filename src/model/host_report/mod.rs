@@ -11,7 +11,7 @@ use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::Value;
 
 use super::disk::Disk;
-use super::machine::system_uuid;
+use super::machine::{real_serial, system_uuid};
 use super::text::one_line;
 
 /// A live system's description of its machine, sent before anything is written.
@@ -36,41 +36,16 @@ impl CheckIn {
         system_uuid(self.dmi.product_uuid.as_deref()?)
     }
 
-    /// The serial number on the label, unless it is missing or a placeholder.
+    /// The most particular of its serial numbers that is no placeholder. The last resort, the chassis's, may be shared.
     pub fn serial(&self) -> Option<&str> {
-        let Dmi { product_serial, chassis_serial, board_serial, .. } = &self.dmi;
-        [product_serial, chassis_serial, board_serial].into_iter().flatten().find_map(|text| real_serial(text))
+        let Dmi { product_serial, board_serial, chassis_serial, .. } = &self.dmi;
+        [product_serial, board_serial, chassis_serial].into_iter().flatten().find_map(|text| real_serial(text))
     }
 
     /// Its addresses, other than loopback and link-local ones.
     pub fn addresses(&self) -> Vec<IpAddr> {
         self.interfaces.iter().flat_map(Interface::routable_addresses).collect()
     }
-}
-
-/// A serial number without its padding, or `None` for what firmware says when nobody has set one.
-pub fn real_serial(text: &str) -> Option<&str> {
-    const PLACEHOLDERS: [&str; 16] = [
-        "tobefilledbyoem",
-        "defaultstring",
-        "notspecified",
-        "notavailable",
-        "notapplicable",
-        "notsettable",
-        "notset",
-        "none",
-        "na",
-        "null",
-        "unknown",
-        "empty",
-        "oem",
-        "0123456789",
-        "123456789",
-        "1234567890",
-    ];
-    let bare: String = text.chars().filter(|c| c.is_alphanumeric()).map(|c| c.to_ascii_lowercase()).collect();
-    let filler = ['0', 'f', 'x'].into_iter().any(|filler| bare.chars().all(|c| c == filler));
-    (!filler && !PLACEHOLDERS.contains(&bare.as_str()) && !bare.ends_with("serialnumber")).then(|| text.trim())
 }
 
 /// The files of the same names in `/sys/class/dmi/id`.

@@ -80,6 +80,21 @@ async fn a_path_chooses_among_systems_and_a_wrong_one_lists_them() {
 }
 
 #[tokio::test]
+async fn a_serial_that_another_server_of_the_bmc_shows_confirms_neither() {
+    use Quirk::{AcceleratorBoard, SharedSerial, TwoNodes};
+    for (quirks, confirms) in
+        [(vec![TwoNodes, SharedSerial], false), (vec![TwoNodes], true), (vec![AcceleratorBoard, SharedSerial], true)]
+    {
+        let (sim, mut target) = start(BmcSpec { quirks, ..running(Standard) }).await;
+        target.address = format!("{}/redfish/v1/Systems/1", sim.address()).parse().unwrap();
+        let mut bmc = bmcs().connect(&target).await.unwrap();
+        assert_eq!(bmc.machine().has_serial(&sim.spec().serial), confirms, "{:?}", sim.spec().quirks);
+        let (_, warnings) = bmc.inventory().await;
+        assert_eq!(warnings.concat().contains("also has the serial"), !confirms, "{warnings:?}");
+    }
+}
+
+#[tokio::test]
 async fn one_conversation_at_a_time_and_a_dropped_one_logs_out_first() {
     let ((sim, target), (_other, elsewhere)) = (start(running(Standard)).await, start(running(Standard)).await);
     let bmcs = bmcs();

@@ -16,6 +16,8 @@ pub enum Quirk {
     AcceleratorBoard,
     /// A second real System is listed.
     TwoNodes,
+    /// Every System shows the serial number of their chassis.
+    SharedSerial,
     /// The first Manager is another machine's, and has a CD slot of its own.
     ForeignManager,
     NoManagedBy,

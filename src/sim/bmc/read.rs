@@ -62,6 +62,9 @@ impl State {
             && self.stored["RemoteMediaOnAt"].as_u64().is_none_or(|at| at as usize > self.requests);
         match path {
             _ if path == tree.system => self.show_system(&mut body),
+            _ if body["PowerState"].is_string() && self.has(Quirk::SharedSerial) => {
+                body["SerialNumber"] = json!(self.spec.serial);
+            }
             _ if tree.is_slot(path) => self.show_slot(path, &mut body),
             _ if self.override_path() == path => self.boot.show(&mut body, false),
             _ if path.ends_with("/VM1") && mounted.is_some() => body["Members"] = json!([link(format!("{path}/CD1"))]),

@@ -46,6 +46,16 @@ fn urls() -> MediaUrls {
     MediaUrls { http: "http://boot.invalid/a.iso".parse().ok(), https: "https://boot.invalid/a.iso".parse().ok() }
 }
 
+#[tokio::test]
+async fn the_two_nodes_of_a_cray_blade_share_a_serial_that_confirms_neither() {
+    let (sim, mut target) = serve(&recording("hpe-cray-ex425")).await;
+    for node in ["Node0", "Node1"] {
+        target.address = format!("{}/redfish/v1/Systems/{node}", sim.address()).parse().unwrap();
+        let (machine, warnings) = bmcs().connect_without_media(&target).await.unwrap().inventory().await;
+        assert!(!machine.has_serial("HA19340017") && warnings.concat().contains("HA19340017"), "{warnings:?}");
+    }
+}
+
 fn recording(name: &str) -> Vec<u8> {
     std::fs::read(crate::data(&format!("redfish/{name}.json"))).unwrap()
 }
