@@ -1,9 +1,6 @@
 //! Many enrollments, planned and run as one. `plans` and `upgrade` make a plan, `survey` checks it, `apply` turns it
 //! into a batch, and `enrollment::admission` lets the batch's hosts start.
 
-pub mod admission {
-    pub const STARTED: [crate::model::enrollment::State; 4] = crate::model::enrollment::State::STARTED;
-}
 pub mod apply;
 mod findings;
 pub mod plans;

@@ -15,7 +15,6 @@ pub use self::defaults::Defaults;
 use self::draft::{Demand, Reading};
 pub use self::problems::{Problem, Problems};
 use crate::model::request::EnrollmentRequest;
-pub use crate::sources;
 
 pub const MAX_FILE_BYTES: usize = 32 << 20;
 pub const MAX_HOSTS: usize = 100_000;

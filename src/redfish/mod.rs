@@ -46,7 +46,6 @@ use self::wire::Wire;
 use crate::model::bmc::{BmcTls, Fingerprint};
 use crate::model::bmc_address::BmcAddress;
 use crate::model::machine::Machine;
-pub use crate::model::media_urls::MediaUrls;
 use crate::model::names::Name;
 use crate::model::secret::Secret;
 

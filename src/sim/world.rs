@@ -1,4 +1,4 @@
-//! Everything around the service: a hosted cluster, a base image, and folders for its data.
+//! Everything around the service: a hosted cluster, an image, and folders for its data.
 
 use std::io;
 use std::path::PathBuf;

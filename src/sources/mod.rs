@@ -8,7 +8,6 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
 
-pub use self::accept_webhook as hear;
 use crate::access::Caller;
 use crate::ignition::bond_mode;
 use crate::model::enrollment::{Enrollment, State};

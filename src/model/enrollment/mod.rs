@@ -24,7 +24,7 @@ use super::names::{Hostname, Name};
 use super::node::NodeFacts;
 use super::request::EnrollmentRequest;
 use super::secret::Secret;
-pub use super::setback::Setback;
+use super::setback::Setback;
 
 /// A machine that we left running may have been put to other use once this long has passed.
 const OURS_FOR: SignedDuration = SignedDuration::from_hours(24);

@@ -11,6 +11,7 @@ use url::Url;
 use super::*;
 use crate::model::failure::Explain;
 use crate::model::machine::Power;
+use crate::model::media_urls::MediaUrls;
 use crate::sim::bmc::{BmcSpec, Booted, Quirk, SimBmc, Vendor};
 
 const TOKEN: &str = "5ec2e75ec2e75ec2e75ec2e75ec2e700";
