@@ -58,19 +58,8 @@ impl Mirror {
     }
 
     /// In either byte order.
-    pub fn node_with_uuid(&self, uuid: &str) -> Option<NodeFacts> {
-        self.nodes.with_key(&uuid_key(uuid)?).into_iter().next()
-    }
-
-    /// By name.
-    pub fn nodes(&self) -> Vec<NodeFacts> {
-        let mut nodes = self.nodes.all();
-        nodes.sort_by(|a, b| a.name.cmp(&b.name));
-        nodes
-    }
-
-    pub fn csr(&self, name: &str) -> Option<Csr> {
-        self.csrs.get(name)
+    pub fn nodes_with_uuid(&self, uuid: &str) -> Vec<NodeFacts> {
+        uuid_key(uuid).map(|key| self.nodes.with_key(&key)).unwrap_or_default()
     }
 
     /// Oldest first.
@@ -147,17 +136,22 @@ struct Table<T> {
 }
 
 struct Rows<T> {
-    by_name: HashMap<String, T>,
+    /// Boxed, since a map keeps the room that it once needed.
+    by_name: HashMap<String, Box<T>>,
     by_key: BTreeSet<(String, String)>,
 }
 
 impl<T: Row> Rows<T> {
+    fn get(&self, name: &str) -> Option<&T> {
+        self.by_name.get(name).map(Box::as_ref)
+    }
+
     /// Returns what to announce: nothing if nothing that we keep has changed.
     fn set(&mut self, name: &str, new: Option<T>) -> Vec<Change> {
-        if self.by_name.get(name) == new.as_ref() {
+        if self.get(name) == new.as_ref() {
             return Vec::new();
         }
-        let old = self.by_name.remove(name);
+        let old = self.by_name.remove(name).map(|old| *old);
         let mut changes: Vec<_> = old.iter().chain(&new).map(Row::change).collect();
         changes.dedup();
         if let Some(key) = old.as_ref().and_then(Row::key) {
@@ -165,7 +159,7 @@ impl<T: Row> Rows<T> {
         }
         if let Some(row) = new {
             self.by_key.extend(row.key().map(|key| (key, name.to_owned())));
-            self.by_name.insert(name.to_owned(), row);
+            self.by_name.insert(name.to_owned(), Box::new(row));
         }
         changes
     }
@@ -187,17 +181,17 @@ impl<T: Row> Table<T> {
     }
 
     fn get(&self, name: &str) -> Option<T> {
-        lock(&self.rows).by_name.get(name).cloned()
+        lock(&self.rows).get(name).cloned()
     }
 
     fn all(&self) -> Vec<T> {
-        lock(&self.rows).by_name.values().cloned().collect()
+        lock(&self.rows).by_name.values().map(|row| T::clone(row)).collect()
     }
 
     fn with_key(&self, key: &str) -> Vec<T> {
         let rows = lock(&self.rows);
         let entries = rows.by_key.range((key.to_owned(), String::new())..).take_while(|(found, _)| found == key);
-        entries.filter_map(|(_, name)| rows.by_name.get(name).cloned()).collect()
+        entries.filter_map(|(_, name)| rows.get(name).cloned()).collect()
     }
 
     fn announce(&self, changes: Vec<Change>) {

@@ -7,7 +7,7 @@ use futures::future::join_all;
 use crate::model::disk::Disk;
 use crate::model::enrollment::Enrollment;
 use crate::model::host::identity_of;
-use crate::model::machine::{Machine, Power, uuid_key};
+use crate::model::machine::{Machine, Power};
 use crate::model::names::{Hostname, Name};
 use crate::model::node::NodeFacts;
 use crate::model::text::one_line;
@@ -193,12 +193,8 @@ async fn search(
         }
         let mirror = cluster.api.mirror();
         mirror.synced().await?;
-        let node = match mirror.node_with_uuid(uuid) {
-            // Its own Node may be a stale one, beside a live one of another name.
-            Some(own) if is_own(name, &own) => (mirror.nodes().into_iter())
-                .find(|node| node.name != own.name && node.system_uuid.as_deref().and_then(uuid_key) == uuid_key(uuid)),
-            other => other,
-        };
+        // Its own Node may be a stale one, beside a live one of another name.
+        let node = mirror.nodes_with_uuid(uuid).into_iter().find(|node| !is_own(name, node));
         Ok::<_, Snag>(node.map(|node| node.name))
     };
     let is_target = asker.needs_answer && asker.cluster == name;

@@ -176,7 +176,10 @@ async fn a_csr_that_someone_denied_is_quoted() {
     let name = rig.cluster().csrs()[0]["metadata"]["name"].as_str().unwrap().to_owned();
     rig.cluster().patch("certificatesigningrequests", &name, &denial);
     let mirror = rig.service().cluster(&"hosted0".parse().unwrap()).await.unwrap().api.mirror();
-    eventually("the denial is seen", async || mirror.csr(&name).is_some_and(|csr| csr.refusal.is_some())).await;
+    eventually("the denial is seen", async || {
+        mirror.csrs().iter().any(|csr| csr.name == name && csr.refusal.is_some())
+    })
+    .await;
     run_out_the_clock(&rig, &id).await;
     assert!(rig.fails_with(&id, "csr_refused").await.contains("not today"));
 }

@@ -40,11 +40,12 @@ async fn a_kubelet_joins_with_its_own_token_and_later_renews() {
     let (kubelet, mirror) = (join(&sim, &cluster, "w0").await, cluster.mirror());
     let node = until(async || mirror.node("w0").filter(|node| node.ready && node.taints.is_empty())).await;
     assert_eq!((node.addresses[0].to_string().as_str(), &node.problem), ("192.0.2.10", &None));
-    assert_eq!(mirror.node_with_uuid(SWAPPED_UUID), Some(node));
+    assert_eq!(mirror.nodes_with_uuid(SWAPPED_UUID), [node]);
 
     cluster.delete_account("w0").await.unwrap();
     let renewal = kubelet.renew_client().await.unwrap();
-    let renewal = until(async || mirror.csr(&renewal).filter(|csr| csr.status == CsrStatus::Issued)).await;
+    let is_issued = |csr: &Csr| csr.name == renewal && csr.status == CsrStatus::Issued;
+    let renewal = until(async || mirror.csrs().into_iter().find(is_issued)).await;
     assert!(renewal.is_client_renewal());
     let serving = kubelet.renew_serving(&["w0".into()], &[]).await.unwrap();
     assert_eq!(pending(&mirror, "w0", CsrKind::Serving).await.name, serving);

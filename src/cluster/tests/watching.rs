@@ -17,9 +17,10 @@ async fn the_first_list_spans_pages_and_both_clusters_are_searched_by_uuid() {
     (0..300).for_each(|index| sim.add_node(&format!("blank-{index}"), "00000000-0000-0000-0000-000000000000"));
     sim.add_node("w0", SWAPPED_UUID);
     let mirror = synced(&cluster).await;
-    assert_eq!((mirror.nodes().len(), sim.calls("list nodes")), (301, 2));
-    assert_eq!(mirror.node_with_uuid(UUID).unwrap().name, "w0");
-    assert_eq!(mirror.node_with_uuid("00000000-0000-0000-0000-000000000000"), None);
+    assert!((0..300).all(|index| mirror.node(&format!("blank-{index}")).is_some()));
+    assert_eq!(sim.calls("list nodes"), 2);
+    assert_eq!(mirror.nodes_with_uuid(UUID)[0].name, "w0");
+    assert_eq!(mirror.nodes_with_uuid("00000000-0000-0000-0000-000000000000"), []);
 
     assert_eq!(cluster.management_node_with_uuid(UUID).await, Ok(None));
     sim.add_management_node("m0", SWAPPED_UUID);
@@ -85,7 +86,7 @@ async fn lost_history_is_made_up_for_by_a_list() {
         assert_eq!(changes.recv().await, Ok(Change::Node(name.into())));
     }
     assert!(changes.is_empty());
-    assert_eq!((mirror.node_with_uuid(UUID), mirror.synced().await, sim.calls("list nodes")), (None, Ok(()), 2));
+    assert_eq!((mirror.nodes_with_uuid(UUID), mirror.synced().await, sim.calls("list nodes")), (vec![], Ok(()), 2));
 }
 
 #[tokio::test]
