@@ -131,9 +131,6 @@ pub async fn problems(service: &Service, request: &EnrollmentRequest) -> Result<
             problems.push(FieldError::new(field, "give one line of at most 512 bytes, or leave it out"));
         }
     }
-    if request.serial.is_some() && request.bmc.is_none() && !request.live_checks {
-        problems.push(FieldError::new("serial", "with no BMC and no live checks, nothing can confirm a serial"));
-    }
     let timeouts = request.timeouts;
     let timeouts = [
         ("checking", timeouts.checking),
