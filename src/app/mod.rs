@@ -24,7 +24,7 @@ use self::boot_listeners::BootListeners;
 use self::settings::Settings;
 use self::storage::{explained, read_text};
 use crate::boot;
-use crate::boot::shelf::Shelf;
+use crate::boot::isos::ServedIsos;
 use crate::image::Library;
 use crate::net::outbound::Outbound;
 use crate::net::serve::serve;
@@ -123,12 +123,12 @@ impl App {
     async fn serve_boot(&mut self, listeners: BootListeners) -> anyhow::Result<()> {
         let names = listeners.certificate_names(&self.service.store).await.map_err(explained)?;
         let tls = self.service.authority.issue_server(&names)?.server_config()?;
-        let shelf = Arc::new(Shelf::new(self.service.clone()));
-        let media = boot::routes::media(shelf.clone(), self.service.clone());
+        let isos = Arc::new(ServedIsos::new(self.service.clone()));
+        let media = boot::routes::media(isos.clone(), self.service.clone());
         let everything = media.clone().merge(boot::routes::host(self.service.clone()));
         self.tasks.spawn(serve(listeners.http, None, media, self.stop.clone()));
         self.tasks.spawn(serve(listeners.https, Some(tls), everything, self.stop.clone()));
-        self.spawn_until_stopped(async move { shelf.maintain().await });
+        self.spawn_until_stopped(async move { isos.maintain().await });
         Ok(())
     }
 

@@ -1,5 +1,6 @@
 //! The boot listeners: what a BMC and a booting host may ask for.
 
+pub mod isos;
+pub mod meter;
 pub mod range;
 pub mod routes;
-pub mod shelf;

@@ -5,7 +5,6 @@ mod tests;
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
 use std::time::SystemTime;
 
 use axum::body::Body;
@@ -13,41 +12,9 @@ use axum::response::{IntoResponse, Response};
 use http::header::{ACCEPT_RANGES, ALLOW, CONTENT_LENGTH, CONTENT_RANGE, CONTENT_TYPE, IF_RANGE, LAST_MODIFIED, RANGE};
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use httpdate::HttpDate;
-use jiff::Timestamp;
 
+use super::meter::Meter;
 use crate::image::HostIso;
-
-/// How much of its ISO a BMC has asked for. One mount makes thousands of requests, so they are counted, not logged.
-#[derive(Debug, Default)]
-pub struct Meter {
-    requests: AtomicU64,
-    bytes: AtomicU64,
-    /// Milliseconds since 1970, or zero.
-    last_read: AtomicI64,
-}
-
-impl Meter {
-    pub fn requests(&self) -> u64 {
-        self.requests.load(Ordering::Relaxed)
-    }
-
-    /// Bytes handed to connections, which may be a little ahead of what has arrived.
-    pub fn bytes(&self) -> u64 {
-        self.bytes.load(Ordering::Relaxed)
-    }
-
-    /// When bytes were last sent. A `HEAD` is not a read.
-    pub fn last_read(&self) -> Option<Timestamp> {
-        Some(self.last_read.load(Ordering::Relaxed))
-            .filter(|at| *at != 0)
-            .and_then(|at| Timestamp::from_millisecond(at).ok())
-    }
-
-    fn count_read(&self, bytes: u64) {
-        self.bytes.fetch_add(bytes, Ordering::Relaxed);
-        self.last_read.store(Timestamp::now().as_millisecond(), Ordering::Relaxed);
-    }
-}
 
 /// `modified` must be the same for as long as the URL lives, or some clients download the ISO again.
 pub fn respond(
@@ -60,7 +27,6 @@ pub fn respond(
     if !matches!(*method, Method::GET | Method::HEAD) {
         return (StatusCode::METHOD_NOT_ALLOWED, [(ALLOW, "GET, HEAD")]).into_response();
     }
-    meter.requests.fetch_add(1, Ordering::Relaxed);
     let (size, modified) = (iso.len(), HttpDate::from(modified).to_string());
     // We send no entity tag, so only our own date can show that the client's copy is this one.
     let is_same_file = headers.get(IF_RANGE).is_none_or(|validator| *validator == *modified);
@@ -96,7 +62,7 @@ fn body(iso: Arc<HostIso>, range: Range<u64>, meter: Arc<Meter>) -> Body {
             return Ok::<_, std::io::Error>(None);
         }
         range.start += piece.len() as u64;
-        meter.count_read(piece.len() as u64);
+        meter.add(piece.len() as u64);
         Ok(Some((piece, (iso, range, meter))))
     }))
 }

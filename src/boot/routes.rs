@@ -9,11 +9,11 @@ use axum::extract::{DefaultBodyLimit, Json, Path, State};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use bytes::Bytes;
-use http::header::{CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER};
+use http::header::{CACHE_CONTROL, RETRY_AFTER};
 use http::{HeaderMap, Method, StatusCode};
 
+use super::isos::ServedIsos;
 use super::range;
-use super::shelf::Shelf;
 use crate::enrollment::host_calls::{self, CallError};
 use crate::service::Service;
 
@@ -21,9 +21,9 @@ const CHECK_IN_LIMIT: usize = 1 << 20;
 const REPORT_LIMIT: usize = 256 << 10;
 
 /// Served over HTTP as well as HTTPS, as many BMCs take only one of them.
-pub fn media(shelf: Arc<Shelf>, service: Arc<Service>) -> Router {
+pub fn media(isos: Arc<ServedIsos>, service: Arc<Service>) -> Router {
     let probe = get(probe::answer).with_state(service);
-    Router::new().route("/m/{file}", get(iso)).route("/m/{file}/probe", probe).with_state(shelf)
+    Router::new().route("/m/{file}", get(iso)).route("/m/{file}/probe", probe).with_state(isos)
 }
 
 /// Served over HTTPS only: the ignition holds the cluster's secrets.
@@ -38,18 +38,18 @@ pub fn host(service: Arc<Service>) -> Router {
 }
 
 async fn iso(
-    State(shelf): State<Arc<Shelf>>,
+    State(isos): State<Arc<ServedIsos>>,
     Path(file): Path<String>,
     method: Method,
     headers: HeaderMap,
 ) -> Result<Response, CallError> {
-    let served = shelf.get(file.strip_suffix(".iso").ok_or(CallError::Dead)?).await?;
+    let served = isos.get(file.strip_suffix(".iso").ok_or(CallError::Dead)?).await?;
     Ok(range::respond(served.iso, &method, &headers, served.modified, served.meter))
 }
 
 async fn ignition(State(service): State<Arc<Service>>, Path(secret): Path<String>) -> Result<Response, CallError> {
     let config = host_calls::ignition(&service, &secret).await?;
-    Ok(([(CONTENT_TYPE, "application/json"), (CACHE_CONTROL, "no-store")], config).into_response())
+    Ok(([(CACHE_CONTROL, "no-store")], Json(config)).into_response())
 }
 
 async fn check_in(State(service): State<Arc<Service>>, Path(secret): Path<String>, body: Bytes) -> Response {

@@ -128,8 +128,8 @@ impl Explain for ClusterError {
                  HostedCluster's status.ignitionEndpoint."
             }
             Self::IgnitionUnusable { .. } => {
-                "Check that the HostedCluster's status.ignitionEndpoint leads to its ignition server, with nothing \
-                 between that ends TLS."
+                "Check the NodePool's ValidGeneratedPayload condition, and that the HostedCluster's \
+                 status.ignitionEndpoint leads to its ignition server, with nothing between that ends TLS."
             }
             Self::NoBootImages => "Add a CoreOS live ISO yourself, and name it as the image.",
             Self::AccountGone(_) => "Enroll the host again, and leave the namespace rackjoin-bootstrap to rackjoin.",

@@ -23,7 +23,6 @@ use std::net::IpAddr;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
-use bytes::Bytes;
 use futures::FutureExt;
 use tokio_util::sync::CancellationToken;
 
@@ -38,6 +37,7 @@ pub use self::mirror::{Change, Mirror};
 use self::objects::{DataObject, NodeObject};
 use self::payload::PoolSource;
 use self::shared::{SharedRead, lock};
+use crate::ignition::Payload;
 use crate::model::cluster::HyperShiftAccess;
 use crate::model::cluster_facts::ClusterFacts;
 use crate::model::machine::uuid_key;
@@ -91,7 +91,7 @@ impl Cluster {
     }
 
     /// The pool's Ignition config, which holds the cluster's secrets.
-    pub async fn payload(&self, pool: &Name) -> Result<Bytes, ClusterError> {
+    pub async fn payload(&self, pool: &Name) -> Result<Arc<Payload>, ClusterError> {
         let payload = self.pool(pool).payload(&self.management).await;
         if matches!(payload, Err(ClusterError::NoPool { .. })) {
             lock(&self.pools).remove(pool);

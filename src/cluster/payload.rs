@@ -1,12 +1,10 @@
 //! A pool's ignition payload: from the pool to its user-data Secret, and from that pointer to the ignition server.
 
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use bytes::Bytes;
 use futures::FutureExt;
 use http::{HeaderMap, HeaderName, HeaderValue};
-use serde::Deserialize;
 use serde_json::Value;
 use tokio::time::Instant;
 use url::Url;
@@ -18,6 +16,7 @@ use super::hypershift::{NodePool, POOL_KEY};
 use super::link::Management;
 use super::objects::DataObject;
 use super::shared::{SharedRead, lock};
+use crate::ignition::Payload;
 use crate::model::failure::{Explain, with_causes};
 use crate::model::names::Name;
 use crate::net::outbound::{BodyError, client_trusting_only, read_limited};
@@ -31,7 +30,7 @@ const RETRY_WINDOW: Duration = Duration::from_secs(5);
 
 pub(super) struct PoolSource {
     name: Name,
-    fetch: SharedRead<Bytes>,
+    fetch: SharedRead<Arc<Payload>>,
     copy: Mutex<Option<Copy>>,
     os_stream: SharedRead<Option<String>>,
 }
@@ -39,7 +38,7 @@ pub(super) struct PoolSource {
 struct Copy {
     hash: String,
     fetched: Instant,
-    payload: Bytes,
+    payload: Arc<Payload>,
 }
 
 impl PoolSource {
@@ -47,7 +46,7 @@ impl PoolSource {
         Self { name, fetch: SharedRead::default(), copy: Mutex::new(None), os_stream: SharedRead::default() }
     }
 
-    pub async fn payload(&self, management: &Management) -> Result<Bytes, ClusterError> {
+    pub async fn payload(&self, management: &Management) -> Result<Arc<Payload>, ClusterError> {
         let fetch = async {
             let (started, mut pauses) = (Instant::now(), RETRY_PAUSES.into_iter());
             loop {
@@ -73,7 +72,7 @@ impl PoolSource {
         self.os_stream.get(|_| super::BRIEFLY, read.boxed()).await
     }
 
-    async fn attempt(&self, management: &Management) -> Result<Bytes, ClusterError> {
+    async fn attempt(&self, management: &Management) -> Result<Arc<Payload>, ClusterError> {
         let pool = match self.pool(management).await {
             Err(error) if error.is_transient() => return self.fresh_copy(None).ok_or(error),
             pool => pool?,
@@ -102,7 +101,7 @@ impl PoolSource {
     }
 
     /// `hash` is `None` when the pool cannot be read just now.
-    fn fresh_copy(&self, hash: Option<&str>) -> Option<Bytes> {
+    fn fresh_copy(&self, hash: Option<&str>) -> Option<Arc<Payload>> {
         let mut copy = lock(&self.copy);
         copy.take_if(|copy| copy.fetched.elapsed() >= COPY_LIFETIME || hash.is_some_and(|hash| hash != copy.hash));
         copy.as_ref().map(|copy| copy.payload.clone())
@@ -168,7 +167,7 @@ impl Pointer {
         (!authorities.is_empty()).then_some(Self { source, headers, authorities })
     }
 
-    async fn fetch(self) -> Result<Bytes, Trouble> {
+    async fn fetch(self) -> Result<Arc<Payload>, Trouble> {
         let server = format!("the ignition server at {}", self.source.origin().ascii_serialization());
         // A redirect would carry the token to wherever it leads.
         let client = client_trusting_only(&self.authorities)
@@ -196,19 +195,6 @@ impl Pointer {
             }
             BodyError::Broken(_) => Trouble::Passing(format!("{server}: {error}")),
         })?;
-        match serde_json::from_slice::<Versioned>(&payload) {
-            Ok(config) if !config.ignition.version.is_empty() => Ok(payload),
-            _ => Err(Trouble::Lasting(format!("what {server} sent is not an Ignition config"))),
-        }
+        Payload::parse(&payload).map(Arc::new).map_err(|error| Trouble::Lasting(error.to_string()))
     }
-}
-
-#[derive(Deserialize)]
-struct Versioned {
-    ignition: Version,
-}
-
-#[derive(Deserialize)]
-struct Version {
-    version: String,
 }

@@ -152,8 +152,8 @@ impl Examination<'_> {
                 )
             })?;
         self.report.node_pool = Some(pool.name.clone());
-        let payload = async { Ok(ignition::check_payload(&cluster.api.payload(&pool.name).await?)?) };
-        self.record("ignition", payload.await, |()| "the pool's ignition can be fetched".into());
+        let payload = cluster.api.payload(&pool.name).await.map_err(Snag::from);
+        self.record("ignition", payload, |_| "the pool's ignition can be fetched".into());
         let setup = ignition::host_setup(request, &cluster.spec)
             .map_err(|problem| Snag::lasting("invalid_request", problem.to_string(), "Correct it and enroll again."));
         let setup = self.record("network", setup, |_| "the network settings are complete".into());

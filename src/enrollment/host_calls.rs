@@ -8,7 +8,7 @@ use super::check_in::{self, Expected};
 use super::claim::Claim;
 use super::{amend, guards, worker};
 use crate::approval::policy::{Surroundings, address_is_acceptable, is_family_constrained};
-use crate::ignition::{self, Callback};
+use crate::ignition::{self, Callback, HostConfig};
 use crate::model::enrollment::{Enrollment, PermitHolder, Prepared, State};
 use crate::model::failure::Failure;
 use crate::model::host_report::{CheckIn, CheckInReply, InstallOrder, Report, ReportEvent};
@@ -154,7 +154,7 @@ fn has_left_live_system(enrollment: &Enrollment) -> bool {
 }
 
 /// Fetched from the cluster now, with a token minted now. It is recorded as served before it is sent.
-pub async fn ignition(service: &Service, secret: &str) -> Result<Vec<u8>, CallError> {
+pub async fn ignition(service: &Service, secret: &str) -> Result<HostConfig, CallError> {
     let (enrollment, prepared) = caller(service, secret).await?;
     if !enrollment.request.live_checks
         && (enrollment.progress.installed || is_late_repeat(&enrollment, Timestamp::now()))
@@ -205,7 +205,7 @@ fn is_late_repeat(enrollment: &Enrollment, now: Timestamp) -> bool {
     permit.is_some_and(|permit| permit.holder.is_none() && now > permit.granted_at + REPEAT_WINDOW)
 }
 
-async fn personal_config(service: &Service, enrollment: &Enrollment, prepared: &Prepared) -> Result<Vec<u8>, Snag> {
+async fn personal_config(service: &Service, enrollment: &Enrollment, prepared: &Prepared) -> Result<HostConfig, Snag> {
     let api = service.cluster(&enrollment.request.cluster).await?.api;
     let payload = api.payload(&prepared.pool).await?;
     let token = match &enrollment.account {

@@ -8,22 +8,27 @@ use bytes::Bytes;
 
 use super::base::Image;
 use super::inspect::ReadRange;
+use super::mapping::Mapping;
 use super::overlay::Overlay;
 
-#[derive(Debug)]
 pub struct HostIso {
-    image: Arc<Image>,
+    mapping: Arc<Mapping>,
     overlay: Overlay,
 }
 
 impl HostIso {
-    pub fn new(image: Arc<Image>, overlay: Overlay) -> Self {
-        Self { image, overlay }
+    pub fn new(image: &Image, overlay: Overlay) -> io::Result<Self> {
+        let mapping = image.mapping()?;
+        // A file that has lost its end would otherwise pass for a shorter ISO.
+        if mapping.size() != image.size() {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+        Ok(Self { mapping, overlay })
     }
 
     #[expect(clippy::len_without_is_empty, reason = "no ISO is empty")]
     pub fn len(&self) -> u64 {
-        self.image.size()
+        self.mapping.size()
     }
 
     /// The first piece of `range`, without copying. It is empty only if no byte of the range is in the ISO.
@@ -36,8 +41,8 @@ impl HostIso {
             Some(patch) if patch.offset <= start => {
                 Ok(patch.bytes.slice((start - patch.offset) as usize..(end.min(patch.end()) - patch.offset) as usize))
             }
-            Some(patch) => self.image.read(start, end.min(patch.offset)).await,
-            None => self.image.read(start, end).await,
+            Some(patch) => self.mapping.read(start, end.min(patch.offset)).await,
+            None => self.mapping.read(start, end).await,
         }
     }
 }

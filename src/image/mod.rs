@@ -8,6 +8,7 @@ mod initrd;
 pub mod inspect;
 mod iso9660;
 mod library;
+mod mapping;
 mod overlay;
 pub mod stream;
 #[cfg(test)]

@@ -1,6 +1,6 @@
 use std::fs::{self, File};
 use std::io::Write;
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
 
 use bytes::Bytes;
 use futures::executor::block_on;
@@ -27,11 +27,11 @@ pub(crate) fn served_and_written(spec: &IsoSpec, customization: &Customization) 
     let (base, copy) = (folder.path().join("base"), folder.path().join("copy"));
     iso::build(&base, spec).unwrap();
     fs::copy(&base, &copy).unwrap();
-    let image = Arc::new(Image::open(&base, "").unwrap());
+    let image = Image::open(&base, "").unwrap();
     let overlay = image.overlay(customization).unwrap();
     overlay.write_into(&File::options().write(true).open(&copy).unwrap()).unwrap();
     let stored = serde_json::to_string(&overlay).unwrap();
-    (HostIso::new(image, serde_json::from_str(&stored).unwrap()), fs::read(copy).unwrap())
+    (HostIso::new(&image, serde_json::from_str(&stored).unwrap()).unwrap(), fs::read(copy).unwrap())
 }
 
 pub(crate) fn customization() -> Customization {
@@ -302,7 +302,10 @@ proptest! {
 async fn an_image_that_lost_its_end_gives_an_error_and_not_a_signal() {
     let file = tempfile::NamedTempFile::new().unwrap();
     iso::build(file.path(), &IsoSpec { payload_bytes: 2 << 20, ..Default::default() }).unwrap();
-    let iso = HostIso::new(Arc::new(Image::open(file.path(), "").unwrap()), Overlay::default());
+    let image = Image::open(file.path(), "").unwrap();
+    let iso = HostIso::new(&image, Overlay::default()).unwrap();
     file.as_file().set_len(1 << 20).unwrap();
     assert!(iso.piece(2 << 20..iso.len()).await.is_err());
+    drop(iso);
+    assert!(HostIso::new(&image, Overlay::default()).is_err());
 }

@@ -69,19 +69,19 @@ async fn ask(stream: &mut (impl AsyncRead + AsyncWrite + Unpin), method: &str, h
 async fn mount(stream: &mut (impl AsyncRead + AsyncWrite + Unpin), meter: &Meter, expected: &[u8]) {
     for _ in 0..2 {
         let reply = ask(stream, "HEAD", "").await;
-        assert_eq!((reply.status(), reply.body.len(), meter.last_read()), ("200", 0, None));
+        assert_eq!((reply.status(), reply.body.len(), meter.bytes()), ("200", 0, 0));
         assert_eq!(reply.header("Content-Length"), Some(&*expected.len().to_string()));
         assert_eq!((reply.header("Accept-Ranges"), reply.header("Last-Modified")), (Some("bytes"), Some(MODIFIED)));
     }
-    let (mut read, mut step, mut requests) = (Vec::new(), 16 << 10, 2);
+    let (mut read, mut step) = (Vec::new(), 16 << 10);
     while read.len() < expected.len() {
         let reply = ask(stream, "GET", &format!("Range: bytes={}-{}\r\n", read.len(), read.len() + step - 1)).await;
         assert_eq!((reply.status(), reply.header("Accept-Ranges")), ("206", Some("bytes")));
         read.extend(reply.body);
-        (step, requests) = ((step * 2).min(128 << 10), requests + 1);
+        step = (step * 2).min(128 << 10);
     }
     assert!(read == expected);
-    assert_eq!((meter.requests(), meter.bytes(), meter.last_read().is_some()), (requests, read.len() as u64, true));
+    assert_eq!(meter.bytes(), read.len() as u64);
 }
 
 #[tokio::test]
@@ -139,6 +139,25 @@ async fn every_form_of_range_gets_its_bytes() {
         assert!(reply.body == written[bytes], "{range}");
     }
     assert_eq!(ask(&mut stream, "PUT", "").await.header("Allow"), Some("GET, HEAD"));
+}
+
+#[tokio::test]
+async fn a_reader_that_falls_behind_gets_every_byte_once() {
+    let (address, written, _) = start(None).await;
+    let socket = tokio::net::TcpSocket::new_v4().unwrap();
+    socket.set_recv_buffer_size(4096).unwrap();
+    let mut stream = socket.connect(address).await.unwrap();
+    // Far more than a send buffer holds, so that sends are cut short.
+    let request = "GET /a.iso HTTP/1.1\r\nHost: a\r\n\r\n";
+    stream.write_all(request.repeat(4).as_bytes()).await.unwrap();
+    for _ in 0..4 {
+        let (mut head, mut body) = (Vec::new(), vec![0; written.len()]);
+        while !head.ends_with(b"\r\n\r\n") {
+            head.push(stream.read_u8().await.unwrap());
+        }
+        stream.read_exact(&mut body).await.unwrap();
+        assert!(head.starts_with(b"HTTP/1.1 200") && body == written);
+    }
 }
 
 #[tokio::test]

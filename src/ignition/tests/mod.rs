@@ -54,8 +54,8 @@ fn live_of(fields: Value) -> (Live, Value) {
 
 fn personalized(payload: &Value, fields: Value, token: Option<&str>) -> Value {
     let (setup, token) = (setup(fields).unwrap(), token.map(Secret::new));
-    let bytes = with_callback(|callback| personalize(payload.to_string().as_bytes(), &setup, callback, token.as_ref()));
-    serde_json::from_slice(&bytes.unwrap()).unwrap()
+    let payload = Payload::parse(payload.to_string().as_bytes()).unwrap();
+    json!(with_callback(|callback| personalize(&payload, &setup, callback, token.as_ref())).unwrap())
 }
 
 fn payload(kubeconfig: Value) -> Value {
@@ -151,7 +151,6 @@ fn the_token_replaces_the_shared_certificate_in_every_encoding() {
     ] {
         let mut payload = payload(contents.clone());
         payload["storage"]["files"].as_array_mut().unwrap().push(json!({"path": "/etc/copy", "contents": contents}));
-        check_payload(payload.to_string().as_bytes()).unwrap();
         let config = personalized(&payload, json!({}), Some(&token));
 
         let text = text_of(&config, kubeconfig::PATH).unwrap();
@@ -223,7 +222,7 @@ fn an_unusable_payload_is_refused_without_quoting_it() {
         (payload(config::contents("SHARED: [")).to_string(), "not YAML"),
         (payload(config::contents("SHARED")).to_string(), "no user"),
     ] {
-        let error = check_payload(payload.as_bytes()).unwrap_err().to_string();
+        let error = Payload::parse(payload.as_bytes()).unwrap_err().to_string();
         assert!(error.contains(cause) && !error.contains("SHARED"), "{cause}: {error}");
     }
 }

@@ -54,7 +54,7 @@ async fn choice(library: &Library, reference: Option<&str>, architecture: Archit
 }
 
 async fn digest_of_served(image: Arc<Image>) -> String {
-    let iso = HostIso::new(image, Overlay::default());
+    let iso = HostIso::new(&image, Overlay::default()).unwrap();
     sha256_hex(iso.read_range(0, iso.len() as usize).await.unwrap())
 }
 

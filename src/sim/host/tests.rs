@@ -73,8 +73,8 @@ impl Bench {
 
         let service = Arc::new(Service {
             request,
-            iso: Arc::new(HostIso::new(image, overlay)),
-            ignition: personalize(&payload, &setup, &callback, None).unwrap(),
+            iso: Arc::new(HostIso::new(&image, overlay).unwrap()),
+            ignition: serde_json::to_vec(&personalize(&payload, &setup, &callback, None).unwrap()).unwrap(),
             ignition_errors: Mutex::default(),
             check_ins: Mutex::default(),
             reports: Mutex::default(),

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use rackjoin::ignition::{Callback, host_setup, live, personalize};
+use rackjoin::ignition::{Callback, Payload, host_setup, live, personalize};
 use rackjoin::model::host_setup::HostSetup;
 use rackjoin::model::request::EnrollmentRequest;
 use rackjoin::model::secret::Secret;
@@ -71,11 +71,11 @@ fn served_configs_are_valid_even_where_the_payload_has_the_same_paths_and_keys()
             "systemd": {"units": [{"name": "rackjoin-first-boot.service", "mask": true}]},
             "passwd": {"users": [{"name": "core", "sshAuthorizedKeys": [KEY]}]},
         });
+        let payload = Payload::parse(payload.to_string().as_bytes()).unwrap();
         for token in [None, Some(Secret::new("token"))] {
-            let config = generate(fields.clone(), |setup, callback| {
-                personalize(payload.to_string().as_bytes(), setup, callback, token.as_ref())
-            });
-            assert_eq!(complaints(&config.unwrap()), "", "{fields}");
+            let config =
+                generate(fields.clone(), |setup, callback| personalize(&payload, setup, callback, token.as_ref()));
+            assert_eq!(complaints(&serde_json::to_vec(&config.unwrap()).unwrap()), "", "{fields}");
         }
     }
 }

@@ -88,7 +88,7 @@ async fn served_isos_have_those_bytes_too() {
         let Some(digest) = digest else { continue };
         let image = library.choose(Some(&format!("{name}.iso")), architecture).await.unwrap().unwrap();
         let customization = Customization { kernel_args: KernelArg::split(ARGUMENTS).unwrap(), ..Default::default() };
-        let iso = HostIso::new(image.clone(), image.overlay(&customization).unwrap());
+        let iso = HostIso::new(&image, image.overlay(&customization).unwrap()).unwrap();
         assert_eq!(&sha256_hex(iso.read_range(0, iso.len() as usize).await.unwrap())[..16], digest, "{name}");
     }
 }

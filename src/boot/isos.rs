@@ -8,7 +8,7 @@ use futures::future::join_all;
 use jiff::Timestamp;
 use tokio::sync::Notify;
 
-use super::range::Meter;
+use super::meter::{Meter, Reader, Reading};
 use crate::crypto::sha256_hex;
 use crate::enrollment::host_calls::CallError;
 use crate::enrollment::update;
@@ -19,12 +19,14 @@ use crate::service::Service;
 use crate::store::StoreError;
 use crate::store::tables::StoredOverlay;
 
-/// How soon reads show in the record.
-const FLUSH_INTERVAL: Duration = Duration::from_secs(1);
+/// How soon the first and the last read show in the record.
+const LOOK_INTERVAL: Duration = Duration::from_secs(1);
 /// Covers a change that another replica made and this one never heard of.
 const TRUSTED_FOR: Duration = Duration::from_secs(30);
 /// An ISO that nobody reads leaves memory, and comes back from the store.
 const IDLE_LIMIT: Duration = Duration::from_secs(600);
+/// One that has ended leaves sooner: this long after a change to its enrollment, the record is read again.
+const CHANGED_LIMIT: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub struct Served {
@@ -39,7 +41,15 @@ struct Entry {
     attempt: u32,
     checked: Instant,
     is_stale: bool,
-    bytes_recorded: u64,
+    changed: Option<Instant>,
+    reader: Reader,
+}
+
+impl Entry {
+    fn note_change(&mut self) {
+        self.is_stale = true;
+        self.changed.get_or_insert_with(Instant::now);
+    }
 }
 
 #[derive(Default)]
@@ -49,13 +59,21 @@ struct Entries {
     hash_by_enrollment: HashMap<String, String>,
 }
 
-pub struct Shelf {
+#[derive(Default)]
+struct Due {
+    /// An enrollment, its attempt, and bytes to add.
+    reads: Vec<(Id, u32, u64)>,
+    /// By hash, the ISOs that may have ended.
+    changed: Vec<(String, Id)>,
+}
+
+pub struct ServedIsos {
     service: Arc<Service>,
     entries: Mutex<Entries>,
     stocked: Notify,
 }
 
-impl Shelf {
+impl ServedIsos {
     pub fn new(service: Arc<Service>) -> Self {
         Self { service, entries: Mutex::default(), stocked: Notify::new() }
     }
@@ -81,7 +99,7 @@ impl Shelf {
             (Some(_), Some(served)) => Ok(served),
             (Some(enrollment), None) => self.stock(hash, &enrollment).await,
             (None, _) => {
-                self.entries().by_hash.entry(hash).and_modify(|entry| entry.is_stale = true);
+                self.entries().by_hash.remove(&hash);
                 Err(CallError::Dead)
             }
         }
@@ -95,11 +113,9 @@ impl Shelf {
             place: format!("overlays/{}", enrollment.id),
             cause: format!("{:?}", error.classify()),
         })?;
-        let served = Served {
-            iso: Arc::new(HostIso::new(image, overlay)),
-            modified: media.created_at.into(),
-            meter: Arc::default(),
-        };
+        let iso = HostIso::new(&image, overlay).inspect_err(|error| tracing::error!(%error, "cannot map an image"));
+        let (iso, reader) = (Arc::new(iso.map_err(|_| CallError::NotYet)?), Reader::default());
+        let served = Served { iso, modified: media.created_at.into(), meter: reader.meter.clone() };
         let mut entries = self.entries();
         entries.hash_by_enrollment.insert(enrollment.id.to_string(), hash.clone());
         let entry = entries.by_hash.entry(hash).or_insert(Entry {
@@ -108,7 +124,8 @@ impl Shelf {
             attempt: enrollment.attempt,
             checked: Instant::now(),
             is_stale: false,
-            bytes_recorded: 0,
+            changed: None,
+            reader,
         });
         self.stocked.notify_one();
         Ok(entry.served.clone())
@@ -116,7 +133,7 @@ impl Shelf {
 
     /// Never returns. Runs on every replica.
     pub async fn maintain(&self) {
-        tokio::join!(self.follow_changes(), self.record_reads());
+        tokio::join!(self.follow_changes(), self.tend_entries());
     }
 
     async fn follow_changes(&self) {
@@ -129,39 +146,49 @@ impl Shelf {
                     .get(id)
                     .and_then(|hash| by_hash.get_mut(hash))
                     .into_iter()
-                    .for_each(|entry| entry.is_stale = true),
-                None if change.may_concern::<Enrollment>() => {
-                    by_hash.values_mut().for_each(|entry| entry.is_stale = true)
-                }
+                    .for_each(Entry::note_change),
+                None if change.may_concern::<Enrollment>() => by_hash.values_mut().for_each(Entry::note_change),
                 None => {}
             }
         }
     }
 
-    async fn record_reads(&self) {
+    async fn tend_entries(&self) {
         loop {
             if self.entries().by_hash.is_empty() {
                 self.stocked.notified().await;
             }
-            tokio::time::sleep(FLUSH_INTERVAL).await;
-            join_all(self.take_reads().into_iter().map(|(id, attempt, bytes)| self.record(id, attempt, bytes))).await;
+            tokio::time::sleep(LOOK_INTERVAL).await;
+            let Due { reads, changed } = self.look_at_entries();
+            join_all(reads.into_iter().map(|(id, attempt, bytes)| self.record(id, attempt, bytes))).await;
+            join_all(changed.into_iter().map(|(hash, id)| self.drop_if_ended(hash, id))).await;
         }
     }
 
-    fn take_reads(&self) -> Vec<(Id, u32, u64)> {
+    fn look_at_entries(&self) -> Due {
         let Entries { by_hash, hash_by_enrollment } = &mut *self.entries();
-        let mut reads = Vec::new();
-        by_hash.retain(|_, entry| {
-            let total = entry.served.meter.bytes();
-            let fresh = total - std::mem::replace(&mut entry.bytes_recorded, total);
-            if fresh > 0 {
-                self.service.vitals.iso_bytes.inc_by(fresh);
-                reads.push((entry.enrollment.clone(), entry.attempt, fresh));
+        let mut due = Due::default();
+        by_hash.retain(|hash, entry| {
+            let Reading { fresh, to_record } = entry.reader.look();
+            self.service.vitals.iso_bytes.inc_by(fresh);
+            if to_record > 0 {
+                due.reads.push((entry.enrollment.clone(), entry.attempt, to_record));
+            }
+            if entry.changed.take_if(|changed| changed.elapsed() > CHANGED_LIMIT).is_some() {
+                due.changed.push((hash.clone(), entry.enrollment.clone()));
             }
             fresh > 0 || entry.checked.elapsed() < IDLE_LIMIT
         });
         hash_by_enrollment.retain(|_, hash| by_hash.contains_key(hash));
-        reads
+        due
+    }
+
+    async fn drop_if_ended(&self, hash: String, id: Id) {
+        let Ok(found) = self.service.store.get::<Enrollment>(id.as_str()).await else { return };
+        let media = found.as_ref().and_then(|enrollment| enrollment.live_media(Timestamp::now()));
+        if media.is_none_or(|media| sha256_hex(media.secret.expose()) != hash) {
+            self.entries().by_hash.remove(&hash);
+        }
     }
 
     async fn record(&self, id: Id, attempt: u32, bytes: u64) {
