@@ -22,8 +22,10 @@ pub(super) const MIGRATIONS: &[(i64, &str, &str)] = &[
     (5, "sessions", include_str!("../../migrations/0005_sessions.sql")),
 ];
 
-/// With `synchronous = FULL`, a commit that was acknowledged survives a power cut.
-const SQLITE_SETUP: &str = "PRAGMA busy_timeout = 10000; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL";
+/// With `synchronous = FULL`, a commit that was acknowledged survives a power cut. The cache is 256 KiB because every
+/// commit empties the other connections' anyway.
+const SQLITE_SETUP: &str =
+    "PRAGMA busy_timeout = 10000; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA cache_size = -256";
 /// A replica that stalls inside a transaction must not block the others for longer than a takeover takes.
 const POSTGRES_SETUP: &str = "SET idle_in_transaction_session_timeout = '5s'; SET client_min_messages = warning";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
