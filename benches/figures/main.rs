@@ -2,6 +2,8 @@
 //!
 //! The service runs as its own process. This one holds the simulated rack and cluster, and the clients.
 
+mod burst;
+mod delays;
 mod fleet;
 mod offline;
 mod service;
@@ -21,8 +23,7 @@ async fn main() -> anyhow::Result<()> {
     let is_named = |part| parts.iter().any(|named| named == part);
     let wants = |part| parts.is_empty() || is_named(part);
     rlimit::increase_nofile_limit(u64::MAX)?;
-    let cluster = || ClusterOptions { payload_bytes: 450_000, ..Default::default() };
-    let world = World::start(cluster(), &IsoSpec { payload_bytes: 1228 << 20, ..Default::default() }).await?;
+    let world = World::start(cluster_options(), &IsoSpec { payload_bytes: 1228 << 20, ..Default::default() }).await?;
 
     println!("| Measure | rackjoin | Beside | Target | Met |\n|---|---|---|---|---|");
     if wants("serving") {
@@ -35,24 +36,31 @@ async fn main() -> anyhow::Result<()> {
         serving::many_readers(&world).await?;
     }
     if wants("one") {
-        fleet::one_enrollment(&world, cluster()).await?;
+        delays::one_enrollment(&world).await?;
     }
     if wants("csr") {
-        fleet::approval()?;
+        delays::approval()?;
     }
-    if wants("fleet") || wants("idle") {
-        fleet::a_thousand(&world, cluster, wants("fleet"), wants("idle")).await?;
+    if wants("fleet") {
+        fleet::a_thousand(&world).await?;
+    }
+    if wants("idle") {
+        fleet::idle(&world).await?;
     }
     if wants("takeover") {
-        fleet::takeover(&world).await?;
+        delays::takeover(&world).await?;
     }
     if wants("parsing") {
         offline::parsing(&world)?;
     }
     if is_named("huge") {
-        fleet::ten_thousand(&world, cluster()).await?;
+        fleet::ten_thousand(&world).await?;
     }
     Ok(())
+}
+
+fn cluster_options() -> ClusterOptions {
+    ClusterOptions { payload_bytes: 450_000, ..Default::default() }
 }
 
 fn row(measure: &str, ours: String, beside: String, target: Option<(&str, bool)>) {

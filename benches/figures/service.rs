@@ -9,6 +9,7 @@ use rackjoin::sim::cluster::SimCluster;
 use rackjoin::sim::world::World;
 use rackjoin::store::scratch::ScratchDatabase;
 use reqwest::RequestBuilder;
+use reqwest::multipart::{Form, Part};
 use serde::Serialize;
 use serde_json::Value;
 use tokio::process::{Child, Command};
@@ -120,6 +121,11 @@ impl Service {
 
     pub async fn post(&self, path: &str, body: &impl Serialize) -> anyhow::Result<Value> {
         send(self.api.http.post(format!("{}/api/v1/{path}", self.api.url)).json(body)).await
+    }
+
+    pub async fn upload(&self, path: &str, file: Vec<u8>) -> anyhow::Result<Value> {
+        let form = Form::new().part("file", Part::bytes(file).file_name("rack"));
+        send(self.api.http.post(format!("{}/api/v1/{path}", self.api.url)).multipart(form)).await
     }
 
     /// Enrolls, and returns the enrollment once it is in `state`.
