@@ -1,9 +1,10 @@
 //! Runs on the leader: judges each cluster's CSRs as they appear, and again when a host or the cluster is edited.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::sync::broadcast::error::RecvError;
 use tokio::sync::{Notify, Semaphore};
 use tokio_util::task::AbortOnDropHandle;
@@ -24,13 +25,35 @@ use crate::store::StoreError;
 const REJUDGE_INTERVAL: Duration = Duration::from_secs(60);
 /// Edits come in bursts.
 const EDIT_PAUSE: Duration = Duration::from_millis(200);
+/// However many CSRs are held, a stream of edits has at most a hundred names a second judged again.
+const PAUSE_PER_HELD_NAME: Duration = Duration::from_millis(10);
 /// Leaves the database to others when a cluster's first list brings thousands of names.
 const REVIEWS_AT_ONCE: usize = 32;
 
 struct Watch {
     api: Arc<Cluster>,
     reviews: Arc<Workers<String>>,
+    held: Arc<Mutex<Held>>,
     _task: AbortOnDropHandle<()>,
+}
+
+/// The names whose verdict an edit could change.
+#[derive(Default)]
+struct Held {
+    names: HashSet<String>,
+    edits: u64,
+}
+
+impl Held {
+    /// An edit during the review came too early to find the name here, and may have come too late to be seen.
+    fn note(&mut self, node: String, count: usize, edits_before: u64) -> Next {
+        if count == 0 {
+            self.names.remove(&node);
+            return Next::WhenWoken;
+        }
+        let is_new = self.names.insert(node);
+        if is_new && self.edits != edits_before { Next::Now } else { Next::After(REJUDGE_INTERVAL) }
+    }
 }
 
 /// Never returns. Dropping it stops all of its work.
@@ -48,45 +71,50 @@ pub async fn run(service: Arc<Service>, supervisor: Arc<Supervisor>) {
     let follow = async {
         let mut watches = HashMap::new();
         loop {
-            let pause = match refresh(&service, &supervisor, &mut watches).await {
-                Ok(()) => REJUDGE_INTERVAL,
+            let (held, pause) = match refresh(&service, &supervisor, &mut watches).await {
+                Ok(held) => (held, REJUDGE_INTERVAL),
                 Err(error) => {
                     tracing::warn!(%error, "cannot list the clusters");
-                    service.tuning.first_retry
+                    (0, service.tuning.first_retry)
                 }
             };
-            tokio::time::sleep(EDIT_PAUSE).await;
+            tokio::time::sleep(EDIT_PAUSE + (PAUSE_PER_HELD_NAME * held).min(REJUDGE_INTERVAL)).await;
             let _ = tokio::time::timeout(pause, edited.notified()).await;
         }
     };
     tokio::join!(listen, follow);
 }
 
+/// Returns the number of names that it has judged again.
 async fn refresh(
     service: &Arc<Service>,
     supervisor: &Arc<Supervisor>,
     watches: &mut HashMap<Name, Watch>,
-) -> Result<(), StoreError> {
-    let clusters = service.all_clusters().await?;
+) -> Result<u32, StoreError> {
+    let (clusters, mut woken) = (service.all_clusters().await?, 0);
     watches.retain(|_, watch| clusters.iter().any(|cluster| Arc::ptr_eq(&cluster.api, &watch.api)));
     for cluster in clusters {
         let name = cluster.spec.name;
         let watch = watches.entry(name.clone()).or_insert_with(|| watch(service, supervisor, name, cluster.api));
-        watch.reviews.wake_running();
+        let mut held = watch.held.lock();
+        held.edits += 1;
+        held.names.iter().for_each(|node| watch.reviews.wake(node.clone()));
+        woken += held.names.len() as u32;
     }
-    Ok(())
+    Ok(woken)
 }
 
 fn watch(service: &Arc<Service>, supervisor: &Arc<Supervisor>, name: Name, api: Arc<Cluster>) -> Watch {
-    let shared = Arc::new((service.clone(), supervisor.clone(), name.clone(), Semaphore::new(REVIEWS_AT_ONCE)));
+    let (held, places) = (Arc::<Mutex<Held>>::default(), Semaphore::new(REVIEWS_AT_ONCE));
+    let shared = Arc::new((service.clone(), supervisor.clone(), name.clone(), places, held.clone()));
     let reviews = Arc::new(Workers::new(move |node: String| {
         let shared = shared.clone();
         Box::pin(async move {
-            let (service, supervisor, cluster, places) = &*shared;
+            let (service, supervisor, cluster, places, held) = &*shared;
             let _place = places.acquire().await;
+            let edits = held.lock().edits;
             match Box::pin(review(service, supervisor, cluster, &node)).await {
-                Ok(0) => Next::WhenWoken,
-                Ok(_held) => Next::After(REJUDGE_INTERVAL),
+                Ok(count) => held.lock().note(node, count, edits),
                 Err(snag) => {
                     tracing::warn!(%cluster, node, error = snag.failure.message, "cannot judge CSRs for now");
                     Next::After(service.tuning.first_retry * if snag.transient { 1 } else { 10 })
@@ -95,7 +123,7 @@ fn watch(service: &Arc<Service>, supervisor: &Arc<Supervisor>, name: Name, api: 
         })
     }));
     let task = tokio::spawn(follow_cluster(service.clone(), name, api.clone(), reviews.clone()));
-    Watch { api, reviews, _task: AbortOnDropHandle::new(task) }
+    Watch { api, reviews, held, _task: AbortOnDropHandle::new(task) }
 }
 
 async fn follow_cluster(service: Arc<Service>, name: Name, api: Arc<Cluster>, reviews: Arc<Workers<String>>) {
@@ -140,5 +168,19 @@ async fn add_names_on_record(
         if cursor.is_none() {
             return Ok(());
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_that_was_first_held_during_an_edit_is_judged_again_at_once() {
+        let mut held = Held { edits: 1, ..Held::default() };
+        assert_eq!(held.note("calm".into(), 1, 1), Next::After(REJUDGE_INTERVAL));
+        assert_eq!(held.note("raced".into(), 1, 0), Next::Now);
+        assert_eq!(held.note("calm".into(), 0, 0), Next::WhenWoken);
+        assert_eq!(held.names, HashSet::from(["raced".to_owned()]));
     }
 }

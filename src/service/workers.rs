@@ -51,11 +51,6 @@ impl<K: Clone + Eq + Hash + Send + Sync + 'static> Workers<K> {
         running.insert(key.clone(), woken.clone());
         tokio::spawn(self.stop.child_token().run_until_cancelled_owned(self.shared.clone().run(key, woken)));
     }
-
-    /// Wakes the keys that are at work or waiting for a time.
-    pub fn wake_running(&self) {
-        self.shared.running().values().for_each(|woken| woken.notify_one());
-    }
 }
 
 impl<K: Clone + Eq + Hash> Shared<K> {
