@@ -33,7 +33,7 @@ pub(super) async fn run(service: &Arc<Service>) {
             }
         })
     });
-    wake_on_change::<Plan, _, _>(service, workers, || service.store.plans_being_checked()).await;
+    wake_on_change::<Plan, _, _>(service, &workers, || service.store.plans_being_checked()).await;
 }
 
 async fn survey(service: &Arc<Service>, slots: &Arc<Semaphore>, id: &Id) -> Result<(), StoreError> {

@@ -1,7 +1,6 @@
 //! Runs on the leader: lets queued enrollments in, and keeps a worker on each that has work.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures::future::try_join_all;
 use jiff::Timestamp;
@@ -14,11 +13,9 @@ use crate::model::batch::{Batch, Queue};
 use crate::model::enrollment::{Enrollment, State, Step};
 use crate::model::id::Id;
 use crate::service::Service;
+use crate::service::followers::wake_on_change;
 use crate::service::workers::{Next, Workers};
-use crate::store::{Change, StoreError};
-
-/// Covers a notification that was lost without trace, and clocks that jump.
-const SWEEP_INTERVAL: Duration = Duration::from_secs(30);
+use crate::store::StoreError;
 
 pub struct Supervisor {
     service: Arc<Service>,
@@ -44,30 +41,19 @@ impl Supervisor {
 
     /// Never returns. Dropping the supervisor stops its workers.
     pub async fn run(&self) {
-        tokio::join!(self.follow_changes(), self.fill_vacancies());
+        let sweep = || {
+            self.vacancy.notify_one();
+            self.service.store.enrollments_with_work()
+        };
+        let follow_enrollments = wake_on_change::<Enrollment, _, _>(&self.service, &self.workers, sweep);
+        tokio::join!(follow_enrollments, self.follow_batches(), self.fill_vacancies());
     }
 
-    async fn follow_changes(&self) {
+    async fn follow_batches(&self) {
         let mut changes = self.service.store.changes();
-        let mut sweeps = tokio::time::interval(SWEEP_INTERVAL);
         loop {
-            let change = tokio::select! {
-                change = changes.next() => change,
-                _ = sweeps.tick() => Change::Unknown,
-            };
-            if let Some(id) = change.key_of::<Enrollment>().and_then(|key| key.parse().ok()) {
-                self.wake(id);
-            } else if change.key_of::<Batch>().is_some() {
+            if changes.next().await.may_concern::<Batch>() {
                 self.vacancy.notify_one();
-            } else if change == Change::Unknown {
-                self.vacancy.notify_one();
-                match self.service.store.enrollments_with_work().await {
-                    Ok(ids) => ids.into_iter().for_each(|id| self.wake(id)),
-                    Err(error) => {
-                        tracing::warn!(%error, "cannot list unfinished enrollments");
-                        sweeps.reset_after(self.service.tuning.first_retry);
-                    }
-                }
             }
         }
     }

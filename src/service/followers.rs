@@ -15,7 +15,7 @@ use crate::store::{Change, Record, StoreError};
 
 /// Events come in bursts, and each round of a worker ends in a commit.
 const BURST_PAUSE: Duration = Duration::from_millis(100);
-/// Covers a notification that was lost without trace.
+/// Covers a notification that was lost without trace, and clocks that jump.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(30);
 
 /// For a small table. Never returns. `work` gets a record's key, and also runs after a change that `also_after` accepts.
@@ -61,7 +61,7 @@ pub async fn follow<T: Record>(
 }
 
 /// Never returns. Wakes the worker of each `T` that changes, and now and then those of all that `with_work` lists.
-pub async fn wake_on_change<T: Record, K, F>(service: &Service, workers: Workers<K>, with_work: impl Fn() -> F)
+pub async fn wake_on_change<T: Record, K, F>(service: &Service, workers: &Workers<K>, with_work: impl Fn() -> F)
 where
     K: FromStr + Clone + Eq + Hash + Send + Sync + 'static,
     F: Future<Output = Result<Vec<K>, StoreError>>,
@@ -77,7 +77,10 @@ where
         } else if change == Change::Unknown {
             match with_work().await {
                 Ok(keys) => keys.into_iter().for_each(|key| workers.wake(key)),
-                Err(_) => sweeps.reset_after(service.tuning.first_retry),
+                Err(error) => {
+                    tracing::warn!(%error, table = T::TABLE, "cannot list unfinished work");
+                    sweeps.reset_after(service.tuning.first_retry);
+                }
             }
         }
     }

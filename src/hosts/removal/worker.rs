@@ -41,7 +41,7 @@ pub async fn run(service: &Arc<Service>) {
             }
         })
     });
-    wake_on_change::<Removal, _, _>(service, workers, || service.store.removals_with_work()).await;
+    wake_on_change::<Removal, _, _>(service, &workers, || service.store.removals_with_work()).await;
 }
 
 /// A restored database replays nothing: the machine may have been put to other use since the backup.
