@@ -2,6 +2,7 @@
 
 mod api_certificate;
 pub mod api_listener;
+mod api_threads;
 mod boot_listeners;
 mod leader;
 mod memory;
@@ -20,6 +21,7 @@ use tokio_util::sync::CancellationToken;
 use url::Url;
 
 use self::api_certificate::ApiCertificate;
+use self::api_threads::ApiThreads;
 use self::boot_listeners::BootListeners;
 use self::settings::Settings;
 use self::storage::{explained, read_text};
@@ -59,6 +61,7 @@ pub struct App {
     pub url: Url,
     stop: CancellationToken,
     tasks: JoinSet<()>,
+    api_threads: ApiThreads,
 }
 
 impl App {
@@ -99,7 +102,8 @@ impl App {
         });
 
         let url = local_url(api_listener.local_addr()?, api_tls.is_some())?;
-        let mut app = Self { service: service.clone(), url, stop: CancellationToken::new(), tasks: JoinSet::new() };
+        let (stop, api_threads) = (CancellationToken::new(), ApiThreads::start()?);
+        let mut app = Self { service: service.clone(), url, stop, tasks: JoinSet::new(), api_threads };
         if let Some(listeners) = boot_listeners {
             app.serve_boot(listeners).await?;
         }
@@ -107,7 +111,8 @@ impl App {
             let service = service.clone();
             app.spawn_until_stopped(async move { certificate.follow(&service, timing.first_retry * 10).await });
         }
-        app.tasks.spawn(serve(api_listener, api_tls, settings.api.router(service.clone()), app.stop.clone()));
+        let api = serve(api_listener, api_tls, settings.api.router(service.clone()), app.stop.clone());
+        app.tasks.spawn_on(api, app.api_threads.handle());
         app.spawn_until_stopped(memory::keep_trimmed());
         app.tasks.spawn(leader::run(service.clone(), timing.lease, app.stop.clone()));
         app.spawn_until_stopped(async move {
