@@ -19,6 +19,7 @@ use crate::model::node::NodeFacts;
 
 /// A receiver that falls further behind is told that it lagged, and must look at everything again.
 const CHANGE_BACKLOG: usize = 4096;
+const WRITES_PER_REPACK: usize = 256;
 const SYNC_TIMEOUT: Duration = Duration::from_secs(45);
 
 /// Something appeared, changed or went. The mirror already shows it.
@@ -135,10 +136,12 @@ struct Table<T> {
     changes: broadcast::Sender<Change>,
 }
 
+#[derive(Clone)]
 struct Rows<T> {
     /// Boxed, since a map keeps the room that it once needed.
     by_name: HashMap<String, Box<T>>,
     by_key: BTreeSet<(String, String)>,
+    writes_since_repack: usize,
 }
 
 impl<T: Row> Rows<T> {
@@ -151,6 +154,7 @@ impl<T: Row> Rows<T> {
         if self.get(name) == new.as_ref() {
             return Vec::new();
         }
+        self.writes_since_repack += 1;
         let old = self.by_name.remove(name).map(|old| *old);
         let mut changes: Vec<_> = old.iter().chain(&new).map(Row::change).collect();
         changes.dedup();
@@ -167,7 +171,7 @@ impl<T: Row> Rows<T> {
 
 impl<T: Row> Table<T> {
     fn start(hosted: &Arc<Hosted>, changes: &broadcast::Sender<Change>, stop: &CancellationToken) -> Arc<Self> {
-        let rows = Mutex::new(Rows { by_name: HashMap::new(), by_key: BTreeSet::new() });
+        let rows = Mutex::new(Rows { by_name: HashMap::new(), by_key: BTreeSet::new(), writes_since_repack: 0 });
         let table = Arc::new(Self { rows, health: watch::Sender::new(None), changes: changes.clone() });
         let (hosted, follower) = (hosted.clone(), table.clone());
         tokio::spawn(stop.clone().run_until_cancelled_owned(async move { follow(&hosted, &*follower).await }));
@@ -227,6 +231,15 @@ impl<T: Row> Follower for Table<T> {
     fn remove(&self, name: &str) {
         let changes = lock(&self.rows).set(name, None);
         self.announce(changes);
+    }
+
+    /// Rows that arrived in a burst lie scattered over all the memory that it used, and keep it from being given back.
+    /// A copy made in one go lies together.
+    fn between_watches(&self) {
+        let mut rows = lock(&self.rows);
+        if rows.writes_since_repack >= WRITES_PER_REPACK {
+            *rows = Rows { writes_since_repack: 0, ..rows.clone() };
+        }
     }
 
     fn fail(&self, error: ClusterError) {
