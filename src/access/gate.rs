@@ -5,10 +5,10 @@
 
 use std::collections::HashMap;
 use std::net::{IpAddr, Ipv6Addr};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use ipnet::IpNet;
+use parking_lot::Mutex;
 
 use super::Caller;
 use crate::crypto::sha256_hex;
@@ -63,13 +63,13 @@ impl Gate {
     pub async fn admit(&self, store: &Store, client: IpAddr, token: &str, way: Way) -> Result<Caller, Denial> {
         let (account, hash) = (account_of(client), sha256_hex(token));
         // Charged before the lookup, or guesses sent all at once would all be within the budget.
-        let standing = self.ledger().charge(account, &hash, way, Instant::now());
+        let standing = self.ledger.lock().charge(account, &hash, way, Instant::now());
         if standing == Standing::Overdrawn && token.len() < UNGUESSABLE_LENGTH {
             return Err(Denial::TooManyFailures);
         }
         match Caller::authenticate(store, token).await {
             Ok(caller) => {
-                self.ledger().refund(account, hash, token.len() < UNGUESSABLE_LENGTH, Instant::now());
+                self.ledger.lock().refund(account, hash, token.len() < UNGUESSABLE_LENGTH, Instant::now());
                 Ok(caller)
             }
             Err(Refusal::Unauthenticated(_)) if standing == Standing::Overdrawn => Err(Denial::TooManyFailures),
@@ -80,10 +80,6 @@ impl Gate {
                 Err(Denial::Refused(refusal))
             }
         }
-    }
-
-    fn ledger(&self) -> MutexGuard<'_, Ledger> {
-        self.ledger.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -1,10 +1,11 @@
 //! The API's certificate, which others renew: its files are followed, so a renewal needs no restart.
 
 use std::path::PathBuf;
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
+use parking_lot::RwLock;
 use rustls::ServerConfig;
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
@@ -69,14 +70,14 @@ impl ApiCertificate {
     fn renew(&self) -> anyhow::Result<()> {
         let found = self.files.read()?;
         if found.cert != self.current().cert {
-            *self.current.write().unwrap_or_else(PoisonError::into_inner) = found;
+            *self.current.write() = found;
             tracing::info!("loaded the API's renewed certificate");
         }
         Ok(())
     }
 
     fn current(&self) -> Arc<CertifiedKey> {
-        self.current.read().unwrap_or_else(PoisonError::into_inner).clone()
+        self.current.read().clone()
     }
 }
 

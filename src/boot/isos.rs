@@ -1,11 +1,12 @@
 //! The ISOs being served. A BMC reads one in thousands of ranges, so a range costs no query.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use futures::future::join_all;
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::meter::{Meter, Reader, Reading};
@@ -80,7 +81,7 @@ impl ServedIsos {
 
     pub async fn get(&self, secret: &str) -> Result<Served, CallError> {
         let hash = sha256_hex(secret);
-        let known = match self.entries().by_hash.get_mut(&hash) {
+        let known = match self.entries.lock().by_hash.get_mut(&hash) {
             Some(entry) if !entry.is_stale && entry.checked.elapsed() < TRUSTED_FOR => return Ok(entry.served.clone()),
             // Reads that arrive meanwhile go on as before, and so do all of them while the database is away.
             Some(entry) => {
@@ -99,7 +100,7 @@ impl ServedIsos {
             (Some(_), Some(served)) => Ok(served),
             (Some(enrollment), None) => self.stock(hash, &enrollment).await,
             (None, _) => {
-                self.entries().by_hash.remove(&hash);
+                self.entries.lock().by_hash.remove(&hash);
                 Err(CallError::Dead)
             }
         }
@@ -116,7 +117,7 @@ impl ServedIsos {
         let iso = HostIso::new(&image, overlay).inspect_err(|error| tracing::error!(%error, "cannot map an image"));
         let (iso, reader) = (Arc::new(iso.map_err(|_| CallError::NotYet)?), Reader::default());
         let served = Served { iso, modified: media.created_at.into(), meter: reader.meter.clone() };
-        let mut entries = self.entries();
+        let mut entries = self.entries.lock();
         entries.hash_by_enrollment.insert(enrollment.id.to_string(), hash.clone());
         let entry = entries.by_hash.entry(hash).or_insert(Entry {
             served,
@@ -140,7 +141,7 @@ impl ServedIsos {
         let mut changes = self.service.store.changes();
         loop {
             let change = changes.next().await;
-            let Entries { by_hash, hash_by_enrollment } = &mut *self.entries();
+            let Entries { by_hash, hash_by_enrollment } = &mut *self.entries.lock();
             match change.key_of::<Enrollment>() {
                 Some(id) => hash_by_enrollment
                     .get(id)
@@ -155,7 +156,7 @@ impl ServedIsos {
 
     async fn tend_entries(&self) {
         loop {
-            if self.entries().by_hash.is_empty() {
+            if self.entries.lock().by_hash.is_empty() {
                 self.stocked.notified().await;
             }
             tokio::time::sleep(LOOK_INTERVAL).await;
@@ -166,7 +167,7 @@ impl ServedIsos {
     }
 
     fn look_at_entries(&self) -> Due {
-        let Entries { by_hash, hash_by_enrollment } = &mut *self.entries();
+        let Entries { by_hash, hash_by_enrollment } = &mut *self.entries.lock();
         let mut due = Due::default();
         by_hash.retain(|hash, entry| {
             let Reading { fresh, to_record } = entry.reader.look();
@@ -187,7 +188,7 @@ impl ServedIsos {
         let Ok(found) = self.service.store.get::<Enrollment>(id.as_str()).await else { return };
         let media = found.as_ref().and_then(|enrollment| enrollment.live_media(Timestamp::now()));
         if media.is_none_or(|media| sha256_hex(media.secret.expose()) != hash) {
-            self.entries().by_hash.remove(&hash);
+            self.entries.lock().by_hash.remove(&hash);
         }
     }
 
@@ -202,9 +203,5 @@ impl ServedIsos {
         if let Err(error) = update(&self.service, &id, add).await {
             tracing::debug!(%error, enrollment = %id, "cannot record reads of the ISO");
         }
-    }
-
-    fn entries(&self) -> MutexGuard<'_, Entries> {
-        self.entries.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

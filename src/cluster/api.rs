@@ -3,7 +3,6 @@
 //! `kube` does TLS, credentials and proxy tunnels. Replies are read here, because its typed calls put no limit on a
 //! reply's size and log one that they cannot parse, which may be a Secret.
 
-use std::sync::Mutex;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -14,6 +13,7 @@ use http::Uri;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper_util::client::proxy::matcher::Matcher;
 use kube::client::Body;
+use parking_lot::Mutex;
 use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
@@ -24,7 +24,6 @@ use tokio::time::{Instant, timeout};
 
 use super::call::Call;
 use super::error::{ClusterError, Side};
-use super::shared::lock;
 use crate::model::failure::with_causes;
 use crate::model::text::one_line;
 use crate::net::outbound::Outbound;
@@ -74,7 +73,7 @@ impl Api {
         let exchange = async move {
             let _turn = self.turns.acquire().await;
             // Those queued behind a call that hung need not each find out for themselves.
-            if let Some((_, error)) = lock(&self.outage).as_ref().filter(|(found, _)| *found > asked) {
+            if let Some((_, error)) = self.outage.lock().as_ref().filter(|(found, _)| *found > asked) {
                 return Err(error.clone());
             }
             let started = Instant::now();
@@ -82,7 +81,7 @@ impl Api {
             if let Err(error @ ClusterError::Unreachable { .. }) = &outcome
                 && started.elapsed() >= CONNECT_TIMEOUT
             {
-                *lock(&self.outage) = Some((Instant::now(), error.clone()));
+                *self.outage.lock() = Some((Instant::now(), error.clone()));
             }
             Ok(Reply { side: self.side, action: call.action(), body: outcome? })
         };

@@ -1,12 +1,13 @@
 //! The ways into the two clusters: the management cluster by the kubeconfig we were given, and the hosted cluster by
 //! the kubeconfig that HyperShift keeps there, unless we were given one for it too.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use kube::client::Body;
+use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 use tokio::time::Instant;
 
@@ -16,7 +17,7 @@ use super::error::{ClusterError, Side};
 use super::hypershift::HostedCluster;
 use super::kubeconfig;
 use super::objects::DataObject;
-use super::shared::{SharedRead, lock};
+use super::shared::SharedRead;
 use crate::model::cluster::HyperShiftAccess;
 use crate::model::secret::Secret;
 use crate::net::outbound::Outbound;
@@ -110,7 +111,7 @@ impl Hosted {
     }
 
     async fn api(&self) -> Result<Arc<Api>, ClusterError> {
-        let known = lock(&self.current).as_mut().map(|connection| {
+        let known = self.current.lock().as_mut().map(|connection| {
             let due = connection.reread_at <= Instant::now();
             if due {
                 connection.reread_at = Instant::now() + REREAD_INTERVAL;
@@ -136,7 +137,7 @@ impl Hosted {
     async fn reread(&self) -> Result<Arc<Api>, ClusterError> {
         let read = async {
             let kubeconfig = self.management.hosted_kubeconfig().await?;
-            let mut current = lock(&self.current);
+            let mut current = self.current.lock();
             let api = match &*current {
                 Some(connection) if connection.kubeconfig == kubeconfig => connection.api.clone(),
                 _ => Arc::new(self.management.connect(Side::Hosted, Some(&kubeconfig))?),

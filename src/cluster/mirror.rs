@@ -1,9 +1,10 @@
 //! The hosted cluster's Nodes and kubelet CSRs, kept in memory by one watch each, however many hosts there are.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::sync::{broadcast, watch};
 use tokio_util::sync::CancellationToken;
 
@@ -11,7 +12,6 @@ use super::ClusterError;
 use super::call::Resource;
 use super::link::Hosted;
 use super::objects::NodeObject;
-use super::shared::lock;
 use super::watch::{Follower, follow};
 use crate::model::csr::{Csr, CsrObject};
 use crate::model::machine::uuid_key;
@@ -185,15 +185,15 @@ impl<T: Row> Table<T> {
     }
 
     fn get(&self, name: &str) -> Option<T> {
-        lock(&self.rows).get(name).cloned()
+        self.rows.lock().get(name).cloned()
     }
 
     fn all(&self) -> Vec<T> {
-        lock(&self.rows).by_name.values().map(|row| T::clone(row)).collect()
+        self.rows.lock().by_name.values().map(|row| T::clone(row)).collect()
     }
 
     fn with_key(&self, key: &str) -> Vec<T> {
-        let rows = lock(&self.rows);
+        let rows = self.rows.lock();
         let entries = rows.by_key.range((key.to_owned(), String::new())..).take_while(|(found, _)| found == key);
         entries.filter_map(|(_, name)| rows.get(name).cloned()).collect()
     }
@@ -212,7 +212,7 @@ impl<T: Row> Follower for Table<T> {
 
     fn replace(&self, objects: Vec<T::Object>) {
         let listed: Vec<_> = objects.into_iter().map(T::trim).collect();
-        let mut rows = lock(&self.rows);
+        let mut rows = self.rows.lock();
         let names: HashSet<_> = listed.iter().map(|(name, _)| name).collect();
         let gone: Vec<_> =
             rows.by_name.keys().filter(|name| !names.contains(name)).map(|name| (name.clone(), None)).collect();
@@ -224,19 +224,19 @@ impl<T: Row> Follower for Table<T> {
 
     fn put(&self, object: T::Object) {
         let (name, row) = T::trim(object);
-        let changes = lock(&self.rows).set(&name, row);
+        let changes = self.rows.lock().set(&name, row);
         self.announce(changes);
     }
 
     fn remove(&self, name: &str) {
-        let changes = lock(&self.rows).set(name, None);
+        let changes = self.rows.lock().set(name, None);
         self.announce(changes);
     }
 
     /// Rows that arrived in a burst lie scattered over all the memory that it used, and keep it from being given back.
     /// A copy made in one go lies together.
     fn between_watches(&self) {
-        let mut rows = lock(&self.rows);
+        let mut rows = self.rows.lock();
         if rows.writes_since_repack >= WRITES_PER_REPACK {
             *rows = Rows { writes_since_repack: 0, ..rows.clone() };
         }

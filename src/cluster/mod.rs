@@ -20,10 +20,11 @@ mod watch;
 
 use std::collections::{BTreeMap, HashMap};
 use std::net::IpAddr;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use futures::FutureExt;
+use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 pub use self::accounts::BOOTSTRAP_NAMESPACE;
@@ -36,7 +37,7 @@ use self::link::{Hosted, Management};
 pub use self::mirror::{Change, Mirror};
 use self::objects::{DataObject, NodeObject};
 use self::payload::PoolSource;
-use self::shared::{SharedRead, lock};
+use self::shared::SharedRead;
 use crate::ignition::Payload;
 use crate::model::cluster::HyperShiftAccess;
 use crate::model::cluster_facts::ClusterFacts;
@@ -94,7 +95,7 @@ impl Cluster {
     pub async fn payload(&self, pool: &Name) -> Result<Arc<Payload>, ClusterError> {
         let payload = self.pool(pool).payload(&self.management).await;
         if matches!(payload, Err(ClusterError::NoPool { .. })) {
-            lock(&self.pools).remove(pool);
+            self.pools.lock().remove(pool);
         }
         payload
     }
@@ -130,7 +131,7 @@ impl Cluster {
     }
 
     fn pool(&self, name: &Name) -> Arc<PoolSource> {
-        lock(&self.pools).entry(name.clone()).or_insert_with(|| Arc::new(PoolSource::new(name.clone()))).clone()
+        self.pools.lock().entry(name.clone()).or_insert_with(|| Arc::new(PoolSource::new(name.clone()))).clone()
     }
 
     async fn read_facts(&self) -> Result<ClusterFacts, ClusterError> {

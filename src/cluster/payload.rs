@@ -1,10 +1,11 @@
 //! A pool's ignition payload: from the pool to its user-data Secret, and from that pointer to the ignition server.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
 use http::{HeaderMap, HeaderName, HeaderValue};
+use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::time::Instant;
 use url::Url;
@@ -15,7 +16,7 @@ use super::error::ClusterError;
 use super::hypershift::{NodePool, POOL_KEY};
 use super::link::Management;
 use super::objects::DataObject;
-use super::shared::{SharedRead, lock};
+use super::shared::SharedRead;
 use crate::ignition::Payload;
 use crate::model::failure::{Explain, with_causes};
 use crate::model::names::Name;
@@ -96,13 +97,13 @@ impl PoolSource {
             Trouble::Passing(cause) => unavailable(&cause),
             Trouble::Lasting(cause) => unusable(cause),
         })?;
-        *lock(&self.copy) = Some(Copy { hash: hash.to_owned(), fetched: Instant::now(), payload: payload.clone() });
+        *self.copy.lock() = Some(Copy { hash: hash.to_owned(), fetched: Instant::now(), payload: payload.clone() });
         Ok(payload)
     }
 
     /// `hash` is `None` when the pool cannot be read just now.
     fn fresh_copy(&self, hash: Option<&str>) -> Option<Arc<Payload>> {
-        let mut copy = lock(&self.copy);
+        let mut copy = self.copy.lock();
         copy.take_if(|copy| copy.fetched.elapsed() >= COPY_LIFETIME || hash.is_some_and(|hash| hash != copy.hash));
         copy.as_ref().map(|copy| copy.payload.clone())
     }

@@ -40,8 +40,3 @@ impl<T: Clone> SharedRead<T> {
         *self.0.lock().await = None;
     }
 }
-
-/// Our locks guard plain values that are whole at every instant, so a panic elsewhere cannot have spoiled them.
-pub(super) fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
-}

@@ -3,7 +3,9 @@
 use std::fs::File;
 use std::io;
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
 
 use super::error::{ImageError, IsoError};
 use super::inspect::Layout;
@@ -61,7 +63,7 @@ impl Image {
 
     /// One for all who hold it. It ends with the last of them, so that an idle service counts no image as its memory.
     pub(super) fn mapping(&self) -> io::Result<Arc<Mapping>> {
-        let mut shared = self.mapping.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut shared = self.mapping.lock();
         if let Some(mapping) = shared.upgrade() {
             return Ok(mapping);
         }

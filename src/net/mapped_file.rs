@@ -2,9 +2,10 @@
 
 use std::fs::File;
 use std::io;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Weak};
 
 use memmap2::{Advice, Mmap};
+use parking_lot::Mutex;
 
 /// One list for the process, as there is one address space.
 static MAPPED: Mutex<Vec<Weak<MappedFile>>> = Mutex::new(Vec::new());
@@ -24,7 +25,7 @@ impl MappedFile {
         #[allow(unsafe_code)]
         let memory = unsafe { Mmap::map(&file) }?;
         let mapped = Arc::new(Self { file, memory });
-        let mut all = all_mapped();
+        let mut all = MAPPED.lock();
         all.retain(|other| other.strong_count() > 0);
         all.push(Arc::downgrade(&mapped));
         Ok(mapped)
@@ -32,7 +33,7 @@ impl MappedFile {
 
     /// The file that `bytes` lie in, and their offset. A copy of them lies in none.
     pub fn holding(bytes: &[u8]) -> Option<(Arc<Self>, u64)> {
-        all_mapped().iter().filter_map(Weak::upgrade).find_map(|mapped| {
+        MAPPED.lock().iter().filter_map(Weak::upgrade).find_map(|mapped| {
             let offset = mapped.memory.element_offset(bytes.first()?)?;
             Some((mapped, offset as u64))
         })
@@ -56,10 +57,6 @@ impl MappedFile {
         }
         self.memory.advise_range(Advice::WillNeed, offset, length)
     }
-}
-
-fn all_mapped() -> MutexGuard<'static, Vec<Weak<MappedFile>>> {
-    MAPPED.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 #[cfg(test)]

@@ -1,7 +1,9 @@
 //! Counts the operations that failed, for the metrics.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
 
 use super::error::Result;
 use super::{Bmc, Bmcs};
@@ -19,7 +21,7 @@ impl ErrorCounts {
         if let Err(error) = &mut outcome
             && !std::mem::replace(&mut error.is_counted, true)
         {
-            let mut counts = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut counts = self.0.lock();
             *counts.entry((profile.to_owned(), error.code())).or_default() += 1;
         }
         outcome
@@ -28,7 +30,7 @@ impl ErrorCounts {
 
 impl Bmcs {
     pub fn errors(&self) -> Counts {
-        self.error_counts.0.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        self.error_counts.0.lock().clone()
     }
 }
 

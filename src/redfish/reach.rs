@@ -2,9 +2,10 @@
 
 use std::collections::HashMap;
 use std::net::{IpAddr, SocketAddr};
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Weak};
 
 use ipnet::IpNet;
+use parking_lot::Mutex;
 use tokio::sync::OwnedMutexGuard;
 
 use super::error::{BmcError, Cause, Result};
@@ -87,15 +88,14 @@ impl Turns {
     }
 
     pub(super) async fn drain(&self) {
-        let queues: Vec<_> =
-            self.0.lock().unwrap_or_else(PoisonError::into_inner).values().filter_map(Weak::upgrade).collect();
+        let queues: Vec<_> = self.0.lock().values().filter_map(Weak::upgrade).collect();
         for queue in queues {
             drop(queue.lock().await);
         }
     }
 
     fn queue(&self, socket: SocketAddr) -> Arc<tokio::sync::Mutex<()>> {
-        let mut queues = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut queues = self.0.lock();
         if let Some(queue) = queues.get(&socket).and_then(Weak::upgrade) {
             return queue;
         }

@@ -1,7 +1,8 @@
 //! TLS to a BMC, whose certificate is rarely one that a browser would take.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{Resumption, WebPkiServerVerifier};
 use rustls::crypto::WebPkiSupportedAlgorithms;
@@ -64,12 +65,12 @@ impl Tls {
     }
 
     pub(super) fn fingerprint(&self) -> Option<Fingerprint> {
-        self.verifier.seen().fingerprint.as_deref()?.parse().ok()
+        self.verifier.seen.lock().fingerprint.as_deref()?.parse().ok()
     }
 
     pub(super) async fn connect(&self, socket: TcpStream) -> Result<TlsStream<TcpStream>> {
         let outcome = self.connector.connect(self.name.clone(), socket).await;
-        outcome.map_err(|error| self.verifier.seen().objection.take().unwrap_or_else(|| explain(&error)))
+        outcome.map_err(|error| self.verifier.seen.lock().objection.take().unwrap_or_else(|| explain(&error)))
     }
 }
 
@@ -113,12 +114,8 @@ struct Verifier {
 }
 
 impl Verifier {
-    fn seen(&self) -> MutexGuard<'_, Seen> {
-        self.seen.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn object(&self, objection: BmcError) -> Error {
-        self.seen().objection = Some(objection);
+        self.seen.lock().objection = Some(objection);
         CertificateError::ApplicationVerificationFailure.into()
     }
 
@@ -155,7 +152,7 @@ impl ServerCertVerifier for Verifier {
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
         let shown = sha256_hex(certificate);
-        let expected = self.seen().fingerprint.clone();
+        let expected = self.seen.lock().fingerprint.clone();
         match (&self.trust, expected) {
             (Trust::Pinned, Some(expected)) if expected != shown => {
                 let message = format!("the BMC's certificate has the fingerprint {shown}, not {expected}");
@@ -170,7 +167,7 @@ impl ServerCertVerifier for Verifier {
             }
             _ => {}
         }
-        self.seen().fingerprint = Some(shown);
+        self.seen.lock().fingerprint = Some(shown);
         Ok(ServerCertVerified::assertion())
     }
 

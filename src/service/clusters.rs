@@ -1,9 +1,10 @@
 //! Registering hosted clusters, and the connection to each.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use ipnet::IpNet;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -25,12 +26,6 @@ use crate::store::{StoreError, Stored, settle};
 /// One connection for each cluster, remade when the way to reach it changes.
 #[derive(Default)]
 pub struct Connections(Mutex<HashMap<Name, (HyperShiftAccess, Arc<Cluster>)>>);
-
-impl Connections {
-    fn lock(&self) -> MutexGuard<'_, HashMap<Name, (HyperShiftAccess, Arc<Cluster>)>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
 
 /// A cluster's settings and its connection.
 #[derive(Clone)]
@@ -56,12 +51,12 @@ impl Service {
 
     pub async fn all_clusters(&self) -> Result<Vec<Registered>, StoreError> {
         let specs = self.store.all::<ClusterSpec>().await?;
-        self.clusters.lock().retain(|name, _| specs.iter().any(|spec| spec.name == *name));
+        self.clusters.0.lock().retain(|name, _| specs.iter().any(|spec| spec.name == *name));
         Ok(specs.into_iter().map(|spec| self.connect(spec.record)).collect())
     }
 
     fn connect(&self, spec: ClusterSpec) -> Registered {
-        let mut connections = self.clusters.lock();
+        let mut connections = self.clusters.0.lock();
         let api = match connections.get(&spec.name) {
             Some((access, api)) if *access == spec.hypershift => api.clone(),
             _ => {
@@ -148,7 +143,7 @@ pub async fn remove(service: &Service, caller: &Caller, name: &str) -> Result<()
         }
         let event = Event::new("cluster.removed", format!("removed the cluster {}", stored.name));
         service.store.begin().delete(&stored).event(event.by(caller.name()).in_cluster(&stored.name)).finish().await?;
-        service.clusters.lock().remove(&stored.name);
+        service.clusters.0.lock().remove(&stored.name);
         Ok(())
     })
     .await

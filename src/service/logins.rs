@@ -1,9 +1,10 @@
 //! Logging in to a BMC: its pinned certificate, and not locking out a rack with a wrong stored password.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use tokio::sync::OwnedMutexGuard;
 
 use super::Service;
@@ -48,21 +49,17 @@ struct Line {
 }
 
 impl Turns {
-    fn lines(&self) -> MutexGuard<'_, HashMap<Name, Line>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     async fn wait(&self, name: &Name) -> OwnedMutexGuard<()> {
-        let queue = self.lines().entry(name.clone()).or_default().queue.clone();
+        let queue = self.0.lock().entry(name.clone()).or_default().queue.clone();
         queue.lock_owned().await
     }
 
     fn note_acceptance(&self, name: &Name) {
-        self.lines().entry(name.clone()).or_default().accepted_at = Some(Instant::now());
+        self.0.lock().entry(name.clone()).or_default().accepted_at = Some(Instant::now());
     }
 
     fn are_needed(&self, credential: &Credential, purpose: Purpose) -> bool {
-        let accepted_at = self.lines().get(&credential.spec.name).and_then(|line| line.accepted_at);
+        let accepted_at = self.0.lock().get(&credential.spec.name).and_then(|line| line.accepted_at);
         match purpose {
             Purpose::Survey => !credential.is_proven() || accepted_at.is_none_or(|at| at.elapsed() > PROOF_LIFE),
             Purpose::Enroll => !credential.is_proven(),

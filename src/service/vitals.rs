@@ -1,9 +1,9 @@
 //! What only this process knows about itself, for metrics and the diagnosis.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, PoisonError};
 
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::Histogram;
@@ -53,10 +53,10 @@ impl Vitals {
     }
 
     pub fn api_certificate_expiry(&self) -> Option<Timestamp> {
-        *self.api_certificate_expiry.lock().unwrap_or_else(PoisonError::into_inner)
+        *self.api_certificate_expiry.lock()
     }
 
     pub fn set_api_certificate_expiry(&self, at: Option<Timestamp>) {
-        *self.api_certificate_expiry.lock().unwrap_or_else(PoisonError::into_inner) = at;
+        *self.api_certificate_expiry.lock() = at;
     }
 }

@@ -3,11 +3,12 @@
 use std::collections::HashMap;
 use std::hash::Hash;
 use std::panic::AssertUnwindSafe;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
@@ -43,7 +44,7 @@ impl<K: Clone + Eq + Hash + Send + Sync + 'static> Workers<K> {
     }
 
     pub fn wake(&self, key: K) {
-        let mut running = self.shared.running();
+        let mut running = self.shared.running.lock();
         if let Some(woken) = running.get(&key) {
             return woken.notify_one();
         }
@@ -54,10 +55,6 @@ impl<K: Clone + Eq + Hash + Send + Sync + 'static> Workers<K> {
 }
 
 impl<K: Clone + Eq + Hash> Shared<K> {
-    fn running(&self) -> MutexGuard<'_, HashMap<K, Arc<Notify>>> {
-        self.running.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     async fn run(self: Arc<Self>, key: K, woken: Arc<Notify>) {
         loop {
             // The work starts by reading afresh, which answers every wake so far.
@@ -67,7 +64,7 @@ impl<K: Clone + Eq + Hash> Shared<K> {
                 Next::Now => {}
                 Next::After(wait) => drop(tokio::time::timeout(wait, woken.notified()).await),
                 Next::WhenWoken => {
-                    let mut running = self.running();
+                    let mut running = self.running.lock();
                     if woken.notified().now_or_never().is_none() {
                         running.remove(&key);
                         return;

@@ -9,9 +9,3 @@ pub mod iso;
 pub mod kubelet;
 pub mod netbox;
 pub mod world;
-
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}

@@ -1,7 +1,7 @@
 //! As much of NetBox's API as a source uses. Like the real one, it pages, and ignores a filter that it does not know.
 
 use std::io;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::Arc;
 
 use axum::extract::{Path, Query, Request, State};
 use axum::middleware::{Next, from_fn_with_state};
@@ -10,6 +10,7 @@ use axum::routing::get;
 use axum::{Json, Router};
 use http::StatusCode;
 use http::header::{AUTHORIZATION, LOCATION};
+use parking_lot::{Mutex, MutexGuard};
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -49,7 +50,7 @@ struct Shared(Arc<Mutex<Contents>>);
 
 impl Shared {
     fn lock(&self) -> MutexGuard<'_, Contents> {
-        super::lock(&self.0)
+        self.0.lock()
     }
 }
 

@@ -25,9 +25,10 @@ pub mod webhooks;
 mod writer;
 
 use std::ops::{Deref, DerefMut};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use sqlx::any::{AnyArguments, AnyRow};
@@ -268,7 +269,7 @@ impl Store {
     }
 
     pub fn write_failures(&self) -> WriteFailures {
-        self.write_failures.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        self.write_failures.lock().clone()
     }
 
     pub async fn close(&self) {

@@ -1,8 +1,9 @@
 //! The one task that writes. Commits that wait together share a transaction, and so one flush to disk.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use sqlx::{AnyConnection, AnyPool, Row};
 use tokio::sync::{broadcast, mpsc, oneshot};
 
@@ -81,7 +82,7 @@ impl Writer {
     }
 
     fn note_failure(&self, error: &StoreError) {
-        let mut failures = self.failures.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut failures = self.failures.lock();
         *failures = WriteFailures { count: failures.count + 1, last: Some((Timestamp::now(), error.clone())) };
     }
 

@@ -8,13 +8,14 @@ mod tests;
 
 use std::collections::BTreeMap;
 use std::path::Path;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use url::Url;
 
 use self::download::Download;
 use self::folder::Folder;
-use self::shelf::{Contents, Entry, Shelf, lock, remove_if_present};
+use self::shelf::{Contents, Entry, Shelf, remove_if_present};
 use super::{Image, ImageError};
 use crate::model::failure::{Explain, Failure};
 use crate::model::image::{ImageInfo, ImageSource, ImageState};
@@ -69,7 +70,7 @@ impl Library {
     /// By name.
     pub fn list(&self) -> Vec<ImageInfo> {
         let mut all: BTreeMap<_, _> =
-            lock(&self.downloads).iter().map(|(sha256, download)| (sha256.clone(), download.info())).collect();
+            self.downloads.lock().iter().map(|(sha256, download)| (sha256.clone(), download.info())).collect();
         all.extend(self.shelf.contents().images.iter().map(|(sha256, entry)| (sha256.clone(), entry.info())));
         let mut all: Vec<_> = all.into_values().collect();
         all.sort_by(|a, b| (&a.name, a.replaced).cmp(&(&b.name, b.replaced)));
@@ -124,7 +125,7 @@ impl Library {
         };
         let ImageInfo { sha256, name, .. } = self.find(reference).await?;
         let Some(image) = self.get(&sha256) else {
-            let outcome = lock(&self.downloads).get(&sha256).and_then(|download| download.outcome.get().cloned());
+            let outcome = self.downloads.lock().get(&sha256).and_then(|download| download.outcome.get().cloned());
             return Err(outcome.and_then(Result::err).unwrap_or(ImageError::Downloading(name)));
         };
         match image.architecture() {
@@ -153,7 +154,7 @@ impl Library {
 
     fn obtain(self: &Arc<Self>, source: &ImageSource) -> Obtained {
         let sha256 = source.sha256.to_string();
-        let mut downloads = lock(&self.downloads);
+        let mut downloads = self.downloads.lock();
         if let Some(entry) = self.shelf.contents().images.get(&sha256) {
             return Obtained::Stored(entry.clone());
         }
@@ -168,7 +169,7 @@ impl Library {
             match &outcome {
                 Ok(_) => {
                     tracing::info!(sha256, "downloaded an image");
-                    lock(&library.downloads).remove(&sha256);
+                    library.downloads.lock().remove(&sha256);
                 }
                 Err(error) => tracing::warn!(sha256, %error, "an image's download failed"),
             }
@@ -187,11 +188,11 @@ impl Library {
         {
             return Err(ImageError::StillInFolder(folder.lock().await.path.join(name).display().to_string()));
         }
-        let download = lock(&self.downloads).get(sha256).cloned();
+        let download = self.downloads.lock().get(sha256).cloned();
         if let Some(download) = &download {
             download.cancel.cancel();
             download.outcome.wait().await;
-            lock(&self.downloads).retain(|_, other| !Arc::ptr_eq(other, download));
+            self.downloads.lock().retain(|_, other| !Arc::ptr_eq(other, download));
         }
         let (shelf, sha256) = (self.shelf.clone(), sha256.to_owned());
         blocking(move || {

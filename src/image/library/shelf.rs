@@ -5,10 +5,11 @@ use std::fs::{self, File, Permissions};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use aws_lc_rs::digest;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 use url::Url;
@@ -109,7 +110,7 @@ impl Shelf {
     }
 
     pub(super) fn contents(&self) -> Arc<Contents> {
-        lock(&self.contents).clone()
+        self.contents.lock().clone()
     }
 
     /// Where the download of `sha256` collects.
@@ -165,14 +166,14 @@ impl Shelf {
     }
 
     pub(super) fn change<T>(&self, edit: impl FnOnce(&mut Contents) -> Result<T, ImageError>) -> Result<T, ImageError> {
-        let _writing = lock(&self.writing);
+        let _writing = self.writing.lock();
         let mut contents = Contents::clone(&self.contents());
         let result = edit(&mut contents)?;
         let images = contents.images.iter().map(|(sha256, entry)| (sha256.clone(), entry.origin.clone())).collect();
         if let Err(error) = self.save(&Index { images, files: contents.files.clone() }) {
             tracing::warn!(%error, "cannot save the index of images; their names may be lost at the next start");
         }
-        *lock(&self.contents) = Arc::new(contents);
+        *self.contents.lock() = Arc::new(contents);
         Ok(result)
     }
 
@@ -209,8 +210,4 @@ pub(super) fn sha256_of(path: &Path) -> Result<String, ImageError> {
             length => context.update(&buffer[..length]),
         }
     }
-}
-
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

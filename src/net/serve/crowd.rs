@@ -6,11 +6,12 @@
 use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 use tokio::time::Instant;
 
@@ -68,14 +69,14 @@ impl Crowd {
         });
         client.progressed();
         let number = self.admitted.fetch_add(1, Relaxed);
-        self.clients().insert(number, client.clone());
+        self.clients.lock().insert(number, client.clone());
         Place { number, client, crowd: self.clone(), _room: room }
     }
 
     /// Strangers go first, but keep a quarter of the places, or newcomers would only push each other out. Within its
     /// kind, the address with the most connections loses its quietest.
     fn dismiss_one(&self) {
-        let clients = self.clients();
+        let clients = self.clients.lock();
         let (known, strangers): (Vec<_>, Vec<_>) = clients.iter().partition(|(_, client)| client.known.load(Relaxed));
         let candidates = if strangers.len() > self.capacity / 4 || known.is_empty() { strangers } else { known };
         let mut shares: HashMap<IpAddr, usize> = HashMap::new();
@@ -89,10 +90,6 @@ impl Crowd {
             tracing::debug!(peer = %client.address, "the listener is full; dropping a connection");
             client.dismissed.notify_one();
         }
-    }
-
-    fn clients(&self) -> MutexGuard<'_, HashMap<u64, Arc<Client>>> {
-        self.clients.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -145,6 +142,6 @@ impl Place {
 
 impl Drop for Place {
     fn drop(&mut self) {
-        self.crowd.clients().remove(&self.number);
+        self.crowd.clients.lock().remove(&self.number);
     }
 }

@@ -15,9 +15,10 @@ mod vendor;
 use std::collections::BTreeMap;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-use std::sync::{Arc, LazyLock, Mutex, MutexGuard};
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
+use parking_lot::{Mutex, MutexGuard};
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 use rustls::ServerConfig;
@@ -31,7 +32,6 @@ use self::state::State;
 use self::tree::Tree;
 pub use self::vendor::Vendor;
 use super::gate::Gate;
-use super::lock;
 use crate::crypto::authority::Authority;
 use crate::model::machine::{Architecture, Drive};
 use crate::model::network::Mac;
@@ -175,7 +175,7 @@ impl SimBmc {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        lock(&self.shared.state)
+        self.shared.state.lock()
     }
 
     /// How often the machine has started, and what it runs now.
@@ -228,11 +228,11 @@ impl SimBmc {
     }
 
     pub fn set_gate(&self, gate: Gate) {
-        lock(&self.shared.link).gate = gate;
+        self.shared.link.lock().gate = gate;
     }
 
     pub fn set_faults(&self, faults: Faults) {
-        let mut link = lock(&self.shared.link);
+        let mut link = self.shared.link.lock();
         (link.faults, link.dice) = (faults, StdRng::seed_from_u64(faults.seed));
     }
 }

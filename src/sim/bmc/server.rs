@@ -13,7 +13,7 @@ use rand::RngExt;
 use serde_json::Value;
 
 use super::state::{A_WHILE, Answer, Call};
-use super::{Quirk, Shared, lock};
+use super::{Quirk, Shared};
 
 /// A name that never resolves, for links that a client must not follow.
 const ELSEWHERE: &str = "https://elsewhere.invalid";
@@ -49,7 +49,7 @@ async fn handle(
 /// `None` if the caller is cut off.
 async fn exchange(shared: &Shared, peer: SocketAddr, mut call: Call) -> Option<Answer> {
     let (gate, faults, roll, early) = {
-        let mut link = lock(&shared.link);
+        let mut link = shared.link.lock();
         (link.gate.clone(), link.faults, link.dice.random_range(0..100), link.dice.random::<bool>())
     };
     if !faults.delay.is_zero() {
@@ -58,7 +58,7 @@ async fn exchange(shared: &Shared, peer: SocketAddr, mut call: Call) -> Option<A
     let is_write = call.method != Method::GET && !call.is_login();
     let is_dropped = roll < faults.drop_percent;
     let is_worn_out =
-        shared.spec.has(Quirk::ShortConnections) && !lock(&shared.state).at_first(&peer.to_string(), A_WHILE);
+        shared.spec.has(Quirk::ShortConnections) && !shared.state.lock().at_first(&peer.to_string(), A_WHILE);
     // No client could end a session whose token it never saw, so a login is only ever cut off beforehand.
     if faults.dead || is_worn_out || (is_dropped && (early || call.is_login())) {
         return None;
@@ -66,7 +66,7 @@ async fn exchange(shared: &Shared, peer: SocketAddr, mut call: Call) -> Option<A
     if let Some(image) = call.body["Image"].as_str().filter(|_| shared.spec.has(Quirk::ProbesImage)) {
         call.image_is_readable = Some(probe(image).await.unwrap_or(false));
     }
-    let answering = async { lock(&shared.state).answer(&call) };
+    let answering = async { shared.state.lock().answer(&call) };
     let answer = match is_write {
         true => gate.pass(&format!("{} {}", call.method, call.path), answering).await?,
         false => answering.await,

@@ -1,11 +1,12 @@
 //! The resources that do not change: recorded, or made up in the shape of a vendor's.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::{Arc, LazyLock, Mutex};
+use std::sync::{Arc, LazyLock};
 
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use super::{BmcSpec, Quirk, Vendor, lock};
+use super::{BmcSpec, Quirk, Vendor};
 
 pub(super) const ROOT: &str = "/redfish/v1";
 
@@ -38,7 +39,7 @@ impl Tree {
         match &spec.recording {
             Some(resources) => Self::index(resources.clone()),
             None if spec.quirks.is_empty() => {
-                lock(&PLAIN).entry(spec.vendor).or_insert_with(|| Self::index(make_up(spec))).clone()
+                PLAIN.lock().entry(spec.vendor).or_insert_with(|| Self::index(make_up(spec))).clone()
             }
             None => Self::index(make_up(spec)),
         }

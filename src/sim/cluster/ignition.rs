@@ -1,7 +1,6 @@
 //! HyperShift's ignition server, and a payload shaped like the ones it renders.
 
 use std::collections::HashMap;
-use std::sync::Mutex;
 
 use axum::response::{IntoResponse, Response};
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -9,11 +8,11 @@ use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use http::{StatusCode, header};
+use parking_lot::Mutex;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
 use super::listener::{Handler, Peer};
-use super::lock;
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 const PADDING: &str = "~padding~";
@@ -56,7 +55,7 @@ impl Served {
 
 impl Handler for IgnitionServer {
     fn handle<'a>(&'a self, request: http::Request<Bytes>, _: &'a Peer) -> BoxFuture<'a, Response> {
-        std::future::ready(lock(&self.0).answer(&request)).boxed()
+        std::future::ready(self.0.lock().answer(&request)).boxed()
     }
 }
 

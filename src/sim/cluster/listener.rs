@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use axum::response::Response;
@@ -12,6 +12,7 @@ use bytes::Bytes;
 use futures::future::BoxFuture;
 use http_body_util::{BodyExt, Limited};
 use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
 use rustls::client::danger::HandshakeSignatureValid;
 use rustls::crypto::WebPkiSupportedAlgorithms;
 use rustls::pki_types::{CertificateDer, UnixTime};
@@ -23,7 +24,6 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
 use super::identity::User;
-use super::lock;
 use crate::crypto::authority::Authority;
 
 const BODY_LIMIT: usize = 3 * 1024 * 1024;
@@ -70,7 +70,7 @@ impl Port {
     }
 
     pub fn set_dead(&self, dead: bool) {
-        let mut life = lock(&self.life);
+        let mut life = self.life.lock();
         if dead {
             life.cancel();
         } else if life.is_cancelled() {
@@ -87,7 +87,7 @@ impl Port {
                     continue;
                 };
                 port.accepted.fetch_add(1, Ordering::Relaxed);
-                let life = lock(&port.life).clone();
+                let life = port.life.lock().clone();
                 tokio::spawn(life.run_until_cancelled_owned(converse(socket, tls.clone(), handler.clone())));
             }
         }));

@@ -12,10 +12,11 @@ mod writes;
 use std::collections::{BTreeMap, HashMap};
 use std::io;
 use std::net::{IpAddr, Ipv4Addr};
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, Mutex};
 
 use ipnet::{IpNet, Ipv4Net};
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
@@ -25,7 +26,6 @@ use self::listener::Port;
 use self::operator::Generation;
 use self::server::{ApiServer, CSRS};
 use super::gate::Gate;
-use super::lock;
 use crate::model::cluster::{ClusterSpec, CsrBinding, HyperShiftAccess};
 use crate::model::names::Name;
 use crate::model::secret::Secret;
@@ -92,8 +92,8 @@ impl SimCluster {
             "roleRef": {"kind": "ClusterRole", "name": "system:node-bootstrapper"},
             "subjects": [{"kind": "User", "name": SHARED_BOOTSTRAPPER}],
         });
-        lock(&hosted.state).store.put("clusterrolebindings", binding);
-        let token = lock(&management.state).tokens.mint(Holder::Admin);
+        hosted.state.lock().store.put("clusterrolebindings", binding);
+        let token = management.state.lock().tokens.mint(Holder::Admin);
         let registry_login = crate::crypto::random_secret().expose().to_owned();
         let cluster = Self {
             access: HyperShiftAccess {
@@ -152,11 +152,11 @@ impl SimCluster {
     }
 
     pub fn node(&self, name: &str) -> Option<Value> {
-        lock(&self.hosted.state).store.get("nodes", name).cloned()
+        self.hosted.state.lock().store.get("nodes", name).cloned()
     }
 
     pub fn csrs(&self) -> Vec<Value> {
-        lock(&self.hosted.state).store.all(CSRS).cloned().collect()
+        self.hosted.state.lock().store.all(CSRS).cloned().collect()
     }
 
     /// The names of all ServiceAccounts.
@@ -174,7 +174,7 @@ impl SimCluster {
     }
 
     pub fn add_management_node(&self, name: &str, uuid: &str) {
-        lock(&self.management.state).store.put("nodes", ready_node(name, uuid));
+        self.management.state.lock().store.put("nodes", ready_node(name, uuid));
     }
 
     /// A running pod in the namespace `default`. Add it again to change whether a budget holds it.
@@ -191,33 +191,33 @@ impl SimCluster {
 
     /// Stores an object in the hosted cluster. `kind` is the plural, such as `pods`.
     pub fn put(&self, kind: &str, object: Value) {
-        lock(&self.hosted.state).store.put(kind, object);
+        self.hosted.state.lock().store.put(kind, object);
     }
 
     /// A JSON merge patch to an object of the hosted cluster. `key` is `name` or `namespace/name`.
     pub fn patch(&self, kind: &str, key: &str, patch: &Value) {
-        lock(&self.hosted.state).store.patch(kind, key, patch);
+        self.hosted.state.lock().store.patch(kind, key, patch);
     }
 
     pub fn delete(&self, kind: &str, key: &str) {
-        lock(&self.hosted.state).delete(kind, key);
+        self.hosted.state.lock().delete(kind, key);
     }
 
     /// The next `times` requests for a payload get `status`.
     pub fn fail_ignition(&self, status: u16, times: usize) {
-        lock(&self.ignition.0).failure = (status, times);
+        self.ignition.0.lock().failure = (status, times);
     }
 
     /// Ends every watch and forgets the history, so that resuming gets 410.
     pub fn break_watches(&self) {
-        let store = &mut lock(&self.hosted.state).store;
+        let store = &mut self.hosted.state.lock().store;
         store.end_watches();
         store.compact();
     }
 
     /// Ends every watch as its timeout would, so that it can be resumed.
     pub fn end_watches(&self) {
-        lock(&self.hosted.state).store.end_watches();
+        self.hosted.state.lock().store.end_watches();
     }
 
     /// While dead, all three ports drop every connection.
@@ -232,25 +232,25 @@ impl SimCluster {
     /// Both API servers answer 403 when their admin asks for `action`, such as `list nodes`.
     pub fn forbid(&self, action: &str) {
         for server in [&self.management, &self.hosted] {
-            lock(&server.state).forbidden.insert(action.to_owned());
+            server.state.lock().forbidden.insert(action.to_owned());
         }
     }
 
     /// Every write by the hosted cluster's admin passes it, labelled like `create serviceaccounts/token NAME`.
     pub fn set_gate(&self, gate: Gate) {
-        lock(&self.hosted.state).gate = gate;
+        self.hosted.state.lock().gate = gate;
     }
 
     /// How often the two clusters' admins have asked for `action`, such as `get secrets`.
     pub fn calls(&self, action: &str) -> usize {
         [&self.management, &self.hosted]
             .iter()
-            .filter_map(|server| lock(&server.state).calls.get(action).copied())
+            .filter_map(|server| server.state.lock().calls.get(action).copied())
             .sum()
     }
 
     pub fn ignition_requests(&self) -> usize {
-        lock(&self.ignition.0).requests
+        self.ignition.0.lock().requests
     }
 
     /// How many connections the hosted API server has ever accepted.
@@ -260,17 +260,17 @@ impl SimCluster {
 
     /// The open watches of whole collections in the hosted cluster.
     pub fn watches(&self) -> usize {
-        lock(&self.hosted.state).store.watches()
+        self.hosted.state.lock().store.watches()
     }
 
     /// Every token, key and password that it has handed out so far.
     pub fn planted_secrets(&self) -> Vec<String> {
-        let minted: Vec<_> = lock(&self.hosted.state).tokens.all().cloned().collect();
-        lock(&self.planted).iter().cloned().chain(minted).collect()
+        let minted: Vec<_> = self.hosted.state.lock().tokens.all().cloned().collect();
+        self.planted.lock().iter().cloned().chain(minted).collect()
     }
 
     fn names(&self, kind: &str) -> Vec<String> {
-        let state = lock(&self.hosted.state);
+        let state = self.hosted.state.lock();
         state.store.all(kind).filter_map(|object| object["metadata"]["name"].as_str().map(str::to_owned)).collect()
     }
 }

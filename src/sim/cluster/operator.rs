@@ -7,7 +7,7 @@ use ipnet::IpNet;
 use serde_json::{Map, Value, json};
 
 use super::store::key_of;
-use super::{CLUSTER, NAMESPACE, POOL, SimCluster, lock};
+use super::{CLUSTER, NAMESPACE, POOL, SimCluster};
 
 const CONTROL_PLANE_NAMESPACE: &str = "clusters-hosted0";
 const VERSION: &str = "4.21.3";
@@ -43,7 +43,7 @@ impl SimCluster {
             "spec": {"clusterName": CLUSTER, "arch": architecture, "replicas": 0, "platform": {"type": "None"}, "management": {"upgradeType": "Replace"}},
             "status": {"version": VERSION, "conditions": conditions},
         });
-        lock(&self.management.state).store.put("nodepools", pool);
+        self.management.state.lock().store.put("nodepools", pool);
         self.configure(name);
     }
 
@@ -54,11 +54,11 @@ impl SimCluster {
 
     /// In every pool. The token just replaced works until the next rotation.
     pub fn rotate_ignition_token(&self) {
-        for (pool, generation) in lock(&self.generations).iter_mut() {
+        for (pool, generation) in self.generations.lock().iter_mut() {
             let replaced = std::mem::replace(&mut generation.token, uuid::Uuid::new_v4().to_string());
             let lapsed = generation.old_token.replace(replaced);
             self.publish(pool, generation);
-            lapsed.map(|token| lock(&self.ignition.0).payloads.remove(&token));
+            lapsed.map(|token| self.ignition.0.lock().payloads.remove(&token));
         }
     }
 
@@ -79,16 +79,16 @@ impl SimCluster {
 
     /// A JSON merge patch, such as `{"spec": {"nodeLabels": {"rack": "r1"}}}`.
     pub fn patch_pool(&self, pool: &str, patch: &Value) {
-        lock(&self.management.state).store.patch("nodepools", &key_of(Some(NAMESPACE), pool), patch);
+        self.management.state.lock().store.patch("nodepools", &key_of(Some(NAMESPACE), pool), patch);
     }
 
     pub fn patch_hosted_cluster(&self, patch: &Value) {
-        lock(&self.management.state).store.patch("hostedclusters", &key_of(Some(NAMESPACE), CLUSTER), patch);
+        self.management.state.lock().store.patch("hostedclusters", &key_of(Some(NAMESPACE), CLUSTER), patch);
     }
 
     /// Rewrites one value of the Secrets whose names start with `prefix`.
     pub fn edit_secrets(&self, prefix: &str, key: &str, edit: impl Fn(&str) -> String) {
-        let store = &mut lock(&self.management.state).store;
+        let store = &mut self.management.state.lock().store;
         let chosen = store
             .all("secrets")
             .filter(|secret| secret["metadata"]["name"].as_str().is_some_and(|name| name.starts_with(prefix)));
@@ -126,17 +126,17 @@ impl SimCluster {
                 "version": {"desired": {"version": VERSION}, "history": [{"state": "Partial", "version": VERSION}]},
             },
         });
-        lock(&self.management.state).store.put("hostedclusters", cluster);
+        self.management.state.lock().store.put("hostedclusters", cluster);
         self.issue_kubeconfig().map_err(io::Error::other)
     }
 
     fn issue_kubeconfig(&self) -> Result<(), rcgen::Error> {
         let admin = self.hosted.signer.issue(&self.hosted.port, "system:admin", &["system:masters"])?;
-        lock(&self.planted).push(admin.key_data);
+        self.planted.lock().push(admin.key_data);
         let name = format!("{CLUSTER}-admin-kubeconfig");
         self.put_secret(NAMESPACE, &name, json!({}), &[("kubeconfig", &admin.kubeconfig)]);
-        let old = lock(&self.admin_certificate).replace(admin.der);
-        lock(&self.hosted.state).lapsed.extend(old);
+        let old = self.admin_certificate.lock().replace(admin.der);
+        self.hosted.state.lock().lapsed.extend(old);
         Ok(())
     }
 
@@ -144,10 +144,10 @@ impl SimCluster {
     fn configure(&self, pool: &str) {
         let hash = format!("{:08x}", rand::random::<u32>());
         let generation = Generation { hash: hash.clone(), token: uuid::Uuid::new_v4().to_string(), old_token: None };
-        let mut generations = lock(&self.generations);
+        let mut generations = self.generations.lock();
         if let Some(old) = generations.get(pool) {
             let key = format!("{CONTROL_PLANE_NAMESPACE}/user-data-{pool}-{}", old.hash);
-            lock(&self.management.state).store.remove("secrets", &key);
+            self.management.state.lock().store.remove("secrets", &key);
         }
         self.publish(pool, &generation);
         generations.insert(pool.to_owned(), generation);
@@ -156,8 +156,8 @@ impl SimCluster {
 
     fn publish(&self, pool: &str, Generation { hash, token, old_token }: &Generation) {
         let (owner, bearer) = (format!("{NAMESPACE}/{pool}"), BASE64_STANDARD.encode(token));
-        lock(&self.planted).extend([token.clone(), bearer.clone()]);
-        lock(&self.ignition.0).payloads.insert(token.clone(), self.ingredients.render(pool, hash));
+        self.planted.lock().extend([token.clone(), bearer.clone()]);
+        self.ignition.0.lock().payloads.insert(token.clone(), self.ingredients.render(pool, hash));
         let authority = BASE64_STANDARD.encode(self.ignition_port.authority.certificate());
         let headers =
             [("Authorization", &format!("Bearer {bearer}")), ("NodePool", &owner), ("TargetConfigVersionHash", hash)];
@@ -182,13 +182,15 @@ impl SimCluster {
         let data: Map<_, _> =
             data.iter().map(|&(key, text)| (key.to_owned(), json!(BASE64_STANDARD.encode(text)))).collect();
         let metadata = json!({"name": name, "namespace": namespace, "annotations": annotations});
-        lock(&self.management.state)
+        self.management
+            .state
+            .lock()
             .store
             .put("secrets", json!({"kind": "Secret", "metadata": metadata, "data": data}));
     }
 
     fn set_condition(&self, kind: &str, name: &str, new: Value) {
-        let (store, key) = (&mut lock(&self.management.state).store, key_of(Some(NAMESPACE), name));
+        let (store, key) = (&mut self.management.state.lock().store, key_of(Some(NAMESPACE), name));
         let old = store.get(kind, &key).and_then(|object| object["status"]["conditions"].as_array());
         let conditions: Vec<_> =
             old.into_iter().flatten().filter(|old| old["type"] != new["type"]).chain([&new]).collect();

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::convert::Infallible;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::Body;
@@ -11,11 +11,11 @@ use bytes::Bytes;
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt};
 use http::{Method, StatusCode, header};
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::identity::{Signer, Tokens, User};
 use super::listener::{Handler, Peer, Port};
-use super::lock;
 use super::store::{Store, key_of, status};
 use crate::sim::gate::Gate;
 
@@ -142,7 +142,7 @@ impl ApiServer {
         let target = Target::parse(self.resources, request.method(), request.uri())
             .ok_or_else(|| status(404, "NotFound", "the server could not find the requested resource"))?;
         let gate = {
-            let mut state = lock(&self.state);
+            let mut state = self.state.lock();
             state.authorize(&user, &target)?;
             match target.verb {
                 "get" => {
@@ -161,16 +161,16 @@ impl ApiServer {
         let body = body(&request, &target)?;
         let name = target.name.as_deref().or(body["metadata"]["name"].as_str()).unwrap_or_default();
         let label = format!("{} {name}", target.action());
-        let write = async { lock(&self.state).write(&self.signer, &user, &target, body) };
+        let write = async { self.state.lock().write(&self.signer, &user, &target, body) };
         let cut_off = || status(503, "ServiceUnavailable", "the server is currently unable to handle the request");
         gate.pass(&label, write).await.ok_or_else(cut_off)?.map(|(code, object)| reply(code, &object))
     }
 
     fn authenticate(&self, request: &http::Request<Bytes>, peer: &Peer) -> Option<User> {
-        let certificate = peer.certificate.as_ref().filter(|der| !lock(&self.state).lapsed.contains(der));
+        let certificate = peer.certificate.as_ref().filter(|der| !self.state.lock().lapsed.contains(der));
         certificate.and_then(|der| peer.user.get_or_init(|| self.signer.user_of(der)).clone()).or_else(|| {
             let token = request.headers().get(header::AUTHORIZATION)?.to_str().ok()?.strip_prefix("Bearer ")?;
-            let state = lock(&self.state);
+            let state = self.state.lock();
             state.tokens.user_of(token, &state.store)
         })
     }
