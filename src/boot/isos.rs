@@ -2,15 +2,16 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use futures::future::join_all;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::meter::{Meter, Reader, Reading};
-use crate::crypto::sha256_hex;
+use super::meter::{Reader, Reading};
+use super::range::Served;
+use crate::crypto::sha256;
 use crate::enrollment::host_calls::CallError;
 use crate::enrollment::update;
 use crate::image::HostIso;
@@ -29,15 +30,11 @@ const IDLE_LIMIT: Duration = Duration::from_secs(600);
 /// One that has ended leaves sooner: this long after a change to its enrollment, the record is read again.
 const CHANGED_LIMIT: Duration = Duration::from_secs(10);
 
-#[derive(Clone)]
-pub struct Served {
-    pub iso: Arc<HostIso>,
-    pub modified: SystemTime,
-    pub meter: Arc<Meter>,
-}
+/// Of the secret in an ISO's URL.
+type Hash = [u8; 32];
 
 struct Entry {
-    served: Served,
+    served: Arc<Served>,
     enrollment: Id,
     attempt: u32,
     checked: Instant,
@@ -55,9 +52,8 @@ impl Entry {
 
 #[derive(Default)]
 struct Entries {
-    /// By the hash of the URL's secret.
-    by_hash: HashMap<String, Entry>,
-    hash_by_enrollment: HashMap<String, String>,
+    by_hash: HashMap<Hash, Entry>,
+    hash_by_enrollment: HashMap<String, Hash>,
 }
 
 #[derive(Default)]
@@ -65,7 +61,7 @@ struct Due {
     /// An enrollment, its attempt, and bytes to add.
     reads: Vec<(Id, u32, u64)>,
     /// By hash, the ISOs that may have ended.
-    changed: Vec<(String, Id)>,
+    changed: Vec<(Hash, Id)>,
 }
 
 pub struct ServedIsos {
@@ -79,8 +75,8 @@ impl ServedIsos {
         Self { service, entries: Mutex::default(), stocked: Notify::new() }
     }
 
-    pub async fn get(&self, secret: &str) -> Result<Served, CallError> {
-        let hash = sha256_hex(secret);
+    pub async fn get(&self, secret: &str) -> Result<Arc<Served>, CallError> {
+        let hash = sha256(secret);
         let known = match self.entries.lock().by_hash.get_mut(&hash) {
             Some(entry) if !entry.is_stale && entry.checked.elapsed() < TRUSTED_FOR => return Ok(entry.served.clone()),
             // Reads that arrive meanwhile go on as before, and so do all of them while the database is away.
@@ -106,7 +102,7 @@ impl ServedIsos {
         }
     }
 
-    async fn stock(&self, hash: String, enrollment: &Enrollment) -> Result<Served, CallError> {
+    async fn stock(&self, hash: Hash, enrollment: &Enrollment) -> Result<Arc<Served>, CallError> {
         let (prepared, media) = enrollment.prepared.as_ref().zip(enrollment.media.as_ref()).ok_or(CallError::Dead)?;
         let image = self.service.obtain_image(&prepared.image).await?.ok_or(CallError::NotYet)?;
         let stored = self.service.store.get::<StoredOverlay>(enrollment.id.as_str()).await?.ok_or(CallError::Dead)?;
@@ -115,10 +111,9 @@ impl ServedIsos {
             cause: format!("{:?}", error.classify()),
         })?;
         let iso = HostIso::new(&image, overlay).inspect_err(|error| tracing::error!(%error, "cannot map an image"));
-        let (iso, reader) = (Arc::new(iso.map_err(|_| CallError::NotYet)?), Reader::default());
-        let served = Served { iso, modified: media.created_at.into(), meter: reader.meter.clone() };
+        let served = Arc::new(Served::new(iso.map_err(|_| CallError::NotYet)?, media.created_at.into()));
         let mut entries = self.entries.lock();
-        entries.hash_by_enrollment.insert(enrollment.id.to_string(), hash.clone());
+        entries.hash_by_enrollment.insert(enrollment.id.to_string(), hash);
         let entry = entries.by_hash.entry(hash).or_insert(Entry {
             served,
             enrollment: enrollment.id.clone(),
@@ -126,7 +121,7 @@ impl ServedIsos {
             checked: Instant::now(),
             is_stale: false,
             changed: None,
-            reader,
+            reader: Reader::default(),
         });
         self.stocked.notify_one();
         Ok(entry.served.clone())
@@ -170,13 +165,13 @@ impl ServedIsos {
         let Entries { by_hash, hash_by_enrollment } = &mut *self.entries.lock();
         let mut due = Due::default();
         by_hash.retain(|hash, entry| {
-            let Reading { fresh, to_record } = entry.reader.look();
+            let Reading { fresh, to_record } = entry.reader.look(&entry.served.meter);
             self.service.vitals.iso_bytes.inc_by(fresh);
             if to_record > 0 {
                 due.reads.push((entry.enrollment.clone(), entry.attempt, to_record));
             }
             if entry.changed.take_if(|changed| changed.elapsed() > CHANGED_LIMIT).is_some() {
-                due.changed.push((hash.clone(), entry.enrollment.clone()));
+                due.changed.push((*hash, entry.enrollment.clone()));
             }
             fresh > 0 || entry.checked.elapsed() < IDLE_LIMIT
         });
@@ -184,10 +179,10 @@ impl ServedIsos {
         due
     }
 
-    async fn drop_if_ended(&self, hash: String, id: Id) {
+    async fn drop_if_ended(&self, hash: Hash, id: Id) {
         let Ok(found) = self.service.store.get::<Enrollment>(id.as_str()).await else { return };
         let media = found.as_ref().and_then(|enrollment| enrollment.live_media(Timestamp::now()));
-        if media.is_none_or(|media| sha256_hex(media.secret.expose()) != hash) {
+        if media.is_none_or(|media| sha256(media.secret.expose()) != hash) {
             self.entries.lock().by_hash.remove(&hash);
         }
     }

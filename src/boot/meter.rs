@@ -1,6 +1,5 @@
 //! How much of its ISO a BMC has read, and when that is worth a write to the database.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 /// While reads go on, the record catches up at every so many looks.
@@ -24,7 +23,6 @@ impl Meter {
 /// Follows a meter by looking at it now and then.
 #[derive(Default)]
 pub(super) struct Reader {
-    pub(super) meter: Arc<Meter>,
     seen: u64,
     recorded: u64,
     looks_since_record: u32,
@@ -40,8 +38,8 @@ pub(super) struct Reading {
 
 impl Reader {
     /// The first bytes are a sign of life and the last complete the count, so neither waits.
-    pub(super) fn look(&mut self) -> Reading {
-        let total = self.meter.bytes();
+    pub(super) fn look(&mut self, meter: &Meter) -> Reading {
+        let total = meter.bytes();
         let fresh = total - std::mem::replace(&mut self.seen, total);
         self.looks_since_record += 1;
         if fresh > 0 && self.recorded > 0 && self.looks_since_record < LOOKS_PER_RECORD {
@@ -58,12 +56,12 @@ mod tests {
 
     #[test]
     fn a_long_read_is_recorded_at_its_start_at_intervals_and_at_its_end() {
-        let mut reader = Reader::default();
+        let (meter, mut reader) = (Meter::default(), Reader::default());
         let mut records = Vec::new();
         for look in 0..30 {
             let bytes = if (2..22).contains(&look) { 10 } else { 0 };
-            reader.meter.add(bytes);
-            let Reading { fresh, to_record } = reader.look();
+            meter.add(bytes);
+            let Reading { fresh, to_record } = reader.look(&meter);
             assert_eq!(fresh, bytes);
             records.extend((to_record > 0).then_some((look, to_record)));
         }

@@ -9,6 +9,7 @@ use std::time::SystemTime;
 
 use axum::body::Body;
 use axum::response::{IntoResponse, Response};
+use bytes::Bytes;
 use http::header::{ACCEPT_RANGES, ALLOW, CONTENT_LENGTH, CONTENT_RANGE, CONTENT_TYPE, IF_RANGE, LAST_MODIFIED, RANGE};
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use httpdate::HttpDate;
@@ -16,20 +17,27 @@ use httpdate::HttpDate;
 use super::meter::Meter;
 use crate::image::HostIso;
 
-/// `modified` must be the same for as long as the URL lives, or some clients download the ISO again.
-pub fn respond(
-    iso: Arc<HostIso>,
-    method: &Method,
-    headers: &HeaderMap,
-    modified: SystemTime,
-    meter: Arc<Meter>,
-) -> Response {
+/// An ISO at its URL.
+pub struct Served {
+    iso: HostIso,
+    modified: Bytes,
+    pub meter: Meter,
+}
+
+impl Served {
+    /// `modified` must be the same for as long as the URL lives, or some clients download the ISO again.
+    pub fn new(iso: HostIso, modified: SystemTime) -> Self {
+        Self { iso, modified: HttpDate::from(modified).to_string().into(), meter: Meter::default() }
+    }
+}
+
+pub fn respond(served: Arc<Served>, method: &Method, headers: &HeaderMap) -> Response {
     if !matches!(*method, Method::GET | Method::HEAD) {
         return (StatusCode::METHOD_NOT_ALLOWED, [(ALLOW, "GET, HEAD")]).into_response();
     }
-    let (size, modified) = (iso.len(), HttpDate::from(modified).to_string());
+    let (size, modified) = (served.iso.len(), served.modified.clone());
     // We send no entity tag, so only our own date can show that the client's copy is this one.
-    let is_same_file = headers.get(IF_RANGE).is_none_or(|validator| *validator == *modified);
+    let is_same_file = headers.get(IF_RANGE).is_none_or(|validator| validator.as_bytes() == modified);
     let asked = headers.get(RANGE).filter(|_| is_same_file && method == Method::GET);
     let wanted = asked.and_then(|value| value.to_str().ok()).map_or(Wanted::Whole, |value| wanted(value, size));
     let (status, range, content_range) = match wanted {
@@ -44,26 +52,29 @@ pub fn respond(
     head.insert(ACCEPT_RANGES, HeaderValue::from_static("bytes"));
     head.insert(CONTENT_TYPE, HeaderValue::from_static("application/octet-stream"));
     head.insert(CONTENT_LENGTH, (range.end - range.start).into());
-    for (name, text) in [(CONTENT_RANGE, content_range), (LAST_MODIFIED, Some(modified))] {
-        head.extend(text.and_then(|text| HeaderValue::try_from(text).ok()).map(|value| (name, value)));
+    for (name, text) in [(CONTENT_RANGE, content_range.map(Bytes::from)), (LAST_MODIFIED, Some(modified))] {
+        head.extend(text.and_then(|text| HeaderValue::from_maybe_shared(text).ok()).map(|value| (name, value)));
     }
     let mut response =
-        Response::new(if method == Method::HEAD || range.is_empty() { Body::empty() } else { body(iso, range, meter) });
+        Response::new(if method == Method::HEAD || range.is_empty() { Body::empty() } else { body(served, range) });
     (*response.status_mut(), *response.headers_mut()) = (status, head);
     response
 }
 
 /// The pieces are views of the shared image, so a reader that stalls holds no memory.
-fn body(iso: Arc<HostIso>, range: Range<u64>, meter: Arc<Meter>) -> Body {
-    Body::from_stream(futures::stream::try_unfold((iso, range, meter), |(iso, mut range, meter)| async move {
-        let piece =
-            iso.piece(range.clone()).await.inspect_err(|error| tracing::error!(%error, "cannot read an image"))?;
+fn body(served: Arc<Served>, range: Range<u64>) -> Body {
+    Body::from_stream(futures::stream::try_unfold((served, range), |(served, mut range)| async move {
+        let piece = served
+            .iso
+            .piece(range.clone())
+            .await
+            .inspect_err(|error| tracing::error!(%error, "cannot read an image"))?;
         if piece.is_empty() {
             return Ok::<_, std::io::Error>(None);
         }
         range.start += piece.len() as u64;
-        meter.add(piece.len() as u64);
-        Ok(Some((piece, (iso, range, meter))))
+        served.meter.add(piece.len() as u64);
+        Ok(Some((piece, (served, range))))
     }))
 }
 

@@ -5,12 +5,12 @@ pub mod probe;
 use std::sync::Arc;
 
 use axum::Router;
-use axum::extract::{DefaultBodyLimit, Json, Path, State};
+use axum::extract::{DefaultBodyLimit, Json, Path, Request, State};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use bytes::Bytes;
+use http::StatusCode;
 use http::header::{CACHE_CONTROL, RETRY_AFTER};
-use http::{HeaderMap, Method, StatusCode};
 
 use super::isos::ServedIsos;
 use super::range;
@@ -37,14 +37,11 @@ pub fn host(service: Arc<Service>) -> Router {
         .with_state(service)
 }
 
-async fn iso(
-    State(isos): State<Arc<ServedIsos>>,
-    Path(file): Path<String>,
-    method: Method,
-    headers: HeaderMap,
-) -> Result<Response, CallError> {
-    let served = isos.get(file.strip_suffix(".iso").ok_or(CallError::Dead)?).await?;
-    Ok(range::respond(served.iso, &method, &headers, served.modified, served.meter))
+/// It reads the request in place: extractors would copy the path and the headers for every range.
+async fn iso(State(isos): State<Arc<ServedIsos>>, request: Request) -> Result<Response, CallError> {
+    let (head, _) = request.into_parts();
+    let secret = head.uri.path().strip_prefix("/m/").and_then(|file| file.strip_suffix(".iso"));
+    Ok(range::respond(isos.get(secret.ok_or(CallError::Dead)?).await?, &head.method, &head.headers))
 }
 
 async fn ignition(State(service): State<Arc<Service>>, Path(secret): Path<String>) -> Result<Response, CallError> {

@@ -16,7 +16,13 @@ pub fn provider() -> Arc<CryptoProvider> {
 }
 
 pub fn sha256_hex(bytes: impl AsRef<[u8]>) -> String {
-    hex::encode(digest::digest(&digest::SHA256, bytes.as_ref()))
+    hex::encode(sha256(bytes))
+}
+
+pub fn sha256(bytes: impl AsRef<[u8]>) -> [u8; 32] {
+    let mut hash = [0; 32];
+    hash.copy_from_slice(digest::digest(&digest::SHA256, bytes.as_ref()).as_ref());
+    hash
 }
 
 /// 128 random bits as hex: unguessable, and safe in a URL, a kernel line and a BMC that changes letter case.

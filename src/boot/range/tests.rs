@@ -20,18 +20,17 @@ use crate::sim::iso::IsoSpec;
 
 const MODIFIED: &str = "Sun, 09 Sep 2001 01:46:40 GMT";
 
-async fn start(tls: Option<Arc<ServerConfig>>) -> (SocketAddr, Vec<u8>, Arc<Meter>) {
+async fn start(tls: Option<Arc<ServerConfig>>) -> (SocketAddr, Vec<u8>, Arc<Served>) {
     let (iso, written) =
         served_and_written(&IsoSpec { payload_bytes: 2 << 20, ..Default::default() }, &customization());
-    let (iso, meter) = (Arc::new(iso), Arc::<Meter>::default());
-    let (counted, modified) = (meter.clone(), UNIX_EPOCH + Duration::from_millis(1_000_000_000_500));
-    let handler =
-        move |method: Method, headers: HeaderMap| async move { respond(iso, &method, &headers, modified, counted) };
+    let served = Arc::new(Served::new(iso, UNIX_EPOCH + Duration::from_millis(1_000_000_000_500)));
+    let shared = served.clone();
+    let handler = move |method: Method, headers: HeaderMap| async move { respond(shared, &method, &headers) };
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let address = listener.local_addr().unwrap();
     let router = Router::new().route("/a.iso", any(handler));
     tokio::spawn(crate::net::serve::serve(listener, tls, router, CancellationToken::new()));
-    (address, written, meter)
+    (address, written, served)
 }
 
 struct Reply {
@@ -86,22 +85,22 @@ async fn mount(stream: &mut (impl AsyncRead + AsyncWrite + Unpin), meter: &Meter
 
 #[tokio::test]
 async fn a_bmc_can_mount_it_over_http() {
-    let (address, written, meter) = start(None).await;
-    mount(&mut TcpStream::connect(address).await.unwrap(), &meter, &written).await;
+    let (address, written, served) = start(None).await;
+    mount(&mut TcpStream::connect(address).await.unwrap(), &served.meter, &written).await;
 }
 
 #[tokio::test]
 async fn a_bmc_can_mount_it_over_tls_1_2() {
     let authority = Authority::generate("test").unwrap();
     let identity = authority.issue_server(&["127.0.0.1".into()]).unwrap();
-    let (address, written, meter) = start(Some(identity.server_config().unwrap())).await;
+    let (address, written, served) = start(Some(identity.server_config().unwrap())).await;
     let mut roots = RootCertStore::empty();
     roots.add(CertificateDer::from_pem_slice(authority.certificate().as_bytes()).unwrap()).unwrap();
     let builder = ClientConfig::builder_with_provider(crate::crypto::provider());
     let config = builder.with_protocol_versions(&[&rustls::version::TLS12]).unwrap().with_root_certificates(roots);
     let connector = TlsConnector::from(Arc::new(config.with_no_client_auth()));
     let stream = connector.connect(address.ip().into(), TcpStream::connect(address).await.unwrap());
-    mount(&mut stream.await.unwrap(), &meter, &written).await;
+    mount(&mut stream.await.unwrap(), &served.meter, &written).await;
 }
 
 #[tokio::test]

@@ -14,6 +14,7 @@ use tokio::net::TcpListener;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::*;
+use crate::boot::range::{Served, respond};
 use crate::cluster::Cluster;
 use crate::crypto::authority::Authority;
 use crate::enrollment::check_in::{Expected, judge};
@@ -30,7 +31,7 @@ use crate::sim::iso::{self, IsoSpec};
 
 struct Service {
     request: EnrollmentRequest,
-    iso: Arc<HostIso>,
+    iso: Arc<Served>,
     ignition: Vec<u8>,
     ignition_errors: Mutex<VecDeque<StatusCode>>,
     check_ins: Mutex<Vec<CheckIn>>,
@@ -73,7 +74,7 @@ impl Bench {
 
         let service = Arc::new(Service {
             request,
-            iso: Arc::new(HostIso::new(&image, overlay).unwrap()),
+            iso: Arc::new(Served::new(HostIso::new(&image, overlay).unwrap(), SystemTime::UNIX_EPOCH)),
             ignition: serde_json::to_vec(&personalize(&payload, &setup, &callback, None).unwrap()).unwrap(),
             ignition_errors: Mutex::default(),
             check_ins: Mutex::default(),
@@ -118,7 +119,7 @@ impl Bench {
 fn routes(service: Arc<Service>) -> Router {
     type Shared = State<Arc<Service>>;
     let iso = async |State(service): Shared, method: Method, headers: HeaderMap| {
-        crate::boot::range::respond(service.iso.clone(), &method, &headers, SystemTime::UNIX_EPOCH, Arc::default())
+        respond(service.iso.clone(), &method, &headers)
     };
     let ignition = async |State(service): Shared| {
         service.ignition_errors.lock().unwrap().pop_front().map_or(Ok(service.ignition.clone()), Err)
