@@ -3,7 +3,7 @@
 use futures::future::try_join_all;
 use jiff::Timestamp;
 
-use crate::model::enrollment::{Enrollment, Step};
+use crate::model::enrollment::Enrollment;
 use crate::model::event::Event;
 use crate::model::failure::Failure;
 use crate::model::id::Id;
@@ -58,14 +58,11 @@ fn abandon(enrollment: &mut Enrollment, now: Timestamp) {
             "Look at the machine. If it is a node, adopt it with `rackjoin host adopt`; if not, enroll it again.";
         enrollment.fail(Failure::new("restored", message, hint), now);
     }
+    // Without `powered_on`, a later cancel does not take the running machine for our installer.
     (enrollment.media, enrollment.powered_on) = (None, None);
     let owed = &mut enrollment.owed;
     if let Some(release) = &mut owed.release {
         release.due = Some(now);
-        // At a later step, a cancel would take the running machine for our installer and power it off.
-        if enrollment.step != Step::Done {
-            enrollment.step = Step::Eject;
-        }
     }
     let dropped = [
         (&mut owed.power_off, "power the host off"),

@@ -5,12 +5,12 @@ mod tests;
 
 use std::net::IpAddr;
 
-use ipnet::IpNet;
 use jiff::Timestamp;
 
 use crate::model::csr::{Account, Csr, CsrKind, CsrStatus};
 use crate::model::names::Hostname;
-use crate::model::text::one_line;
+use crate::model::node_address::{Surroundings, check_address};
+use crate::model::text::{listed, one_line};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Verdict {
@@ -41,14 +41,6 @@ pub enum Bootstrap<'a> {
     SharedCertificate { since: Timestamp },
 }
 
-#[derive(Debug, Clone, Copy, Default)]
-pub struct Surroundings<'a> {
-    pub node_networks: &'a [IpNet],
-    pub api_addresses: &'a [IpAddr],
-    /// Those of this CSR's addresses that another current host declared.
-    pub taken: &'a [IpAddr],
-}
-
 /// `candidate` is `None` when we have no host of the claimed name.
 pub fn judge(csr: &Csr, candidate: Option<&Candidate>, surroundings: &Surroundings) -> Verdict {
     // The controller manager approves a node's renewal of its own client certificate.
@@ -61,16 +53,12 @@ pub fn judge(csr: &Csr, candidate: Option<&Candidate>, surroundings: &Surroundin
     }
 }
 
-pub fn address_is_acceptable(ip: IpAddr, declared: &[IpAddr], learned: &[IpAddr], surroundings: &Surroundings) -> bool {
-    check_address(ip, declared, learned, surroundings).is_ok()
-}
-
 fn check(csr: &Csr, candidate: Option<&Candidate>, surroundings: &Surroundings) -> Result<(), String> {
     if let Some(defect) = &csr.request.defect {
         return Err(format!("This is not a request that a kubelet would make: {defect}."));
     }
     if !csr.has_kubelet_usages() {
-        return Err(format!("It asks for usages that a kubelet would not: {}.", list(&csr.usages)));
+        return Err(format!("It asks for usages that a kubelet would not: {}.", listed(&csr.usages)));
     }
     let name = csr.node_name().unwrap_or_default();
     let Some(host) = candidate.filter(|host| host.hostname.as_str() == name) else {
@@ -132,55 +120,9 @@ fn check_serving(csr: &Csr, host: &Candidate, surroundings: &Surroundings) -> Re
     })
 }
 
-/// Whether the host's declared addresses or the node networks say anything of this address's family.
-pub fn is_family_constrained(ip: IpAddr, declared: &[IpAddr], around: &Surroundings) -> bool {
-    let mut known = declared.iter().copied().chain(around.node_networks.iter().map(IpNet::addr));
-    known.any(|other| other.to_canonical().is_ipv4() == ip.to_canonical().is_ipv4())
-}
-
-/// The first source that speaks of the address's family decides: declared, then node networks, then learned.
-fn check_address(ip: IpAddr, declared: &[IpAddr], learned: &[IpAddr], around: &Surroundings) -> Result<(), String> {
-    const REMEDY: &str = "If it is the host's own, add it to the host's addresses";
-    let ip = ip.to_canonical();
-    let among = |addresses: &[IpAddr]| addresses.iter().any(|other| other.to_canonical() == ip);
-    let require = |holds: bool, why: &str, known: String| match holds {
-        true => Ok(()),
-        false => Err(format!("is {why} ({known}). {REMEDY}")),
-    };
-    if among(around.api_addresses) {
-        return Err("is the API server's".into());
-    }
-    if among(around.taken) {
-        return Err("another host has declared".into());
-    }
-    if declared.iter().any(|other| other.to_canonical().is_ipv4() == ip.is_ipv4()) {
-        return require(among(declared), "not among the host's declared addresses", list(declared));
-    }
-    let networks = around.node_networks;
-    if networks.iter().any(|network| network.addr().is_ipv4() == ip.is_ipv4()) {
-        let inside = networks.iter().any(|network| network.contains(&ip));
-        return require(inside, "outside the cluster's node networks", list(networks));
-    }
-    if !learned.is_empty() {
-        return require(among(learned), "not among those of the host's first serving certificate", list(learned));
-    }
-    let link_local = match ip {
-        IpAddr::V4(ip) => ip.is_link_local(),
-        IpAddr::V6(ip) => ip.is_unicast_link_local(),
-    };
-    if link_local || ip.is_loopback() || ip.is_unspecified() || ip.is_multicast() {
-        return Err("cannot be a node's address".into());
-    }
-    Ok(())
-}
-
 fn requester(csr: &Csr) -> String {
     let uid = csr.requester_uid.as_deref().map(|uid| format!("uid {}; ", shown(uid))).unwrap_or_default();
-    format!("{} ({uid}groups {})", shown(&csr.username), list(&csr.groups))
-}
-
-fn list(items: &[impl ToString]) -> String {
-    shown(&items.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "))
+    format!("{} ({uid}groups {})", shown(&csr.username), listed(&csr.groups))
 }
 
 fn shown(text: &str) -> String {

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::policy::{self, Bootstrap, Candidate, Surroundings, Verdict};
+use super::policy::{self, Bootstrap, Candidate, Verdict};
 use crate::enrollment::plan::{is_own_client_csr, shared_certificate_since};
 use crate::enrollment::supervisor::Supervisor;
 use crate::model::csr::{Csr, CsrKind, CsrStatus};
@@ -11,6 +11,7 @@ use crate::model::event::Event;
 use crate::model::held_csr::HeldCsr;
 use crate::model::host::Host;
 use crate::model::names::{Hostname, Name};
+use crate::model::node_address::Surroundings;
 use crate::model::page::MAX_PAGE_SIZE;
 use crate::model::text::one_line;
 use crate::service::Service;

@@ -22,11 +22,11 @@ const CONFLICTS: [&str; 4] = ["already_a_node", "host_busy", "node_exists", "add
 pub(super) async fn for_row(service: &Service, plan: &Plan, row: &mut PlanRow) -> Result<Finding, StoreError> {
     match &row.host {
         Some(host) => upgrade::finding(service, plan, host, &mut row.request).await,
-        None => for_enrollment(service, &plan.created_by, &row.request).await,
+        None => for_enrollment(service, plan, &row.request).await,
     }
 }
 
-async fn for_enrollment(service: &Service, actor: &str, request: &EnrollmentRequest) -> Result<Finding, StoreError> {
+async fn for_enrollment(service: &Service, plan: &Plan, request: &EnrollmentRequest) -> Result<Finding, StoreError> {
     let host = service.store.host_named(&request.cluster, &request.hostname).await?.map(|host| host.record);
     let holder = holder_of_name(service, request, host.as_ref()).await?;
     if holder.as_ref().is_some_and(|holder| holder.is_plainly(request)) {
@@ -43,7 +43,8 @@ async fn for_enrollment(service: &Service, actor: &str, request: &EnrollmentRequ
     {
         return Ok(Finding::conflict(may_still_join(&earlier)));
     }
-    let mut finding = examine(service, &intake::draft(service, request.clone(), actor), Outcome::WouldEnroll).await;
+    let draft = Enrollment { scope: plan.scope.clone(), ..intake::draft(service, request.clone(), &plan.created_by) };
+    let mut finding = examine(service, &draft, Outcome::WouldEnroll).await;
     match holder {
         // A wrong serial or login in the file is worth knowing about, whoever has the name.
         Some(_) if finding.outcome == Outcome::Failed => {}

@@ -18,7 +18,7 @@ use utoipa::ToSchema;
 pub use self::upkeep::after_restore;
 use self::view::{BatchState, BatchView};
 use crate::access::Caller;
-use crate::model::batch::{Batch, Kind, Mode};
+use crate::model::batch::{Batch, Kind, Mode, Queue};
 use crate::model::id::Id;
 use crate::model::page::Page;
 use crate::model::text::FieldError;
@@ -155,5 +155,11 @@ async fn find(service: &Service, caller: &Caller, id: &str) -> Result<Stored<Bat
 
 async fn describe(service: &Service, batch: &Batch) -> Result<BatchView, StoreError> {
     let members = EnrollmentFilter { batch: Some(batch.id.clone()), ..EnrollmentFilter::default() };
-    Ok(BatchView::new(batch, service.store.count_by_state(&members).await?))
+    let mut view = BatchView::new(batch, service.store.count_by_state(&members).await?);
+    if view.kind == Kind::Reinstall && view.state == BatchState::Running {
+        let mut next = service.store.queued(&Queue::Retried(batch.id.clone()), 1).await?;
+        next.extend(service.store.queued(&Queue::Batch(batch.id.clone()), 1).await?);
+        view.delayed_by = next.into_iter().next().and_then(|next| next.record.setback).map(|setback| setback.failure);
+    }
+    Ok(view)
 }

@@ -70,6 +70,7 @@ pub(super) fn draft(kind: Kind, title: &str, caller: &Caller) -> Plan {
         batch: None,
         created_at: now,
         created_by: caller.name().to_owned(),
+        scope: Some(caller.token().scope()),
         expires_at: now + LIFETIME,
     }
 }

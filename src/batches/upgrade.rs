@@ -93,10 +93,11 @@ pub(super) async fn finding(
         let hint = "Give the host a BMC, or reinstall it on its own and boot the ISO yourself.";
         return Ok(Finding::failed(Failure::new("no_bmc", "the host has no BMC to boot it with", hint)));
     }
-    let draft = match reinstall::draft(service, &host, &Reinstall::default(), &plan.created_by).await {
-        Ok(draft) => draft,
-        Err(refusal) => return findings::refused(refusal),
-    };
+    let draft =
+        match reinstall::draft(service, &host, &Reinstall::default(), &plan.created_by, plan.scope.clone()).await {
+            Ok(draft) => draft,
+            Err(refusal) => return findings::refused(refusal),
+        };
     let mut finding = findings::examine(service, &draft, Outcome::WouldReinstall).await;
     finding.warnings.extend(lags.is_none().then(|| "its version is not known, so it is taken to lag".to_owned()));
     *request = draft.request;
@@ -124,6 +125,7 @@ pub(super) async fn member(
 ) -> Result<Enrollment, Refusal> {
     let outdated = || apply::outdated(planned.hostname.as_str());
     let host = service.store.get::<Host>(host.as_str()).await?.ok_or_else(outdated)?;
-    let draft = reinstall::draft(service, &host, &Reinstall::default(), caller.name()).await?;
+    let draft =
+        reinstall::draft(service, &host, &Reinstall::default(), caller.name(), Some(caller.token().scope())).await?;
     if draft.request == *planned { Ok(draft) } else { Err(outdated()) }
 }

@@ -175,6 +175,8 @@ pub struct BatchView {
     pub clusters: Vec<Name>,
     pub state: BatchState,
     pub pause_reason: Option<String>,
+    /// Why a running batch cannot start its next host.
+    pub delayed_by: Option<Failure>,
     pub max_in_flight: u32,
     pub max_failures: u32,
     pub total: i64,
@@ -203,6 +205,7 @@ impl BatchView {
             clusters: batch.clusters.clone(),
             state,
             pause_reason,
+            delayed_by: None,
             max_in_flight: batch.max_in_flight,
             max_failures: batch.max_failures,
             total: counts.values().sum(),

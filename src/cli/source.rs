@@ -225,10 +225,12 @@ pub async fn run(client: &Client, command: Command, json: bool) -> anyhow::Resul
                 true => PullRequest { dry_run, ..PullRequest::default() },
                 false => confirmed(client, &name, json).await?,
             };
-            if pull.devices.as_ref().is_some_and(Vec::is_empty) {
+            let is_empty = pull.devices.as_ref().is_some_and(Vec::is_empty);
+            // Even a pull of nothing ends the hold that a restore puts on a source.
+            let pulled = request_pull(client, &name, pull).await?;
+            if is_empty {
                 return Ok(());
             }
-            let pulled = request_pull(client, &name, pull).await?;
             if json { output::print_json(&pulled) } else { print_devices(&pulled.items) }
         }
         Command::Forget { name, device } => {

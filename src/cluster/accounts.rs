@@ -11,12 +11,11 @@ use super::api::{Endpoint, found};
 use super::call::Resource;
 use super::objects::Object;
 use super::{Cluster, ClusterError};
-use crate::model::csr::Account;
+use crate::model::csr::{Account, JOIN_WINDOW};
 use crate::model::secret::Secret;
 
 /// Our namespace in the hosted cluster, and the name of the binding that lets its accounts file CSRs.
 pub const BOOTSTRAP_NAMESPACE: &str = "rackjoin-bootstrap";
-const TOKEN_LIFETIME: Duration = Duration::from_secs(7 * 24 * 3600);
 /// How long we take it on trust that the namespace and binding are still there.
 const RECHECK_INTERVAL: Duration = Duration::from_secs(60);
 
@@ -57,7 +56,7 @@ impl Cluster {
         }
         let request = json!({
             "apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest",
-            "spec": {"expirationSeconds": TOKEN_LIFETIME.as_secs()},
+            "spec": {"expirationSeconds": JOIN_WINDOW.as_secs()},
         });
         let call = Resource::ACCOUNTS.create(&request).within(BOOTSTRAP_NAMESPACE).named(&account.name);
         let minted: TokenRequest =

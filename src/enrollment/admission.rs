@@ -5,10 +5,11 @@ use jiff::Timestamp;
 
 use crate::model::batch::{Batch, Mode, Queue};
 use crate::model::enrollment::{Enrollment, State, Step};
+use crate::model::failure::Failure;
 use crate::model::id::Id;
-use crate::model::page::MAX_PAGE_SIZE;
+use crate::model::setback::Setback;
 use crate::service::Service;
-use crate::store::{EnrollmentFilter, Store, StoreError, settle};
+use crate::store::{Store, StoreError, Stored, settle};
 
 const FAILURES_NAMED: usize = 3;
 
@@ -35,14 +36,13 @@ async fn admit_from(store: &Store, id: &Id, free: i64) -> Result<i64, StoreError
         waiting.extend(store.queued(&Queue::Batch(id.clone()), room.max(1)).await?);
     }
     let (mut starting, held): (Vec<_>, Vec<_>) = waiting.into_iter().partition(|it| !is_held(&batch, it, &failures));
-    // A retry after the permit skips the queue, so such a host can have been neither in flight nor failed above.
-    starting.truncate(room.min(self::room(store, &batch).await?) as usize);
-
-    if let Some(next) = starting.first()
-        && would_be_a_second_node_down(store, next).await?
+    if let Some(next) = starting.first_mut()
+        && is_pool_busy(store, &batch, next).await?
     {
         starting.clear();
     }
+    // A retry after the permit skips the queue, so such a host can have been neither in flight nor failed above.
+    starting.truncate(room.min(self::room(store, &batch).await?) as usize);
 
     let mut commit = store.begin();
     if !held.is_empty() && !matches!(batch.mode, Mode::Paused { .. }) {
@@ -62,13 +62,31 @@ async fn admit_from(store: &Store, id: &Id, free: i64) -> Result<i64, StoreError
     Ok(starting.len() as i64)
 }
 
-/// Another batch, or a person, may be reinstalling in the same pool.
-async fn would_be_a_second_node_down(store: &Store, next: &Enrollment) -> Result<bool, StoreError> {
+/// Whether starting `next` would take a second node of its pool down. Another batch's reinstall, or a person's, can
+/// take a day, so `next` is made to say that it waits for one.
+async fn is_pool_busy(store: &Store, batch: &Batch, next: &mut Stored<Enrollment>) -> Result<bool, StoreError> {
     let Some(old) = &next.replaces else { return Ok(false) };
-    let filter =
-        EnrollmentFilter { clusters: vec![old.cluster.clone()], states: State::STARTED.into(), ..Default::default() };
-    let running = store.enrollments(&filter, None, MAX_PAGE_SIZE).await?.items;
-    Ok(running.iter().any(|other| other.replaces.is_some() && other.request.node_pool == next.request.node_pool))
+    let mut running = store.running_reinstalls().await?;
+    running.retain(|other| other.replaces.as_ref().is_some_and(|other| other.may_share_pool_with(old)));
+    let cause = running.iter().find(|other| other.batch != next.batch).map(|other| pool_busy(other));
+    if cause.as_ref() != next.setback.as_ref().map(|setback| &setback.failure) {
+        let mut commit = store.begin();
+        if let Some(cause) = &cause {
+            commit.event(batch.event("batch.waiting", &cause.message));
+            next.note("enrollment.delayed", cause.message.as_str());
+        }
+        next.setback = cause.map(|failure| Setback { failure, count: 1, retry_at: None });
+        commit.put_enrollment(next).finish().await?;
+    }
+    Ok(!running.is_empty())
+}
+
+fn pool_busy(other: &Enrollment) -> Failure {
+    Failure::new(
+        "pool_busy",
+        format!("waiting for the reinstall of {} (enrollment {})", other.request.hostname, other.id),
+        "Only one node of a pool goes down at a time. Let that reinstall end, or cancel it.",
+    )
 }
 
 async fn room(store: &Store, batch: &Batch) -> Result<i64, StoreError> {

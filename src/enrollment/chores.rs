@@ -63,7 +63,7 @@ async fn work_through(service: &Service, enrollment: &Enrollment, bmc: &mut Bmc)
         && let Some((chore, _)) = plan::bmc_chore(record).filter(|(_, due)| *due <= Timestamp::now())
     {
         if chore == Chore::PowerOff
-            && let Some(doubt) = doubt_about_power(service, record, bmc.machine()).await
+            && let Some(doubt) = doubt_about_power(service, record, bmc.machine()).await?
         {
             current = update(service, &enrollment.id, |current| {
                 (current.owed.power_off, current.owed.power_on, current.powered_on) = (false, false, None);
@@ -87,13 +87,28 @@ async fn work_through(service: &Service, enrollment: &Enrollment, bmc: &mut Bmc)
     Ok(())
 }
 
-/// A power-off can wait long for its BMC, and the machine may have found other work meanwhile.
-async fn doubt_about_power(service: &Service, enrollment: &Enrollment, machine: &Machine) -> Option<String> {
+/// A power-off can wait long for its BMC, and the machine may have found other work meanwhile. Returns the reason to
+/// drop it; an error means that it has to wait.
+async fn doubt_about_power(
+    service: &Service,
+    enrollment: &Enrollment,
+    machine: &Machine,
+) -> Result<Option<String>, Snag> {
     if enrollment.left_running(Timestamp::now()).is_none() {
-        return Some("it has been out of our hands for too long".to_owned());
+        return Ok(Some("it has been out of our hands for too long".to_owned()));
     }
-    let objection = guards::is_no_node(service, enrollment, machine.uuid.as_ref()?).await.err()?;
-    (objection.failure.code == guards::ALREADY_A_NODE).then_some(objection.failure.message)
+    let Some(uuid) = &machine.uuid else { return Ok(None) };
+    match guards::is_no_node(service, enrollment, uuid).await {
+        Ok(_) => Ok(None),
+        Err(snag) if snag.failure.code == guards::ALREADY_A_NODE => Ok(Some(snag.failure.message)),
+        // A cancel must be able to stop a running install while the cluster is down.
+        Err(_) if enrollment.was_just_seen(Timestamp::now()) => Ok(None),
+        Err(mut snag) => {
+            let cause = &snag.failure.message;
+            snag.failure.message = format!("the power stays on until it is known that the machine is no node: {cause}");
+            Err(snag)
+        }
+    }
 }
 
 async fn abandon(service: &Service, enrollment: &Enrollment, reason: &str) -> Result<(), Snag> {

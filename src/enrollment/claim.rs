@@ -4,7 +4,8 @@ use std::net::IpAddr;
 
 use jiff::Timestamp;
 
-use super::guards::{ALREADY_A_NODE, hardware_changed, node_named};
+use super::asker::Asker;
+use super::guards::{ALREADY_A_NODE, belongs_elsewhere, hardware_changed, node_named};
 use crate::model::enrollment::{Enrollment, Replaced};
 use crate::model::host::Host;
 use crate::model::request::EnrollmentRequest;
@@ -37,9 +38,9 @@ impl Claim {
             None => None,
         };
         if let Some(known) = &identified
-            && super::guards::is_hidden(service, enrollment, &known.cluster).await?
+            && Asker::of(enrollment).may_not_see(service, &known.cluster).await?
         {
-            return Err(super::guards::belongs_elsewhere());
+            return Err(belongs_elsewhere());
         }
         let named = store.host_named(&request.cluster, &request.hostname).await?;
         let is_own = |host: &Stored<Host>| host.enrollment.as_ref() == Some(&enrollment.id);
@@ -63,17 +64,8 @@ impl Claim {
             if let Some(busy) = earlier.as_ref().filter(|earlier| earlier.state.is_active()) {
                 return Err(host_busy(busy, same_machine));
             }
-            if let Some(later) =
-                earlier.as_ref().filter(|it| it.permit.is_some() && it.created_at > enrollment.created_at)
-            {
-                return Err(Snag::lasting(
-                    "host_changed",
-                    format!(
-                        "enrollment {} has written {}'s disk since this one was asked for",
-                        later.id, other.hostname
-                    ),
-                    "If it should still be erased, enroll it afresh. Nothing was changed.",
-                ));
+            if let Some(writer) = earlier.as_ref().filter(|it| it.was_permitted_after(enrollment.created_at)) {
+                return Err(written_since(writer));
             }
             let may_be_node =
                 other.admitted || earlier.as_ref().is_some_and(|earlier| earlier.progress.client_approved);
@@ -92,6 +84,7 @@ impl Claim {
             }
             previous.extend(earlier.map(|earlier| (earlier, same_machine)));
         }
+        consult_history(service, enrollment, identity, &host).await?;
         let ours: Vec<_> = displaced.iter().chain([&host]).map(|host| &host.id).collect();
         if let Some(address) = store.addresses_taken(&request.cluster, addresses, &ours).await?.first() {
             return Err(Snag::lasting(
@@ -183,6 +176,46 @@ async fn reinstalled_host(
         Some((seen, known)) if seen != known => Err(hardware_changed(&host.hostname)),
         _ => Ok(host),
     }
+}
+
+/// A host's record names only its latest enrollment, and goes when the host is removed or loses its name.
+async fn consult_history(
+    service: &Service,
+    enrollment: &Enrollment,
+    identity: Option<&str>,
+    host: &Host,
+) -> Result<(), Snag> {
+    let (store, request) = (&service.store, &enrollment.request);
+    let writers = match identity {
+        Some(identity) => store.enrollments_that_wrote(identity).await?,
+        None => Vec::new(),
+    };
+    if let Some(writer) = writers.iter().find(|it| it.was_permitted_after(enrollment.created_at)) {
+        let is_hidden = Asker::of(enrollment).may_not_see(service, &writer.request.cluster).await?;
+        return Err(if is_hidden { belongs_elsewhere() } else { written_since(writer) });
+    }
+    if enrollment.from_source.is_none() {
+        return Ok(());
+    }
+    if writers.iter().any(|writer| writer.host.as_ref() == Some(&host.id)) {
+        return Err(already_enrolled(host, true));
+    }
+    match store.last_removed(&request.cluster, &request.hostname, identity).await? {
+        Some(removal) if removal.bars_a_source(enrollment.device_forgotten_at) => Err(Snag::lasting(
+            "host_removed",
+            format!("this was the host {}, which was removed, so a source does not enroll it", removal.hostname),
+            "To erase it on purpose, run `rackjoin source forget` and stage the device again. Nothing was changed.",
+        )),
+        _ => Ok(()),
+    }
+}
+
+fn written_since(writer: &Enrollment) -> Snag {
+    Snag::lasting(
+        "host_changed",
+        format!("enrollment {} has written {}'s disk since this one was asked for", writer.id, writer.request.hostname),
+        "If it should still be erased, enroll it afresh. Nothing was changed.",
+    )
 }
 
 fn host_busy(other: &Enrollment, same_machine: bool) -> Snag {

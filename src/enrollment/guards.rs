@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 
+use super::asker::Asker;
 use crate::model::disk::Disk;
 use crate::model::enrollment::Enrollment;
 use crate::model::host::identity_of;
@@ -11,11 +12,9 @@ use crate::model::machine::{Machine, Power};
 use crate::model::names::{Hostname, Name};
 use crate::model::node::NodeFacts;
 use crate::model::text::one_line;
-use crate::model::token::Token;
 use crate::service::Service;
 use crate::service::clusters::Registered;
 use crate::service::snag::Snag;
-use crate::store::StoreError;
 
 pub const ALREADY_A_NODE: &str = "already_a_node";
 /// How long a cluster that the host is not joining may hold it up.
@@ -124,34 +123,6 @@ pub async fn name_is_free(service: &Service, enrollment: &Enrollment) -> Result<
     }
 }
 
-/// Whether the token that asked for the enrollment is limited to other clusters than this one.
-pub async fn is_hidden(service: &Service, enrollment: &Enrollment, cluster: &Name) -> Result<bool, StoreError> {
-    Asker::of(enrollment).may_not_see(service, cluster).await
-}
-
-/// On whose behalf the clusters are searched.
-#[derive(Clone, Copy)]
-pub struct Asker<'a> {
-    pub token: &'a str,
-    pub cluster: &'a Name,
-    /// Whether that cluster has to answer. No other does.
-    pub needs_answer: bool,
-}
-
-impl<'a> Asker<'a> {
-    fn of(enrollment: &'a Enrollment) -> Self {
-        Self { token: &enrollment.created_by, cluster: &enrollment.request.cluster, needs_answer: true }
-    }
-
-    async fn may_not_see(self, service: &Service, cluster: &Name) -> Result<bool, StoreError> {
-        if cluster == self.cluster {
-            return Ok(false);
-        }
-        let token = service.store.get::<Token>(self.token).await?;
-        Ok(token.is_some_and(|token| !token.clusters.is_empty() && !token.clusters.contains(cluster)))
-    }
-}
-
 pub fn belongs_elsewhere() -> Snag {
     let message = "this machine belongs to a cluster that the token may not use";
     Snag::lasting(ALREADY_A_NODE, message, "Check the BMC address, or ask an admin. Nothing was changed.")
@@ -173,8 +144,10 @@ pub async fn is_no_other_node(
     let clusters = service.all_clusters().await?;
     let searches = clusters.iter().flat_map(|cluster| [(cluster, false), (cluster, true)]);
     let searches = searches.map(|(cluster, management)| search(service, asker, is_own, cluster, management, uuid));
-    let warnings: Vec<_> = join_all(searches).await.into_iter().collect::<Result<_, _>>()?;
-    Ok(warnings.into_iter().flatten().collect())
+    let mut outcomes = join_all(searches).await;
+    // A Node that was found settles it, whichever other cluster could not be read.
+    outcomes.sort_by_key(|outcome| !outcome.as_ref().is_err_and(|snag| snag.failure.code == ALREADY_A_NODE));
+    outcomes.into_iter().filter_map(Result::transpose).collect()
 }
 
 async fn search(

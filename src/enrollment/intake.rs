@@ -11,7 +11,7 @@ use crate::model::bmc::BmcRequest;
 use crate::model::cluster::ClusterSpec;
 use crate::model::credential::Credential;
 use crate::model::enrollment::{Enrollment, Limits};
-use crate::model::request::EnrollmentRequest;
+use crate::model::request::{EnrollmentRequest, LONGEST_TIMEOUT_SECONDS};
 use crate::model::text::FieldError;
 use crate::model::token::Role;
 use crate::model::{kernel_arg, node};
@@ -24,7 +24,6 @@ use crate::store::{StoreError, Stored, settle};
 const KEY_LIFE: SignedDuration = SignedDuration::from_hours(24);
 /// Without a BMC, booting waits for a person.
 const MANUAL_BOOT_SECONDS: u32 = 24 * 60 * 60;
-const LONGEST_TIMEOUT_SECONDS: u32 = 7 * 24 * 60 * 60;
 
 /// Stores the enrollment, durably, before it returns. A repeat with the same `key` returns the first one.
 pub async fn create(
@@ -37,7 +36,7 @@ pub async fn create(
     let now = Timestamp::now();
     let key_hash = key.map(|key| sha256_hex(format!("{}/{key}", caller.token().id)));
     let request_hash = sha256_hex(serde_json::json!(request).to_string());
-    let enrollment = draft(service, request, caller.name());
+    let enrollment = draft_for(service, request, caller);
     settle(|| async {
         // Read before the key: if a twin request commits in between, the key is found.
         let clash = name_clash(service, &enrollment.request).await?;
@@ -71,7 +70,7 @@ pub async fn dry_run(
 ) -> Result<CheckReport, Refusal> {
     authorize(caller, &request)?;
     Refusal::unless_empty(problems(service, &request).await?)?;
-    Ok(checks::examine(service, &draft(service, request, caller.name()), purpose).await.0)
+    Ok(checks::examine(service, &draft_for(service, request, caller), purpose).await.0)
 }
 
 pub fn authorize(caller: &Caller, request: &EnrollmentRequest) -> Result<(), Refusal> {
@@ -79,7 +78,12 @@ pub fn authorize(caller: &Caller, request: &EnrollmentRequest) -> Result<(), Ref
     caller.require_cluster(&request.cluster)
 }
 
-/// An enrollment that is not stored yet.
+/// An enrollment that is not stored yet, and knows of the clusters that the caller does.
+pub fn draft_for(service: &Service, request: EnrollmentRequest, caller: &Caller) -> Enrollment {
+    Enrollment { scope: Some(caller.token().scope()), ..draft(service, request, caller.name()) }
+}
+
+/// Like [`draft_for`], with `scope` left to be set.
 pub fn draft(service: &Service, request: EnrollmentRequest, actor: &str) -> Enrollment {
     let (asked, defaults) = (request.timeouts, service.tuning.limits);
     let limits = Limits {

@@ -1,6 +1,7 @@
 //! The life of an enrollment. `plan` decides what comes next, `worker` does it, and `host_calls` answers the host.
 
 mod admission;
+pub mod asker;
 mod booting;
 pub mod check_in;
 pub mod checks;
@@ -12,6 +13,7 @@ pub mod intake;
 mod overdue;
 pub mod plan;
 mod prepare;
+mod retrying;
 pub mod supervisor;
 pub mod takedown;
 pub mod view;
@@ -19,6 +21,7 @@ mod worker;
 
 use jiff::Timestamp;
 
+use self::retrying::Circumstances;
 use self::view::EnrollmentView;
 use crate::access::Caller;
 use crate::model::enrollment::Enrollment;
@@ -27,11 +30,10 @@ use crate::model::page::Page;
 use crate::model::token::Role;
 use crate::service::Service;
 use crate::service::refusal::Refusal;
-use crate::store::tables::Installation;
 use crate::store::{EnrollmentFilter, StoreError, Stored, settle};
 
 pub async fn show(service: &Service, caller: &Caller, id: &str) -> Result<EnrollmentView, Refusal> {
-    Ok(EnrollmentView::new(&*find(service, caller, id).await?, caller))
+    Ok(describe(service, caller, &*find(service, caller, id).await?).await?)
 }
 
 /// Newest first. `filter.clusters` comes from [`Caller::narrow`].
@@ -43,7 +45,12 @@ pub async fn list(
     size: u32,
 ) -> Result<Page<EnrollmentView>, Refusal> {
     let page = service.store.enrollments(filter, cursor.map(Id::as_str), size).await?;
-    Ok(page.map(|enrollment| EnrollmentView { log: None, ..EnrollmentView::new(&enrollment, caller) }))
+    let around = Circumstances::of(&service.store, &Vec::from_iter(page.items.iter().map(|it| &it.record))).await?;
+    Ok(page.map(|enrollment| EnrollmentView { log: None, ..around.view(&enrollment, caller) }))
+}
+
+async fn describe(service: &Service, caller: &Caller, enrollment: &Enrollment) -> Result<EnrollmentView, StoreError> {
+    Ok(Circumstances::of(&service.store, &[enrollment]).await?.view(enrollment, caller))
 }
 
 pub async fn cancel(service: &Service, caller: &Caller, id: &str) -> Result<EnrollmentView, Refusal> {
@@ -56,7 +63,7 @@ pub async fn cancel(service: &Service, caller: &Caller, id: &str) -> Result<Enro
         }
         enrollment.cancel(caller.name(), Timestamp::now());
         service.store.begin().put_enrollment(&mut enrollment).finish().await?;
-        Ok(EnrollmentView::new(&enrollment, caller))
+        Ok(describe(service, caller, &enrollment).await?)
     })
     .await
 }
@@ -65,13 +72,8 @@ pub async fn retry(service: &Service, caller: &Caller, id: &str) -> Result<Enrol
     caller.require(Role::Operator)?;
     settle(|| async {
         let mut enrollment = find(service, caller, id).await?;
-        let request = &enrollment.request;
-        let rival = service.store.active_enrollment_named(&request.cluster, &request.hostname).await?;
-        let rival = rival.map(|_| "another enrollment of that name is running");
-        let installation = service.store.get::<Installation>(Installation::KEY).await?;
-        let is_outdated = installation.is_some_and(|it| it.restored_at > Some(enrollment.created_at));
-        let outdated = is_outdated.then_some("it comes from a backup, and may have run since that was made");
-        if let Some(obstacle) = enrollment.retry_obstacle().or(rival).or(outdated) {
+        let around = Circumstances::of(&service.store, &[&enrollment.record]).await?;
+        if let Some(obstacle) = around.retry_obstacle(&enrollment) {
             let message = format!("this enrollment cannot be retried: {obstacle}");
             return Err(Refusal::conflict(
                 "cannot_retry",

@@ -3,14 +3,12 @@
 use jiff::{SignedDuration, Timestamp};
 
 use crate::model::cluster::CsrBinding;
-use crate::model::csr::{Csr, CsrKind, CsrStatus};
+use crate::model::csr::{Csr, CsrKind, CsrStatus, JOIN_WINDOW};
 use crate::model::enrollment::{Enrollment, State, Step};
 use crate::model::failure::Failure;
 use crate::model::node::NodeFacts;
 use crate::model::setback::Setback;
 
-/// How long a bootstrap token lives, and so how late a host can still join.
-pub const JOIN_WINDOW: SignedDuration = SignedDuration::from_hours(7 * 24);
 /// A CSR is dated by the cluster's clock, in whole seconds; the permit by ours.
 const CLOCK_SKEW: SignedDuration = SignedDuration::from_mins(1);
 

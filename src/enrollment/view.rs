@@ -70,6 +70,7 @@ impl EnrollmentView {
         let first_line = |failure: &Failure| failure.message.lines().next().unwrap_or_default().to_owned();
         match (&self.error, &self.delayed_by, self.state) {
             (Some(error), ..) => first_line(error),
+            (_, Some(delay), State::Queued) => first_line(delay),
             (_, Some(delay), _) => format!("trying again: {}", first_line(delay)),
             (.., State::Ready | State::Cancelled) => String::new(),
             _ => self.step.describe().to_owned(),

@@ -17,7 +17,7 @@ use crate::model::network::{HostAddress, Network};
 use crate::model::node::{Labels, Taint};
 use crate::model::request::{EnrollmentRequest, Timeouts};
 use crate::model::text::FieldError;
-use crate::model::token::Role;
+use crate::model::token::{Role, Scope};
 use crate::service::Service;
 use crate::service::logins::Purpose;
 use crate::service::refusal::Refusal;
@@ -63,7 +63,8 @@ pub async fn start(service: &Service, caller: &Caller, id: &str, asked: &Reinsta
     settle(|| async {
         let host = find_to_reinstall(service, caller, id, asked).await?;
         require_confirmation(&host, &asked.confirm)?;
-        let mut enrollment = Stored::new(draft(service, &host, asked, caller.name()).await?);
+        let mut enrollment =
+            Stored::new(draft(service, &host, asked, caller.name(), Some(caller.token().scope())).await?);
         service.store.begin().put_enrollment(&mut enrollment).finish().await?;
         Ok(EnrollmentView::new(&enrollment, caller))
     })
@@ -73,7 +74,7 @@ pub async fn start(service: &Service, caller: &Caller, id: &str, asked: &Reinsta
 /// Runs every check and changes nothing.
 pub async fn check(service: &Service, caller: &Caller, id: &str, asked: &Reinstall) -> Result<CheckReport, Refusal> {
     let host = find_to_reinstall(service, caller, id, asked).await?;
-    let enrollment = draft(service, &host, asked, caller.name()).await?;
+    let enrollment = draft(service, &host, asked, caller.name(), Some(caller.token().scope())).await?;
     Ok(checks::examine(service, &enrollment, Purpose::Check).await.0)
 }
 
@@ -85,7 +86,13 @@ async fn find_to_reinstall(service: &Service, caller: &Caller, id: &str, asked: 
 
 /// An enrollment that is valid and not stored. The caller answers for the role and the confirmation. It may wait in
 /// the queue: the Node's labels are read when it is drained, and it fails if the host has been claimed meanwhile.
-pub async fn draft(service: &Service, host: &Host, asked: &Reinstall, actor: &str) -> Result<Enrollment, Refusal> {
+pub async fn draft(
+    service: &Service,
+    host: &Host,
+    asked: &Reinstall,
+    actor: &str,
+    scope: Option<Scope>,
+) -> Result<Enrollment, Refusal> {
     require_idle(service, host).await?;
     let request = request(host, asked.clone());
     let mut problems = intake::problems(service, &request).await?;
@@ -113,12 +120,18 @@ pub async fn draft(service: &Service, host: &Host, asked: &Reinstall, actor: &st
         pool_marks: host.pool_marks.clone(),
         has_new_hardware: host.has_new_hardware,
         edits: host.edits,
+        node_pool: host.node_pool.clone(),
         disk: Some(host.disk.clone().unwrap_or_else(Disk::unrecorded)),
         force: asked.force,
         drain_was_blocked: false,
         node_deleted: false,
     };
-    Ok(Enrollment { host: Some(host.id.clone()), replaces: Some(replaces), ..intake::draft(service, request, actor) })
+    Ok(Enrollment {
+        host: Some(host.id.clone()),
+        replaces: Some(replaces),
+        scope,
+        ..intake::draft(service, request, actor)
+    })
 }
 
 fn request(host: &Host, asked: Reinstall) -> EnrollmentRequest {

@@ -10,6 +10,7 @@ use super::failure::Failure;
 use super::id::Id;
 use super::names::Name;
 use super::request::EnrollmentRequest;
+use super::token::Scope;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
@@ -41,6 +42,8 @@ pub struct Plan {
     pub batch: Option<Id>,
     pub created_at: Timestamp,
     pub created_by: String,
+    #[serde(default)]
+    pub scope: Option<Scope>,
     pub expires_at: Timestamp,
 }
 

@@ -23,6 +23,7 @@ pub mod media_urls;
 pub mod names;
 pub mod network;
 pub mod node;
+pub mod node_address;
 pub mod page;
 pub mod request;
 pub mod secret;

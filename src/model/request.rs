@@ -107,3 +107,6 @@ pub struct Timeouts {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub joining: Option<u32>,
 }
+
+/// For any timeout that a caller sets.
+pub const LONGEST_TIMEOUT_SECONDS: u32 = 7 * 24 * 60 * 60;

@@ -103,6 +103,11 @@ macro_rules! checked_string {
 }
 pub(crate) use checked_string;
 
+/// Separated by commas, on one line that fits a message.
+pub fn listed(items: &[impl ToString]) -> String {
+    one_line(&items.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "), 300)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

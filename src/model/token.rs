@@ -29,6 +29,19 @@ impl Role {
     }
 }
 
+/// The clusters that a piece of work may know of: its token's, when it was asked for. Empty means every cluster.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Scope(Vec<Name>);
+
+impl Scope {
+    pub const EVERY_CLUSTER: Self = Self(Vec::new());
+
+    pub fn includes(&self, cluster: &Name) -> bool {
+        self.0.is_empty() || self.0.contains(cluster)
+    }
+}
+
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Token {
     /// Tells this token from an earlier one of the same name.
@@ -46,6 +59,10 @@ pub struct Token {
 }
 
 impl Token {
+    pub fn scope(&self) -> Scope {
+        Scope(self.clusters.clone())
+    }
+
     pub fn is_valid(&self, now: Timestamp) -> bool {
         self.revoked_at.is_none() && self.expires_at.is_none_or(|expiry| now < expiry)
     }

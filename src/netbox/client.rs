@@ -13,6 +13,7 @@ use url::Url;
 
 use super::wiring::{Interface, IpAddress};
 use super::{Device, NetBoxError};
+use crate::model::names::Hostname;
 use crate::model::source::{DeviceStatus, NetBoxAccess, SourceSpec};
 use crate::model::text::one_line;
 use crate::net::outbound::{BodyError, Outbound, read_limited};
@@ -22,6 +23,8 @@ const JOURNAL: &str = "extras/journal-entries";
 const PAGE_SIZE: &str = "250";
 /// Keeps a request line under the 4,094 bytes that gunicorn allows.
 const IDS_PER_REQUEST: usize = 100;
+/// Likewise, for labels of up to 63 bytes.
+const NAMES_PER_REQUEST: usize = 25;
 const MAX_OBJECTS: usize = 100_000;
 const MAX_REPLY_BYTES: usize = 32 << 20;
 const TIMEOUT: Duration = Duration::from_secs(120);
@@ -57,24 +60,36 @@ impl NetBox {
 
     /// The devices that match the filter and have the status that enrolls: all of them, or those among `only`.
     pub async fn devices(&self, source: &SourceSpec, only: Option<&[u64]>) -> Result<Vec<Device>, NetBoxError> {
-        let mut query = source.devices.filter.pairs();
-        // Values of one parameter are alternatives, so adding ours to the filter's own would widen it.
-        let has_ids = query.iter().any(|(key, _)| key == "id");
-        query.push(pair("status", &source.devices.statuses.enroll));
+        let query = to_enroll(source);
+        let has_ids = has_condition(&query, "id");
         let found: Vec<Value> = match only.filter(|_| !has_ids) {
             Some(ids) => self.list_by(&source.netbox, DEVICES, &query, "id", ids).await?,
             None => self.list(&source.netbox, DEVICES, &query).await?,
         };
         let wanted: Option<BTreeSet<&u64>> = only.map(|ids| ids.iter().collect());
-        let devices = found.into_iter().filter_map(Device::new).filter(|device| {
-            device.status() == Some(source.devices.statuses.enroll.as_str())
-                && wanted.as_ref().is_none_or(|ids| ids.contains(&device.id))
-        });
-        let distinct: BTreeMap<u64, Device> = devices.map(|device| (device.id, device)).collect();
-        if !distinct.is_empty() {
+        let mut devices = distinct(source, found);
+        devices.retain(|device| wanted.as_ref().is_none_or(|ids| ids.contains(&device.id)));
+        if !devices.is_empty() {
             self.check_filter(source).await?;
         }
-        Ok(distinct.into_values().collect())
+        Ok(devices)
+    }
+
+    /// Those of [`Self::devices`] that could have one of these hostnames, and perhaps some more.
+    pub async fn namesakes(&self, source: &SourceSpec, hostnames: &[Hostname]) -> Result<Vec<Device>, NetBoxError> {
+        const STARTS_WITH: &str = "name__isw";
+        let query = to_enroll(source);
+        if has_condition(&query, STARTS_WITH) && !hostnames.is_empty() {
+            return Ok(distinct(source, self.list(&source.netbox, DEVICES, &query).await?));
+        }
+        let mut found = Vec::new();
+        for some in hostnames.chunks(NAMES_PER_REQUEST) {
+            // A device's name may lack the domain.
+            let labels = some.iter().filter_map(|hostname| hostname.as_str().split('.').next());
+            let query: Query = query.iter().cloned().chain(labels.map(|label| pair(STARTS_WITH, label))).collect();
+            found.extend(self.list::<Value>(&source.netbox, DEVICES, &query).await?);
+        }
+        Ok(distinct(source, found))
     }
 
     /// Adds the interfaces that lead to the devices' primary addresses.
@@ -259,6 +274,22 @@ impl NetBox {
         };
         Ok((headers, serde_json::from_slice(&body).map_err(unexpected)?))
     }
+}
+
+fn to_enroll(source: &SourceSpec) -> Query {
+    source.devices.filter.pairs().into_iter().chain([pair("status", &source.devices.statuses.enroll)]).collect()
+}
+
+/// Values of one parameter are alternatives, so adding ours to the filter's own would widen it.
+fn has_condition(query: &[(String, String)], key: &str) -> bool {
+    query.iter().any(|(other, _)| other == key)
+}
+
+/// Each device that has the status that enrolls, once, by id.
+fn distinct(source: &SourceSpec, found: Vec<Value>) -> Vec<Device> {
+    let devices = found.into_iter().filter_map(Device::new);
+    let devices = devices.filter(|device| device.status() == Some(source.devices.statuses.enroll.as_str()));
+    devices.map(|device| (device.id, device)).collect::<BTreeMap<_, _>>().into_values().collect()
 }
 
 fn position_in(link: &Url) -> Query {

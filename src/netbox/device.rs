@@ -71,6 +71,11 @@ impl Device {
         })
     }
 
+    /// Its cluster and hostname, whatever else it lacks.
+    pub fn node_name(&self, source: &SourceSettings) -> Option<(Name, Hostname)> {
+        self.map(&source.cluster, "cluster").ok().zip(self.hostname(source.domain.as_ref()).ok())
+    }
+
     fn hostname(&self, domain: Option<&Name>) -> Result<Hostname, String> {
         let name = self.text("name").ok_or("it has no name")?;
         let whole = domain.filter(|_| !name.contains('.')).map_or(name.clone(), |domain| format!("{name}.{domain}"));

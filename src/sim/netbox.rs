@@ -137,9 +137,13 @@ async fn list(
             values(name).any(|value| value == own.trim_matches('"'))
         })
     };
+    let is_named = |item: &&Value| {
+        let name = item["name"].as_str().unwrap_or_default().to_lowercase();
+        values("name__isw").next().is_none() || values("name__isw").any(|start| name.starts_with(&start.to_lowercase()))
+    };
     let number = |name| values(name).next().and_then(|value| value.parse::<usize>().ok());
     let (offset, limit) = (number("offset").unwrap_or(0), number("limit").unwrap_or(PAGE_SIZE).clamp(1, PAGE_SIZE));
-    let matching: Vec<&Value> = all.iter().filter(passes).collect();
+    let matching: Vec<&Value> = all.iter().filter(passes).filter(is_named).collect();
     let end = offset.saturating_add(limit);
     let next = contents.link_origin.as_ref().filter(|_| end < matching.len());
     let next = next.map(|origin| format!("{origin}/api/{app}/{kind}/?limit={limit}&offset={end}"));

@@ -1,5 +1,6 @@
 //! NetBox as a source of hosts: its settings, and what has become of its devices.
 
+mod hold;
 pub mod pull;
 pub mod worker;
 
@@ -8,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
 
+pub use self::hold::after_restore;
 use crate::access::Caller;
 use crate::ignition::bond_mode;
 use crate::model::enrollment::{Enrollment, State};
@@ -25,7 +27,7 @@ use crate::netbox::hook;
 use crate::service::Service;
 use crate::service::refusal::Refusal;
 use crate::store::sources::{Source, SourceDevice};
-use crate::store::{Store, StoreError, Stored, settle};
+use crate::store::{StoreError, Stored, settle};
 
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct SourceView {
@@ -44,15 +46,21 @@ pub struct NetBoxView {
     pub has_webhook_secret: bool,
 }
 
+impl SourceView {
+    pub fn is_held(&self) -> bool {
+        self.error.as_ref().is_some_and(|error| error.code == hold::SOURCE_HELD)
+    }
+}
+
 impl From<Source> for SourceView {
-    fn from(Source { spec, pulled_at, setback }: Source) -> Self {
+    fn from(Source { spec, pulled_at, setback, is_held }: Source) -> Self {
         let netbox = NetBoxView { url: spec.netbox.url, has_webhook_secret: spec.netbox.webhook_secret.is_some() };
         Self {
             name: spec.name,
             netbox,
             devices: spec.devices,
             pulled_at,
-            error: setback.map(|setback| setback.failure),
+            error: is_held.then(hold::explanation).or(setback.map(|setback| setback.failure)),
         }
     }
 }
@@ -111,7 +119,7 @@ pub async fn add(service: &Service, caller: &Caller, spec: SourceSpec) -> Result
     caller.require_whole_admin()?;
     Refusal::unless_empty(problems(&spec))?;
     let event = Event::new("source.added", format!("added the source {} at {}", spec.name, spec.netbox.url.origin()));
-    let mut stored = Stored::new(Source { spec, pulled_at: None, setback: None });
+    let mut stored = Stored::new(Source { spec, pulled_at: None, setback: None, is_held: false });
     match service.store.begin().put(&mut stored).event(event.by(caller.name())).finish().await {
         Err(StoreError::Conflict) => {
             let message = format!("a source named {} already exists", stored.spec.name);
@@ -203,16 +211,19 @@ pub async fn devices(
     Ok(Page { items, next: page.next })
 }
 
-/// Lets a device be enrolled once more.
+/// Lets a device be enrolled once more, even if it was a host that has been removed.
 pub async fn forget(service: &Service, caller: &Caller, name: &str, id: u64) -> Result<(), Refusal> {
     caller.require(Role::Operator)?;
     caller.require_every_cluster()?;
     settle(|| async {
         let source = find(service, name).await?.record.spec.name;
         let device = service.store.get::<SourceDevice>(&SourceDevice::key_for(&source, id)).await?;
-        let device = device.ok_or_else(|| Refusal::not_found("device", &id.to_string()))?;
+        let mut device =
+            device.filter(|it| it.is_listed()).ok_or_else(|| Refusal::not_found("device", &id.to_string()))?;
+        device.clear();
+        device.forgotten_at = Some(Timestamp::now());
         let event = Event::new("source.device_forgotten", format!("the source {source} forgot the device {id}"));
-        Ok(service.store.begin().delete(&device).event(event.by(caller.name())).finish().await?)
+        Ok(service.store.begin().put(&mut device).event(event.by(caller.name())).finish().await?)
     })
     .await
 }
@@ -233,7 +244,8 @@ pub async fn accept_webhook(service: &Service, name: &str, signature: &[u8], bod
         }
         let named = hook::device(body, &spec.devices.statuses.enroll).map_err(|error| error.at("body"))?;
         let Some(hook::Named { id, has_status }) = named else { return Ok(false) };
-        let known = service.store.get(&SourceDevice::key_for(&spec.name, id)).await?;
+        let known = service.store.get::<SourceDevice>(&SourceDevice::key_for(&spec.name, id)).await?;
+        let known = known.filter(|device| has_status || device.is_listed());
         // One that is listed as lacking is looked up whatever its status, so that it leaves the list.
         let device = known.or_else(|| has_status.then(|| Stored::new(SourceDevice::new(&spec.name, id))));
         let Some(mut device) = device.filter(|device| !device.is_settled()) else { return Ok(false) };
@@ -243,17 +255,6 @@ pub async fn accept_webhook(service: &Service, name: &str, signature: &[u8], bod
         Ok(true)
     })
     .await
-}
-
-/// Drops the webhooks that were waiting when the backup was made, since they may have been acted on after it.
-pub async fn after_restore(store: &Store) -> Result<(), StoreError> {
-    let mut commit = store.begin();
-    for source in store.all::<Source>().await? {
-        for device in store.due_devices(&source.spec.name).await? {
-            commit.delete(&device);
-        }
-    }
-    commit.finish().await
 }
 
 async fn find(service: &Service, name: &str) -> Result<Stored<Source>, Refusal> {

@@ -1,12 +1,12 @@
 //! Looking devices up in NetBox, and enrolling each of them once.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{DeviceOutcome, DeviceView, device_view, find, note};
+use super::{DeviceOutcome, DeviceView, device_view, find, hold, note};
 use crate::access::Caller;
 use crate::crypto::sha256_hex;
 use crate::enrollment::intake;
@@ -20,7 +20,7 @@ use crate::model::token::Role;
 use crate::netbox::{Device, NetBox, NetBoxError};
 use crate::service::Service;
 use crate::service::refusal::Refusal;
-use crate::store::sources::SourceDevice;
+use crate::store::sources::{Source, SourceDevice};
 use crate::store::{StoreError, Stored};
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
@@ -50,13 +50,17 @@ pub async fn pull(
 ) -> Result<Vec<DeviceView>, Refusal> {
     caller.require(Role::Operator)?;
     caller.require_every_cluster()?;
-    let source = &find(service, name).await?.spec;
+    let Source { spec: source, is_held, .. } = &find(service, name).await?.record;
     let outcome = async {
         let netbox = &NetBox::new(&service.outbound)?;
         let known = service.store.all_source_devices(&source.name).await?;
         let digests = asked.digests.as_ref();
-        let pull = Pull { service, netbox, source, actor: caller.name(), dry_run: asked.dry_run, digests };
-        pull.run(known, asked.devices).await
+        let pull = Pull { service, netbox, source, person: Some(caller.name()), dry_run: asked.dry_run, digests };
+        let views = pull.run(known, asked.devices).await?;
+        if *is_held && !asked.dry_run {
+            hold::lift(&service.store, &source.name, &netbox.devices(source, None).await?, caller.name()).await?;
+        }
+        Ok::<_, SourceError>(views)
     };
     outcome.await.map_err(|error| match error {
         SourceError::NetBox(error) => Refusal::Conflict(error.failure()),
@@ -68,7 +72,8 @@ pub(super) struct Pull<'a> {
     pub service: &'a Service,
     pub netbox: &'a NetBox,
     pub source: &'a SourceSpec,
-    pub actor: &'a str,
+    /// The token of whoever asked. Nobody has for a webhook or a timed pull.
+    pub person: Option<&'a str>,
     pub dry_run: bool,
     pub digests: Option<&'a BTreeSet<String>>,
 }
@@ -86,22 +91,43 @@ impl Pull<'_> {
         let mut known: BTreeMap<_, _> =
             known.into_iter().map(|it| (it.id, it)).filter(|(id, _)| in_scope(id)).collect();
         let (mut views, mut fresh) = (Vec::new(), Vec::new());
-        for device in netbox.devices(source, only.as_deref()).await? {
+        let found = netbox.devices(source, only.as_deref()).await?;
+        let shared = match only {
+            None => shared_names(&found, source),
+            Some(_) => {
+                let named = found.iter().filter_map(|device| device.node_name(&source.devices));
+                let hostnames: Vec<_> = named.map(|(_, hostname)| hostname).collect();
+                shared_names(&netbox.namesakes(source, &hostnames).await?, source)
+            }
+        };
+        for device in found {
             match known.get(&device.id).filter(|record| record.is_settled()) {
                 Some(record) => views.push(device_view(service, record.record.clone()).await?),
                 None => fresh.push(device),
             }
         }
         netbox.wire(&source.netbox, &mut fresh).await?;
-        for (device, request) in fresh.iter().zip(requests(&fresh, source)) {
+        for device in &fresh {
+            let request = device.request(&source.devices).and_then(|request| {
+                match shared.contains(&(request.cluster.clone(), request.hostname.clone())) {
+                    true => Err(vec!["another device gives the same hostname".to_owned()]),
+                    false => Ok(request),
+                }
+            });
             let record =
                 known.remove(&device.id).unwrap_or_else(|| Stored::new(SourceDevice::new(&source.name, device.id)));
             views.extend(self.take(device, request, record).await?);
         }
         if !self.dry_run {
             // What has left the filter or the status is no longer listed as lacking.
-            for gone in known.values().filter(|record| !record.is_settled()) {
-                unless_overtaken(service.store.begin().delete(gone).finish().await)?;
+            for gone in known.values_mut().filter(|record| record.is_listed() && !record.is_settled()) {
+                let mut commit = service.store.begin();
+                gone.clear();
+                match gone.forgotten_at {
+                    Some(_) => commit.put(gone),
+                    None => commit.delete(gone),
+                };
+                unless_overtaken(commit.finish().await)?;
             }
             if only.is_none() {
                 note(service, &source.name, |source| source.pulled_at = Some(Timestamp::now())).await?;
@@ -118,27 +144,28 @@ impl Pull<'_> {
         mut record: Stored<SourceDevice>,
     ) -> Result<Option<DeviceView>, StoreError> {
         let service = self.service;
-        let (request, lacks) = match request {
-            Ok(request) => {
-                let holder = holder(service, &request).await?;
-                record.taken = holder.is_some();
-                let obstacles = match holder {
-                    Some(holder) => vec![holder, "it is left alone until the source is told to forget it".to_owned()],
-                    None if self.digests.is_some_and(|shown| !shown.contains(&digest(device, &request))) => {
-                        vec!["it has changed since it was shown; look at it again".to_owned()]
-                    }
-                    None => obstacles(service, &request).await?,
-                };
-                (obstacles.is_empty().then_some(request), obstacles)
-            }
-            Err(lacks) => (None, lacks),
+        let holder = match device.node_name(&self.source.devices) {
+            Some((cluster, hostname)) => holder(service, &cluster, &hostname, record.forgotten_at).await?,
+            None => None,
         };
+        record.taken = holder.is_some();
+        let lacks = match (holder, &request) {
+            (Some(holder), _) => vec![holder, "it is left alone until the source is told to forget it".to_owned()],
+            (None, Err(lacks)) => lacks.clone(),
+            (None, Ok(_)) if record.needs_person && self.person.is_none() => vec![hold::NEEDS_PERSON.to_owned()],
+            (None, Ok(request)) if self.digests.is_some_and(|shown| !shown.contains(&digest(device, request))) => {
+                vec!["it has changed since it was shown; look at it again".to_owned()]
+            }
+            (None, Ok(request)) => obstacles(service, request).await?,
+        };
+        let request = request.ok().filter(|_| lacks.is_empty());
         let (is_news, was_due) = (record.lacks != lacks || record.name != device.name(), record.due);
         (record.name, record.lacks, record.due) = (device.name(), lacks, false);
         if !self.dry_run && (request.is_some() || is_news || was_due) {
             let mut enrollment = request.clone().map(|request| {
-                let from_source = Some(self.source.name.clone());
-                Stored::new(Enrollment { from_source, ..intake::draft(service, request, self.actor) })
+                let actor = self.person.map_or_else(|| format!("source:{}", self.source.name), str::to_owned);
+                let (from_source, device_forgotten_at) = (Some(self.source.name.clone()), record.forgotten_at);
+                Stored::new(Enrollment { from_source, device_forgotten_at, ..intake::draft(service, request, &actor) })
             });
             record.enrollment = enrollment.as_ref().map(|enrollment| enrollment.id.clone());
             // One commit, so that no crash and no second pull can enroll a device without its record saying so.
@@ -152,7 +179,7 @@ impl Pull<'_> {
             if !unless_overtaken(commit.finish().await)? {
                 let latest =
                     service.store.get::<SourceDevice>(&SourceDevice::key_for(&record.source, record.id)).await?;
-                let Some(latest) = latest else { return Ok(None) };
+                let Some(latest) = latest.filter(|latest| latest.is_listed()) else { return Ok(None) };
                 return device_view(service, latest.record).await.map(Some);
             }
         }
@@ -175,17 +202,10 @@ fn unless_overtaken(outcome: Result<(), StoreError>) -> Result<bool, StoreError>
 }
 
 /// NetBox allows a name in each site, so two devices can claim one. Neither is guessed to be the right one.
-fn requests(devices: &[Device], source: &SourceSpec) -> Vec<Result<EnrollmentRequest, Vec<String>>> {
-    let mut requests: Vec<_> = devices.iter().map(|device| device.request(&source.devices)).collect();
-    let mut claims = HashMap::<(Name, Hostname), usize>::new();
-    let name = |request: &EnrollmentRequest| (request.cluster.clone(), request.hostname.clone());
-    requests.iter().flatten().for_each(|request| *claims.entry(name(request)).or_default() += 1);
-    for request in &mut requests {
-        if request.as_ref().is_ok_and(|request| claims.get(&name(request)) > Some(&1)) {
-            *request = Err(vec!["another device gives the same hostname".to_owned()]);
-        }
-    }
-    requests
+fn shared_names(devices: &[Device], source: &SourceSpec) -> HashSet<(Name, Hostname)> {
+    let mut seen = HashSet::new();
+    let names = devices.iter().filter_map(|device| device.node_name(&source.devices));
+    names.filter(|name| !seen.insert(name.clone())).collect()
 }
 
 /// Short, since a form carries one for each device.
@@ -193,14 +213,22 @@ fn digest(device: &Device, request: &EnrollmentRequest) -> String {
     sha256_hex(serde_json::json!([device.id, request]).to_string())[..32].to_owned()
 }
 
-/// Says what has the name already. Stricter than for a person's request, which may take over a host whose Node is
+/// Says what has, or had, the name. Stricter than for a person's request, which may take over a host whose Node is
 /// gone: a source never reinstalls.
-async fn holder(service: &Service, request: &EnrollmentRequest) -> Result<Option<String>, StoreError> {
-    let (store, cluster, hostname) = (&service.store, &request.cluster, &request.hostname);
+async fn holder(
+    service: &Service,
+    cluster: &Name,
+    hostname: &Hostname,
+    forgotten_at: Option<Timestamp>,
+) -> Result<Option<String>, StoreError> {
+    let store = &service.store;
     if let Some(other) = store.active_enrollment_named(cluster, hostname).await? {
         return Ok(Some(format!("{hostname} is already being enrolled in {cluster} (enrollment {})", other.id)));
     }
-    let Some(host) = store.host_named(cluster, hostname).await? else { return Ok(None) };
+    let Some(host) = store.host_named(cluster, hostname).await? else {
+        let removal = store.last_removed(cluster, hostname, None).await?.filter(|it| it.bars_a_source(forgotten_at));
+        return Ok(removal.map(|_| format!("{hostname} was a host of {cluster}, and was removed")));
+    };
     let last = match &host.enrollment {
         Some(id) => store.get::<Enrollment>(id.as_str()).await?,
         None => None,

@@ -73,6 +73,9 @@ impl Worker {
 
     /// Returns the time of the next pull.
     async fn look_up(&self, source: &Source) -> Result<Option<Timestamp>, SourceError> {
+        if source.is_held {
+            return Ok(None);
+        }
         let (service, spec) = (&*self.service, &source.spec);
         let interval = spec.devices.pull_interval_seconds.map(|seconds| SignedDuration::from_secs(seconds.into()));
         let pull_at = interval.map(|interval| source.pulled_at.unwrap_or(Timestamp::UNIX_EPOCH) + interval);
@@ -83,8 +86,10 @@ impl Worker {
         };
         if is_time || !known.is_empty() {
             let only = (!is_time).then(|| known.iter().map(|device| device.id).collect());
-            let (netbox, actor) = (self.netbox().await?, &format!("source:{}", spec.name));
-            Pull { service, netbox, source: spec, actor, dry_run: false, digests: None }.run(known, only).await?;
+            let netbox = self.netbox().await?;
+            Pull { service, netbox, source: spec, person: None, dry_run: false, digests: None }
+                .run(known, only)
+                .await?;
         }
         Ok(pull_at)
     }
@@ -122,7 +127,7 @@ impl Worker {
             // NetBox's permissions, validators and plugins can refuse one device and take the others.
             Err(error) => device.write_setback = Some(self.setback(&device.write_setback, &error)),
         }
-        Ok(store.begin().put(device).finish().await?)
+        Ok(store.begin().put_reported_device(device).finish().await?)
     }
 }
 

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use sqlx::Row;
 
 use super::tables::{Order, table};
-use super::{Commit, Record, Sql, Store, StoreError, Stored, Value, place};
+use super::{Commit, Record, Sql, Store, StoreError, Stored, Value};
 use crate::model::batch::{Batch, Outcome, Plan, PlanRow};
 use crate::model::enrollment::{Enrollment, State};
 use crate::model::id::Id;
@@ -39,10 +39,7 @@ impl Store {
             let (mut names, mut values) = (Vec::new(), Vec::new());
             for record in some {
                 let (key, columns) = (record.key(), record.columns());
-                let place = place(T::TABLE, &key);
-                let unwritable = |cause: String| StoreError::Unreadable { place: place.clone(), cause };
-                let json = serde_json::to_vec(record).map_err(|error| unwritable(error.to_string()))?;
-                let sealed = self.key.seal(&place, json).map_err(|error| unwritable(error.to_string()))?;
+                let sealed = self.seal(&key, record)?;
                 names = columns.iter().map(|(name, _)| *name).chain(["id", "version", "sealed"]).collect();
                 values.extend(columns.into_iter().map(|(_, value)| value));
                 values.extend([Value::text(key), Value::Integer(1), Value::text(sealed)]);

@@ -3,7 +3,7 @@
 use tokio::sync::oneshot;
 
 use super::writer::{Job, Write};
-use super::{Change, Record, Sql, Store, StoreError, Stored, Value, place};
+use super::{Change, Record, Sql, Store, StoreError, Stored, Value};
 use crate::model::event::Event;
 
 #[must_use = "nothing is written until `finish`"]
@@ -26,10 +26,10 @@ impl Commit<'_> {
     /// have methods of their own.
     pub fn put<T: Record>(&mut self, stored: &mut Stored<T>) -> &mut Self {
         let key = stored.key();
-        let sealed = match self.seal(&key, &stored.record) {
+        let sealed = match self.store.seal(&key, &stored.record) {
             Ok(sealed) => sealed,
-            Err(cause) => {
-                self.problem = Some(StoreError::Unreadable { place: place(T::TABLE, &key), cause });
+            Err(problem) => {
+                self.problem = Some(problem);
                 return self;
             }
         };
@@ -95,10 +95,5 @@ impl Commit<'_> {
         self.writes.push(Write { sql, must_hit: true });
         self.changes.push(Change::Record { table: T::TABLE.into(), key: key.into() });
         self
-    }
-
-    fn seal<T: Record>(&self, key: &str, record: &T) -> Result<String, String> {
-        let json = serde_json::to_vec(record).map_err(|error| error.to_string())?;
-        self.store.key.seal(&place(T::TABLE, key), json).map_err(|error| error.to_string())
     }
 }

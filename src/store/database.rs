@@ -20,6 +20,7 @@ pub(super) const MIGRATIONS: &[(i64, &str, &str)] = &[
     (3, "batches", include_str!("../../migrations/0003_batches.sql")),
     (4, "hosts", include_str!("../../migrations/0004_hosts.sql")),
     (5, "sessions", include_str!("../../migrations/0005_sessions.sql")),
+    (6, "history", include_str!("../../migrations/0006_history.sql")),
 ];
 
 /// With `synchronous = FULL`, a commit that was acknowledged survives a power cut. The cache is 256 KiB because every

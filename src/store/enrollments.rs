@@ -1,12 +1,12 @@
 //! Queries over enrollments.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use jiff::Timestamp;
 use sqlx::Row;
 
 use super::tables::{Order, StoredOverlay, table};
-use super::{Commit, Sql, Store, StoreError, Stored, Value};
+use super::{Commit, Sql, Store, StoreError, Stored, VALUES_PER_QUERY, Value};
 use crate::crypto::sha256_hex;
 use crate::model::batch::Queue;
 use crate::model::enrollment::{Enrollment, State};
@@ -23,6 +23,8 @@ table!(Enrollment, "enrollments", |it| it.id,
     "active" => Value::Integer(it.state.is_active().into()),
     "in_flight" => Value::Integer(it.is_in_flight().into()),
     "has_work" => Value::Integer(it.has_work().into()),
+    "reinstalling" => Value::Integer(it.is_reinstalling().into()),
+    "written_machine" => Value::optional(it.written_machine()),
     "queue" => Value::optional(it.queue().as_ref().map(queue_name)),
     "failed_at" => Value::Integer(it.failed_batch_at().map_or(0, Timestamp::as_millisecond)),
     "image" => Value::optional(it.prepared.as_ref().filter(|_| it.media.is_some()).map(|prepared| &prepared.image)),
@@ -74,6 +76,9 @@ impl Commit<'_> {
         if enrollment.media.is_none() && !enrollment.state.is_active() {
             self.discard::<StoredOverlay>(enrollment.id.as_str());
         }
+        if enrollment.from_source.is_some() && !enrollment.state.is_active() {
+            self.flag_news_of(&enrollment.id);
+        }
         self
     }
 }
@@ -110,6 +115,31 @@ impl Store {
         let named =
             Self::select::<Enrollment>().and_equal("cluster", Some(cluster)).and_equal("hostname", Some(hostname));
         self.first(named.push("AND active = 1", [])).await
+    }
+
+    /// The cluster and hostname of every queued or running enrollment that has one of these hostnames.
+    pub async fn active_names(&self, hostnames: &[&Hostname]) -> Result<HashSet<(String, String)>, StoreError> {
+        let mut found = HashSet::new();
+        for some in hostnames.chunks(VALUES_PER_QUERY) {
+            let sql =
+                Sql::new("SELECT cluster, hostname FROM enrollments WHERE active = 1").and_among("hostname", some);
+            for row in self.rows(sql).await? {
+                found.insert((row.try_get(0)?, row.try_get(1)?));
+            }
+        }
+        Ok(found)
+    }
+
+    /// Those that were permitted to write this machine's disk, whatever has become of their hosts.
+    pub async fn enrollments_that_wrote(&self, identity: &str) -> Result<Vec<Stored<Enrollment>>, StoreError> {
+        let found = self.records(Self::select::<Enrollment>().and_equal("written_machine", Some(identity))).await?;
+        Ok(found.into_iter().filter(|it: &Stored<Enrollment>| it.permit.is_some()).collect())
+    }
+
+    /// Oldest first.
+    pub async fn running_reinstalls(&self) -> Result<Vec<Stored<Enrollment>>, StoreError> {
+        let found = self.records(Self::select::<Enrollment>().push("AND reinstalling = 1 ORDER BY id", [])).await?;
+        Ok(found.into_iter().filter(|it: &Stored<Enrollment>| it.is_reinstalling()).collect())
     }
 
     pub async fn enrollment_by_media_secret(&self, secret: &str) -> Result<Option<Stored<Enrollment>>, StoreError> {

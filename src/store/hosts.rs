@@ -6,24 +6,29 @@ use std::net::IpAddr;
 use sqlx::Row;
 
 use super::tables::{Order, table};
-use super::{Commit, Sql, Store, StoreError, Stored, Value};
+use super::{Commit, Sql, Store, StoreError, Stored, VALUES_PER_QUERY, Value};
 use crate::model::enrollment::Enrollment;
-use crate::model::host::{Host, Removal};
+use crate::model::host::{Host, Removal, RemovalState};
 use crate::model::id::Id;
 use crate::model::names::{Hostname, Name};
-use crate::model::page::{MAX_PAGE_SIZE, Page};
+use crate::model::page::Page;
 
-/// Within both engines' limits on placeholders.
-const VALUES_PER_QUERY: usize = 500;
+/// What a column holds in rows that are older than it is.
+const NOT_YET_WRITTEN: &str = "";
 
 table!(Host, "hosts", |host| host.id,
     "cluster" => Value::text(&host.cluster),
     "hostname" => Value::text(&host.hostname),
     "identity" => Value::optional(host.identity.as_ref()),
+    "bmc" => Value::optional(host.bmc.as_ref().map(|bmc| bmc.address.authority())),
     "credential" => Value::optional(host.bmc.as_ref().and_then(|bmc| bmc.credential.as_ref())),
 );
 
-table!(Removal, "removals", |removal| removal.host, "has_work" => Value::Integer(removal.has_work().into()));
+table!(Removal, "removals", |removal| removal.host,
+    "has_work" => Value::Integer(removal.has_work().into()),
+    "hostname" => Value::text(&removal.hostname),
+    "identity" => Value::optional(removal.identity.as_ref()),
+);
 
 /// An empty list or `None` allows everything.
 #[derive(Debug, Clone, Default)]
@@ -81,18 +86,28 @@ impl Store {
         self.find("identity", identity).await
     }
 
-    /// Reads every host, since BMC addresses are sealed.
     pub async fn other_host_uses_bmc(&self, authority: &str, except: &Id) -> Result<bool, StoreError> {
         let uses_it = |host: &Host| host.bmc.as_ref().is_some_and(|bmc| bmc.address.authority() == authority);
-        let mut cursor: Option<String> = None;
-        loop {
-            let page = self.hosts(&HostFilter::default(), cursor.as_deref(), MAX_PAGE_SIZE).await?;
-            let found = page.items.iter().any(|host| host.id != *except && uses_it(host));
-            if found || page.next.is_none() {
-                return Ok(found);
-            }
-            cursor = page.next;
+        let hosts =
+            self.records::<Host>(Self::select::<Host>().and_among("bmc", &[authority, NOT_YET_WRITTEN])).await?;
+        Ok(hosts.iter().any(|host| host.id != *except && uses_it(host)))
+    }
+
+    /// The latest completed removal of a host that had this name, or was this machine.
+    pub async fn last_removed(
+        &self,
+        cluster: &Name,
+        hostname: &Hostname,
+        identity: Option<&str>,
+    ) -> Result<Option<Removal>, StoreError> {
+        let named = Self::select::<Removal>().and_among("hostname", &[hostname.as_str(), NOT_YET_WRITTEN]);
+        let mut found = self.records::<Removal>(named).await?;
+        found.retain(|removal| removal.cluster == *cluster && removal.hostname == *hostname);
+        if identity.is_some() {
+            found.extend(self.records(Self::select::<Removal>().and_equal("identity", identity)).await?);
         }
+        let completed = found.into_iter().map(|it| it.record).filter(|it| it.state == RemovalState::Removed);
+        Ok(completed.max_by_key(|removal| removal.created_at))
     }
 
     /// The ids of their hosts.

@@ -20,6 +20,8 @@ pub mod sources;
 pub mod tables;
 #[cfg(test)]
 mod tests;
+#[cfg(test)]
+mod upgrade_tests;
 mod upkeep;
 pub mod webhooks;
 mod writer;
@@ -52,6 +54,8 @@ use crate::model::failure::{Explain, with_causes};
 const QUERY_TIMEOUT: Duration = Duration::from_secs(30);
 /// A writer that loses this often in a row is not going to win.
 const MAX_CONFLICTS: usize = 64;
+/// Within both engines' limits on placeholders.
+const VALUES_PER_QUERY: usize = 500;
 
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum StoreError {
@@ -317,6 +321,13 @@ impl Store {
             Ok(sql.query().fetch_all(self.database.readers()).await?)
         })
         .await
+    }
+
+    fn seal<T: Record>(&self, key: &str, record: &T) -> Result<String, StoreError> {
+        let place = place(T::TABLE, key);
+        let unwritable = |cause: String| StoreError::Unreadable { place: place.clone(), cause };
+        let json = serde_json::to_vec(record).map_err(|error| unwritable(error.to_string()))?;
+        self.key.seal(&place, json).map_err(|error| unwritable(error.to_string()))
     }
 
     fn decode<T: Record>(&self, row: &AnyRow) -> Result<Stored<T>, StoreError> {

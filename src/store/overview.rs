@@ -30,6 +30,7 @@ mod tests {
     use super::*;
     use crate::crypto::seal::Key;
     use crate::model::enrollment::{Enrollment, State};
+    use crate::model::host::Host;
     use crate::model::id::Id;
     use crate::store::{Database, EnrollmentFilter};
 
@@ -38,12 +39,36 @@ mod tests {
         rows.iter().map(|row| row.get::<String, _>("detail")).collect::<Vec<_>>().join("; ")
     }
 
+    async fn sqlite() -> (tempfile::TempDir, Store) {
+        let folder = tempfile::tempdir().unwrap();
+        let database = Database::connect(&Database::sqlite_url(&folder.path().join("db"))).await.unwrap();
+        (folder, Store::open(database, Key::parse(&Key::generate()).unwrap(), None).await.unwrap())
+    }
+
+    #[tokio::test]
+    async fn a_look_up_reads_only_its_own_rows_and_sorts_nothing() {
+        let (_folder, store) = sqlite().await;
+        let (hosts, enrollments) = (Store::select::<Host>, Store::select::<Enrollment>);
+        let named = |sql: Sql| sql.and_equal("hostname", Some("w"));
+        let in_cluster = |sql: Sql| sql.and_among("cluster", &["c"]);
+        for (sql, index) in [
+            (named(in_cluster(enrollments())).push("ORDER BY id DESC", []), "enrollments_by_cluster_and_name"),
+            (enrollments().push("AND reinstalling = 1 ORDER BY id", []), "enrollments_reinstalling"),
+            (enrollments().and_equal("written_machine", Some("m")), "enrollments_by_written_machine"),
+            (named(hosts()).push("ORDER BY id", []), "hosts_by_name"),
+            (in_cluster(hosts()).push("ORDER BY id", []), "hosts_by_cluster"),
+            (hosts().and_among("bmc", &["b", ""]), "hosts_by_bmc"),
+            (Store::select_devices_with_news(&"s".parse().unwrap()), "source_devices_with_news"),
+        ] {
+            let plan = plan(&store, sql).await;
+            assert!(plan.contains(index) && !plan.contains("TEMP B-TREE"), "{index}: {plan}");
+        }
+    }
+
     /// Without statistics, which we never gather, SQLite plans the same for any number of rows.
     #[tokio::test]
     async fn the_fleet_view_reads_its_page_in_index_order_and_counts_by_index() {
-        let folder = tempfile::tempdir().unwrap();
-        let database = Database::connect(&Database::sqlite_url(&folder.path().join("db"))).await.unwrap();
-        let store = Store::open(database, Key::parse(&Key::generate()).unwrap(), None).await.unwrap();
+        let (_folder, store) = sqlite().await;
         for choices in 0..16 {
             let is_chosen = |bit: u8| choices & (1 << bit) != 0;
             let filter = EnrollmentFilter {

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::tables::{Order, table};
-use super::{Store, StoreError, Stored, Value};
+use super::{Commit, Record, Sql, Store, StoreError, Stored, Value};
 use crate::model::enrollment::Enrollment;
 use crate::model::id::Id;
 use crate::model::names::Name;
@@ -18,6 +18,9 @@ pub struct Source {
     pub pulled_at: Option<Timestamp>,
     /// Why the leader's work with NetBox has to wait.
     pub setback: Option<Setback>,
+    /// The database was restored, and no person has pulled since: it enrolls nothing by itself.
+    #[serde(default)]
+    pub is_held: bool,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -33,6 +36,12 @@ pub struct SourceDevice {
     /// It was found to be a host, or on its way to being one, by other means than this source.
     #[serde(default)]
     pub taken: bool,
+    /// It may have been enrolled after the backup that was restored, so only a person's pull enrolls it.
+    #[serde(default)]
+    pub needs_person: bool,
+    /// When a person last allowed it to be enrolled again. Earlier removals no longer stand in its way.
+    #[serde(default)]
+    pub forgotten_at: Option<Timestamp>,
     /// The headline of the last outcome that NetBox was told.
     pub written: Option<String>,
     /// NetBox has been told that it is ready, and nothing can follow that.
@@ -52,6 +61,8 @@ impl SourceDevice {
             lacks: Vec::new(),
             enrollment: None,
             taken: false,
+            needs_person: false,
+            forgotten_at: None,
             written: None,
             finished: false,
             write_setback: None,
@@ -62,6 +73,16 @@ impl SourceDevice {
     /// Whether no pull or webhook looks at it again until it is forgotten.
     pub fn is_settled(&self) -> bool {
         self.taken || self.enrollment.is_some()
+    }
+
+    /// False if all that is left of it is `forgotten_at`.
+    pub fn is_listed(&self) -> bool {
+        self.due || self.is_settled() || !self.lacks.is_empty()
+    }
+
+    /// Drops all that is known of it, save `forgotten_at`.
+    pub fn clear(&mut self) {
+        *self = Self { forgotten_at: self.forgotten_at, ..Self::new(&self.source, self.id) };
     }
 
     /// Padded, so that keys sort as the ids do.
@@ -78,10 +99,30 @@ table!(Source, "sources", |source| source.spec.name);
 table!(SourceDevice, "source_devices", |it| SourceDevice::key_for(&it.source, it.id),
     "source" => Value::text(&it.source),
     "due" => Value::Integer(it.due.into()),
+    "listed" => Value::Integer(it.is_listed().into()),
     "followed_enrollment" => Value::optional(it.enrollment.as_ref().filter(|_| !it.finished)),
     "seen_version" => Value::Integer(it.seen_version));
 
 type Devices = Result<Vec<Stored<SourceDevice>>, StoreError>;
+
+/// Its enrollment has ended, and has changed since NetBox was last told of it.
+const HAS_NEWS: &str = "EXISTS (SELECT 1 FROM enrollments e \
+    WHERE e.id = followed_enrollment AND e.active = 0 AND e.version <> seen_version)";
+
+impl Commit<'_> {
+    /// Spares [`Store::devices_with_news`] a look at every device's enrollment.
+    pub(super) fn flag_news_of(&mut self, enrollment: &Id) -> &mut Self {
+        let flag = Sql::new("UPDATE source_devices SET may_have_news = 1");
+        self.execute(flag.push("WHERE followed_enrollment = ?", [Value::text(enrollment)]))
+    }
+
+    /// For a device whose result has been offered to NetBox.
+    pub fn put_reported_device(&mut self, device: &mut Stored<SourceDevice>) -> &mut Self {
+        let unflag = Sql::new("UPDATE source_devices SET may_have_news = 0");
+        let unflag = unflag.push("WHERE id = ? AND NOT", [Value::text(device.key())]).push(HAS_NEWS, []);
+        self.put(device).execute(unflag)
+    }
+}
 
 impl Store {
     pub async fn source_devices(
@@ -91,7 +132,7 @@ impl Store {
         size: u32,
     ) -> Result<Page<Stored<SourceDevice>>, StoreError> {
         let cursor = after.map(|id| SourceDevice::key_for(source, id));
-        let sql = Self::select::<SourceDevice>().and_equal("source", Some(source));
+        let sql = Self::select::<SourceDevice>().and_equal("source", Some(source)).push("AND listed = 1", []);
         let page: Page<Stored<SourceDevice>> = self.page(sql, Order::Ascending, cursor.as_deref(), size).await?;
         Ok(Page { next: page.next.and(page.items.last().map(|device| device.id.to_string())), items: page.items })
     }
@@ -104,10 +145,12 @@ impl Store {
         self.records(Self::select::<SourceDevice>().and_equal("source", Some(source)).push("AND due = 1", [])).await
     }
 
-    /// Those whose enrollment has ended, and has changed since NetBox was last told of it.
     pub async fn devices_with_news(&self, source: &Name) -> Devices {
-        let ended = "AND followed_enrollment IS NOT NULL AND EXISTS (SELECT 1 FROM enrollments e \
-            WHERE e.id = followed_enrollment AND e.active = 0 AND e.version <> seen_version)";
-        self.records(Self::select::<SourceDevice>().and_equal("source", Some(source)).push(ended, [])).await
+        self.records(Self::select_devices_with_news(source)).await
+    }
+
+    pub(super) fn select_devices_with_news(source: &Name) -> Sql {
+        let of_source = Self::select::<SourceDevice>().and_equal("source", Some(source));
+        of_source.push("AND may_have_news = 1 AND", []).push(HAS_NEWS, [])
     }
 }

@@ -183,3 +183,16 @@ async fn a_csr_that_someone_denied_is_quoted() {
     run_out_the_clock(&rig, &id).await;
     assert!(rig.fails_with(&id, "csr_refused").await.contains("not today"));
 }
+
+#[tokio::test]
+async fn a_retry_is_not_offered_while_another_enrollment_has_the_name() {
+    let rig = Rig::new().await;
+    let asked = json!({"cluster": "hosted0", "hostname": "by-hand"});
+    let first = rig.enroll(&asked).await;
+    assert_eq!(rig.act(&first, "cancel").await.expect(200)["can_retry"], true);
+    let second = rig.enroll(&asked).await;
+    assert_eq!(rig.enrollment(&first).await["can_retry"], false);
+    assert_eq!(rig.act(&first, "retry").await.expect(409)["code"], "cannot_retry");
+    rig.act(&second, "cancel").await.expect(200);
+    assert_eq!(rig.enrollment(&first).await["can_retry"], true);
+}

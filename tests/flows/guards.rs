@@ -196,3 +196,43 @@ async fn a_limited_token_can_neither_take_nor_name_another_clusters_machines() {
         assert!(!report.to_string().contains("hosted0") && !report.to_string().contains("worker-"), "{report:#}");
     }
 }
+
+#[tokio::test]
+async fn work_keeps_the_clusters_of_its_token_when_a_wider_one_takes_the_name() {
+    let (rig, other) = (Rig::new().await, SimCluster::start(ClusterOptions::default()).await.unwrap());
+    let (node, reused) = (server(0).await, server(1).await);
+    other.add_node("private-name", &node.bmc().spec().uuid);
+    rig.post("/clusters", &json!(other.spec("other".parse().unwrap()))).await.expect(201);
+    let mirror = rig.service().cluster(&"other".parse().unwrap()).await.unwrap().api.mirror();
+    mirror.synced().await.unwrap();
+    let issue = async |clusters| {
+        let token = rig.post("/tokens", &json!({"name": "team", "role": "operator", "clusters": clusters})).await;
+        token.expect(201)["token"].as_str().unwrap().to_owned()
+    };
+    let enroll = async |token: &str, server| {
+        let asked = rig.bare(reqwest::Method::POST, "/enrollments").bearer_auth(token).json(&request(server));
+        let id = crate::rig::send(asked).await.expect(201)["id"].as_str().unwrap().to_owned();
+        (rig.fails_with(&id, "already_a_node").await, id)
+    };
+    let retried = async |id: &str| {
+        rig.act(id, "retry").await.expect(200);
+        rig.fails_with(id, "already_a_node").await
+    };
+    let (hidden, narrow) = enroll(&issue(json!(["hosted0"])).await, &node).await;
+    assert!(hidden.contains("may not use"), "{hidden}");
+    rig.delete("/tokens/team").await.expect(204);
+    let wider = issue(json!([])).await;
+    assert_eq!(retried(&narrow).await, hidden);
+
+    let as_an_older_version_stored_it = |it: &mut rackjoin::model::enrollment::Enrollment| it.scope.take().is_some();
+    let id = narrow.parse().unwrap();
+    rackjoin::enrollment::update(rig.service(), &id, as_an_older_version_stored_it).await.unwrap().unwrap();
+    assert_eq!(retried(&narrow).await, hidden);
+
+    other.add_node("second-name", &reused.bmc().spec().uuid);
+    crate::rig::eventually("the node is seen", async || mirror.node("second-name").is_some()).await;
+    let (_, wide) = enroll(&wider, &reused).await;
+    rig.delete("/tokens/team").await.expect(204);
+    issue(json!(["hosted0"])).await;
+    assert!(retried(&wide).await.contains("second-name"));
+}

@@ -3,10 +3,11 @@
 use jiff::SignedDuration;
 use rackjoin::model::enrollment::Enrollment;
 use rackjoin::sim::bmc::{Booted, Faults};
+use rackjoin::sim::cluster::SimCluster;
 use rackjoin::sim::host::{HostFaults, SimServer, Stage};
 use serde_json::json;
 
-use crate::rig::{Rig, faulty_server, request, request_with, server};
+use crate::rig::{Rig, eventually, faulty_server, request, request_with, server};
 
 async fn age_by_two_days(rig: &Rig, id: &str) {
     let age = |enrollment: &mut Enrollment| {
@@ -67,7 +68,7 @@ async fn cancel_spares_a_machine_that_has_become_a_node() {
     let id = refused_at_check_in(&rig, &server).await;
     rig.cluster().add_node("by-hand", &server.bmc().spec().uuid);
     let check = request(&server);
-    crate::rig::eventually("the Node is seen", async || rig.post("/checks", &check).await.body["ok"] == false).await;
+    eventually("the Node is seen", async || rig.post("/checks", &check).await.body["ok"] == false).await;
     rig.act(&id, "cancel").await.expect(200);
     assert!(rig.tidied(&id).await["warnings"].to_string().contains("by-hand"));
     assert!(!is_off(&server));
@@ -103,4 +104,81 @@ async fn a_boot_from_the_iso_after_the_first_boot_has_begun_is_restarted_from_th
     server.bmc().set_faults(Faults::default());
     rig.reaches(&id, "ready").await;
     assert_eq!(server.installs().len(), 1);
+}
+
+#[tokio::test]
+async fn one_that_was_queued_before_the_disk_was_written_never_erases_it() {
+    let mut rig = Rig::stopped(Default::default()).await;
+    rig.settings.pace.max_in_flight = 1;
+    let rig = rig.started().await;
+    let server = faulty_server(0, HostFaults { installer_error: Some("bad".into()), ..Default::default() }).await;
+    server.hold_at(Stage::Firmware);
+    let first = rig.enroll(&request(&server)).await;
+    let twin = rig.enroll(&request_with(&server, json!({"hostname": "twin"}))).await;
+    server.release();
+    rig.fails_with(&first, "install_failed").await;
+    assert!(rig.fails_with(&twin, "host_changed").await.contains(&first));
+
+    // Nor once the host's latest enrollment is one that wrote nothing, or the host is gone.
+    let host = format!("/hosts/{}", rig.enrollment(&first).await["host"].as_str().unwrap());
+    let harmless = rig.enroll(&request_with(&server, json!({"install_disk": {"serial": "TYPO"}}))).await;
+    rig.fails_with(&harmless, "disk_not_found").await;
+    rig.act(&twin, "retry").await.expect(200);
+    rig.fails_with(&twin, "host_changed").await;
+    rig.post(&format!("{host}/remove"), &json!({"confirm": "worker-0.example.com"})).await.expect(202);
+    eventually("the host is removed", async || rig.get(&host).await.status == 404).await;
+    rig.act(&twin, "retry").await.expect(200);
+    rig.fails_with(&twin, "host_changed").await;
+    assert_eq!(server.installs().len(), 1);
+}
+
+async fn lose_the_cluster(rig: &Rig) {
+    rig.cluster().set_dead(true);
+    rig.cluster().break_watches();
+    let mirror = rig.service().cluster(&"hosted0".parse().unwrap()).await.unwrap().api.mirror();
+    eventually("the cluster is missed", async || mirror.synced().await.is_err()).await;
+}
+
+async fn last_seen_an_hour_ago(rig: &Rig, id: &str) {
+    let age = |enrollment: &mut Enrollment| {
+        enrollment.progress.last_sign.as_mut().unwrap().at -= SignedDuration::from_hours(1);
+        true
+    };
+    rackjoin::enrollment::update(rig.service(), &id.parse().unwrap(), age).await.unwrap().unwrap();
+}
+
+#[tokio::test]
+async fn a_late_power_off_waits_for_the_cluster_but_a_running_install_is_stopped_at_once() {
+    let (rig, idle, installing) = (Rig::new().await, server(0).await, server(1).await);
+    let late = refused_at_check_in(&rig, &idle).await;
+    last_seen_an_hour_ago(&rig, &late).await;
+    installing.hold_at(Stage::Write);
+    let running = rig.enroll(&request(&installing)).await;
+    installing.reached(Stage::Write).await;
+    lose_the_cluster(&rig).await;
+
+    for id in [&late, &running] {
+        assert_eq!(rig.act(id, "cancel").await.expect(200)["state"], "cancelled");
+    }
+    eventually("the install is stopped", async || is_off(&installing)).await;
+    let has_tried = |it: &serde_json::Value| it["cleanup_error"].is_object() || it["cleanup"] == json!([]);
+    let error = rig.until(&late, has_tried).await["cleanup_error"].to_string();
+    assert!(error.contains("the power stays on") && !is_off(&idle), "{error}");
+    rig.cluster().set_dead(false);
+    rig.tidied(&late).await;
+    assert!(is_off(&idle));
+}
+
+#[tokio::test]
+async fn a_cluster_that_cannot_be_read_does_not_hide_another_clusters_node() {
+    let (rig, server) = (Rig::new().await, server(0).await);
+    let id = refused_at_check_in(&rig, &server).await;
+    let other = SimCluster::start(Default::default()).await.unwrap();
+    other.add_node("by-hand", &server.bmc().spec().uuid);
+    rig.post("/clusters", &json!(other.spec("other".parse().unwrap()))).await.expect(201);
+    rig.service().cluster(&"other".parse().unwrap()).await.unwrap().api.mirror().synced().await.unwrap();
+    lose_the_cluster(&rig).await;
+    rig.act(&id, "cancel").await.expect(200);
+    assert!(rig.tidied(&id).await["warnings"].to_string().contains("by-hand"));
+    assert!(!is_off(&server));
 }

@@ -2,6 +2,7 @@ use std::sync::LazyLock;
 
 use super::*;
 use crate::model::csr::tests::from_node;
+use crate::model::node_address::address_is_acceptable;
 
 static W0: LazyLock<Hostname> = LazyLock::new(|| "w0".parse().unwrap());
 static ACCOUNT: LazyLock<Account> = LazyLock::new(|| account("rackjoin-bootstrap", "w0-1", "uid-1"));

@@ -179,6 +179,7 @@ fn print_batch(it: &BatchView) -> anyhow::Result<()> {
         ("Batch", Some(format!("{} ({} {})", it.id, it.kind.as_str(), it.title))),
         ("Cluster", Some(joined(&it.clusters))),
         ("State", Some(state)),
+        ("Delayed by", it.delayed_by.as_ref().map(|delay| delay.message.clone())),
         ("Hosts", Some(it.summary())),
         ("Limits", Some(format!("{} in flight; pauses when {} failed", it.max_in_flight, it.max_failures))),
         ("Created", Some(format!("{} by {}", local_time(it.created_at), it.created_by))),

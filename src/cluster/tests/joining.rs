@@ -3,8 +3,9 @@
 use serde_json::json;
 
 use super::*;
-use crate::approval::policy::{Bootstrap, Candidate, Surroundings, Verdict, judge};
+use crate::approval::policy::{Bootstrap, Candidate, Verdict, judge};
 use crate::model::csr::{Csr, CsrKind, CsrStatus};
+use crate::model::node_address::Surroundings;
 use crate::sim::kubelet::{Kubelet, KubeletError, NodeSpec, request_client_certificate};
 
 async fn pending(mirror: &Mirror, node: &str, kind: CsrKind) -> Csr {

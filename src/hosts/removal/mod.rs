@@ -12,6 +12,7 @@ use crate::model::failure::Failure;
 use crate::model::host::{Host, Removal, RemovalState, RemovalStep};
 use crate::model::id::Id;
 use crate::model::names::{Hostname, Name};
+use crate::model::request::LONGEST_TIMEOUT_SECONDS;
 use crate::model::text::FieldError;
 use crate::model::token::Role;
 use crate::service::Service;
@@ -19,7 +20,6 @@ use crate::service::refusal::Refusal;
 use crate::store::{Store, StoreError, Stored, settle};
 
 const DEFAULT_TIMEOUT_SECONDS: u32 = 60 * 60;
-const LONGEST_TIMEOUT_SECONDS: u32 = 7 * 24 * 60 * 60;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -89,7 +89,7 @@ pub async fn start(service: &Service, caller: &Caller, id: &str, asked: &Remove)
         let mut host = find(service, caller, id).await?;
         require_confirmation(&host, &asked.confirm)?;
         let earlier = service.store.get::<Removal>(host.id.as_str()).await?;
-        let mut fresh = draft(&host, asked, seconds, caller.name());
+        let mut fresh = draft(&host, asked, seconds, caller);
         fresh.uncordon = earlier.as_ref().is_some_and(|earlier| earlier.uncordon);
         let mut commit = service.store.begin();
         for mut enrollment in service.store.unfinished_enrollments_of(&host.id).await? {
@@ -112,17 +112,19 @@ pub async fn start(service: &Service, caller: &Caller, id: &str, asked: &Remove)
     .await
 }
 
-fn draft(host: &Host, asked: &Remove, seconds: u32, actor: &str) -> Removal {
-    let now = Timestamp::now();
+fn draft(host: &Host, asked: &Remove, seconds: u32, caller: &Caller) -> Removal {
+    let (now, actor) = (Timestamp::now(), caller.name());
     let mut removal = Removal {
         host: host.id.clone(),
         cluster: host.cluster.clone(),
         hostname: host.hostname.clone(),
+        identity: host.identity.clone(),
         force: asked.force,
         state: RemovalState::Removing,
         step: if asked.keep_node { RemovalStep::Forget } else { RemovalStep::Drain },
         created_at: now,
         created_by: actor.to_owned(),
+        scope: Some(caller.token().scope()),
         deadline: now + SignedDuration::from_secs(seconds.into()),
         error: None,
         setback: None,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::save;
+use crate::enrollment::asker::Asker;
 use crate::enrollment::guards::{self, hardware_changed};
 use crate::enrollment::takedown::{self, Skippable};
 use crate::model::enrollment::Enrollment;
@@ -177,7 +178,7 @@ async fn power_off(service: &Service, removal: &mut Stored<Removal>, host: &Host
 /// The machine may have been put to use under another name since it was this host.
 async fn require_no_other_node(service: &Service, removal: &mut Removal, host: &Host, uuid: &str) -> Result<(), Snag> {
     let is_own = |cluster: &Name, node: &NodeFacts| *cluster == host.cluster && node.name == host.hostname.as_str();
-    let asker = guards::Asker { token: &removal.created_by, cluster: &host.cluster, needs_answer: !removal.force };
+    let asker = Asker::of_removal(removal);
     let doubts = guards::is_no_other_node(service, asker, &is_own, uuid).await.map_err(|mut snag| {
         if snag.failure.code == guards::ALREADY_A_NODE {
             snag.failure.hint = "To remove the host and leave that machine running, use --force.".into();

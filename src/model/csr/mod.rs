@@ -7,7 +7,7 @@ pub(crate) mod tests;
 
 use std::net::IpAddr;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -20,6 +20,9 @@ const SHARED_BOOTSTRAPPER: &str = "system:serviceaccount:openshift-machine-confi
 const NODE_PREFIX: &str = "system:node:";
 const NODES_GROUP: &str = "system:nodes";
 const AUTHENTICATED_GROUP: &str = "system:authenticated";
+
+/// How long a bootstrap token lives, and so how late a host can still join.
+pub const JOIN_WINDOW: SignedDuration = SignedDuration::from_hours(7 * 24);
 
 /// The ServiceAccount that one enrollment's kubelet bootstraps with.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -14,20 +14,23 @@ use super::csr::Account;
 use super::disk::Disk;
 use super::event::Event;
 use super::failure::Failure;
-use super::host::{Marks, is_own_node};
+use super::host::{Marks, identity_of, is_own_node};
 use super::host_report::InstallOrder;
 use super::host_setup::HostSetup;
 use super::id::Id;
-use super::machine::Machine;
+use super::machine::{Machine, uuid_key};
 use super::media_urls::MediaUrls;
 use super::names::{Hostname, Name};
 use super::node::NodeFacts;
 use super::request::EnrollmentRequest;
 use super::secret::Secret;
 use super::setback::Setback;
+use super::token::Scope;
 
 /// A machine that we left running may have been put to other use once this long has passed.
 const OURS_FOR: SignedDuration = SignedDuration::from_hours(24);
+/// Longer than an install stays silent, and too short for a server to be given other work.
+const FRESH_SIGN: SignedDuration = SignedDuration::from_mins(15);
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Enrollment {
@@ -36,10 +39,15 @@ pub struct Enrollment {
     pub limits: Limits,
     pub created_at: Timestamp,
     pub created_by: String,
+    #[serde(default)]
+    pub scope: Option<Scope>,
     pub updated_at: Timestamp,
     pub batch: Option<Id>,
     /// The inventory source that asked for it. A source never takes over a machine that has been a node.
     pub from_source: Option<Name>,
+    /// When that source was last told to forget the device, which allows it a host that was removed earlier.
+    #[serde(default)]
+    pub device_forgotten_at: Option<Timestamp>,
     /// Set for a reinstall.
     pub replaces: Option<Replaced>,
     pub host: Option<Id>,
@@ -94,6 +102,8 @@ pub struct Replaced {
     pub has_new_hardware: bool,
     #[serde(default)]
     pub edits: u32,
+    #[serde(default)]
+    pub node_pool: Option<Name>,
     /// What the new Node keeps, and what the old one had from its pool.
     pub marks: Marks,
     pub pool_marks: Marks,
@@ -111,6 +121,12 @@ impl Replaced {
     /// Whether a Node of the old name is the host's own.
     pub fn owns(&self, node: &NodeFacts) -> bool {
         is_own_node(node, self.identity.as_deref(), self.admitted, self.has_new_hardware)
+    }
+
+    /// A pool that is not known could be any.
+    pub fn may_share_pool_with(&self, other: &Self) -> bool {
+        self.cluster == other.cluster
+            && self.node_pool.as_ref().zip(other.node_pool.as_ref()).is_none_or(|(a, b)| a == b)
     }
 }
 
@@ -234,6 +250,11 @@ impl Enrollment {
         self.powered_on.as_ref().filter(|_| self.state.is_active() || now < self.state_since + OURS_FOR)
     }
 
+    /// Whether the machine showed so lately that it runs our system that it cannot have found other work since.
+    pub fn was_just_seen(&self, now: Timestamp) -> bool {
+        self.progress.last_sign.as_ref().is_some_and(|sign| now < sign.at + FRESH_SIGN)
+    }
+
     /// A kubelet needs its bootstrap token until it has read its certificate, which only its Node proves.
     pub fn account_is_spent(&self) -> bool {
         self.closed || self.progress.decorated
@@ -262,6 +283,20 @@ impl Enrollment {
 
     pub fn machine(&self) -> Option<&Machine> {
         self.prepared.as_ref()?.machine.as_ref()
+    }
+
+    /// The identity of the machine that was granted the permit.
+    pub fn written_machine(&self) -> Option<String> {
+        let permit = self.permit.as_ref()?;
+        self.machine().map(identity_of).or_else(|| uuid_key(permit.holder.as_ref()?.uuid.as_deref()?))
+    }
+
+    pub fn was_permitted_after(&self, time: Timestamp) -> bool {
+        self.permit.as_ref().is_some_and(|permit| permit.granted_at > time)
+    }
+
+    pub fn is_reinstalling(&self) -> bool {
+        self.replaces.is_some() && State::STARTED.contains(&self.state)
     }
 
     pub fn disk(&self) -> Option<&Disk> {

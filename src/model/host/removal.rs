@@ -9,18 +9,24 @@ use crate::model::failure::Failure;
 use crate::model::id::Id;
 use crate::model::names::{Hostname, Name};
 use crate::model::setback::Setback;
+use crate::model::token::Scope;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Removal {
     pub host: Id,
     pub cluster: Name,
     pub hostname: Hostname,
+    /// The host's, by which a source knows the machine under another name.
+    #[serde(default)]
+    pub identity: Option<String>,
     /// Skip a step whose BMC or cluster cannot be used.
     pub force: bool,
     pub state: RemovalState,
     pub step: RemovalStep,
     pub created_at: Timestamp,
     pub created_by: String,
+    #[serde(default)]
+    pub scope: Option<Scope>,
     pub deadline: Timestamp,
     pub error: Option<Failure>,
     /// Why the step, or the uncordoning, has not worked yet.
@@ -81,6 +87,11 @@ impl RemovalStep {
 impl Removal {
     pub fn is_running(&self) -> bool {
         self.state == RemovalState::Removing
+    }
+
+    /// Whether a source must leave the host alone, given when it was last told to forget the device.
+    pub fn bars_a_source(&self, device_forgotten_at: Option<Timestamp>) -> bool {
+        device_forgotten_at.is_none_or(|forgotten| forgotten < self.created_at)
     }
 
     pub fn has_work(&self) -> bool {

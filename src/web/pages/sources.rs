@@ -138,12 +138,12 @@ pub async fn change(mut visit: Visit) -> Shown {
     show(visit).await
 }
 
-/// A dry run, unless the form names the devices that one has shown.
+/// A dry run, unless the form names the devices that one has shown, or resumes a held source without any.
 pub async fn pull(mut visit: Visit) -> Shown {
     let devices: Vec<u64> = visit.form.list("confirmed");
     let digests = visit.form.list::<String>("digests").into_iter().collect();
     visit.form.refuse_errors()?;
-    let dry_run = devices.is_empty();
+    let dry_run = devices.is_empty() && visit.form.value("resume").is_empty();
     let asked = PullRequest { dry_run, devices: (!dry_run).then_some(devices), digests: (!dry_run).then_some(digests) };
     let devices = pull::pull(&visit.service, &visit.caller, &visit.key, asked).await?;
     if dry_run { page(visit, Page::whole(devices), true).await } else { back(&visit) }

@@ -1,5 +1,6 @@
 //! Upgrading a pool with a batch of reinstalls.
 
+use rackjoin::sim::cluster::SimCluster;
 use rackjoin::sim::host::{HostFaults, SimServer, Stage};
 use serde_json::{Value, json};
 
@@ -82,4 +83,29 @@ async fn a_batch_waits_for_any_other_reinstall_in_its_pool() {
     );
     pool[1].release();
     assert_eq!(until(&rig, &batch, |batch| batch["state"] != "running").await["counts"]["ready"], 1);
+}
+
+#[tokio::test]
+async fn a_batch_says_that_it_waits_for_a_node_on_its_way_out_of_the_pool() {
+    let (rig, other) = (Rig::new().await, SimCluster::start(Default::default()).await.unwrap());
+    rig.post("/clusters", &json!(other.spec("other".parse().unwrap()))).await.expect(201);
+    let pool = pool(&rig, 2).await;
+    let before = uids(&rig, &pool);
+    let host = rig.get("/hosts?hostname=worker-1.example.com").await.expect(200)["items"][0]["id"].take();
+    let moving = json!({"confirm": "worker-1.example.com", "cluster": "other", "manual_boot": true});
+    let moving = rig.post(&format!("/hosts/{}/reinstall", host.as_str().unwrap()), &moving).await.expect(201);
+    let moving = moving["id"].as_str().unwrap();
+    rig.until(moving, |it| it["step"] == "awaiting_host").await;
+
+    let batch = apply(&rig, &plan(&rig, true).await, json!({"confirm": 1, "skip_problems": true})).await;
+    let waiting = until(&rig, &batch, |batch| batch["delayed_by"].is_object() || batch["counts"]["queued"] == 0).await;
+    assert_eq!(waiting["delayed_by"]["code"], "pool_busy");
+    assert!(waiting["delayed_by"]["message"].as_str().unwrap().contains(moving));
+    let_admission_run(&rig).await;
+    assert_eq!(rig.get("/events?limit=1000").await.body.to_string().matches("batch.waiting").count(), 1);
+    assert_eq!(uids(&rig, &pool)[0], before[0]);
+
+    rig.act(moving, "cancel").await.expect(200);
+    let ended = until(&rig, &batch, |batch| batch["state"] != "running").await;
+    assert_eq!((&ended["counts"]["ready"], &ended["delayed_by"]), (&json!(1), &Value::Null));
 }

@@ -65,10 +65,13 @@ async fn a_restore_replays_nothing_on_machines_that_have_moved_on() {
         rig.fails_with(id, "restored").await;
         assert!(rig.enrollment(id).await["iso_url"].is_null());
     }
+    assert_eq!(rig.enrollment(&ids[1]).await["step"], "writing");
     rig.act(&ids[1], "cancel").await.expect(200);
     for id in &ids {
         assert_eq!(rig.act(id, "retry").await.expect(409)["code"], "cannot_retry");
+        assert_eq!(rig.enrollment(id).await["can_retry"], false);
     }
+    assert!(items(&rig, "/enrollments").await.iter().all(|it| it["can_retry"] == false));
     servers[1].bmc().set_faults(Faults::default());
     for (id, server) in ids.iter().zip(&servers) {
         rig.tidied(id).await;
@@ -147,6 +150,9 @@ async fn a_database_put_back_by_other_means_is_made_safe_in_place() {
     .await;
     rig.start().await;
     rig.fails_with(&id, "restored").await;
+    assert_eq!(rig.act(&id, "cancel").await.expect(200)["can_retry"], false);
+    assert_eq!(rig.enrollment(&id).await["can_retry"], false);
+    assert_eq!(items(&rig, "/enrollments").await[0]["can_retry"], false);
 }
 
 #[tokio::test]

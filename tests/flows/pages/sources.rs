@@ -42,6 +42,12 @@ async fn a_pull_enrolls_only_the_devices_that_its_preview_showed() {
     set_bmc(server.bmc().address());
     browser.submit(&preview, "/sources/dc1/pull", &confirmed).await.shows(">w1</a>");
     assert_eq!(rig.get("/enrollments").await.expect(200)["items"].as_array().unwrap().len(), 1);
+
+    rackjoin::sources::after_restore(&rig.service().store).await.unwrap();
+    browser.get("/sources").await.shows("Held");
+    browser.post("/sources/dc1/pull", &[]).await.shows("Resume without enrolling");
+    browser.post("/sources/dc1/pull", &[("resume", "yes")]).await.lacks("are held");
+    assert_eq!(rig.get("/enrollments").await.expect(200)["items"].as_array().unwrap().len(), 1);
 }
 
 #[tokio::test]

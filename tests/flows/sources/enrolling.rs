@@ -290,14 +290,3 @@ async fn the_command_line_shows_a_pull_and_erases_only_when_told_to() {
     assert_eq!(run("source remove dc2").await.0, 0);
     assert_eq!(site.enrollments().await.len(), 1);
 }
-
-#[tokio::test]
-async fn a_restore_drops_the_webhooks_that_were_waiting() {
-    let server = server(0).await;
-    let site = Site::new().await;
-    site.add(1, &server);
-    site.netbox.contents().is_down = true;
-    assert_eq!(site.notify(1).await, 202);
-    rackjoin::sources::after_restore(&site.rig.service().store).await.unwrap();
-    assert_eq!(site.devices().await, Vec::<Value>::new());
-}

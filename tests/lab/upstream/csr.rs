@@ -2,8 +2,9 @@
 
 use std::net::IpAddr;
 
-use rackjoin::approval::policy::{Bootstrap, Candidate, Surroundings, Verdict, judge};
+use rackjoin::approval::policy::{Bootstrap, Candidate, Verdict, judge};
 use rackjoin::model::csr::{Account, Csr, CsrKind, CsrStatus};
+use rackjoin::model::node_address::Surroundings;
 
 const NODE: &str = "worker-0.example.test";
 
