@@ -11,8 +11,8 @@ use ipnet::IpNet;
 use parking_lot::Mutex;
 
 use super::Caller;
+use super::refusal::Refusal;
 use crate::crypto::sha256_hex;
-use crate::service::refusal::Refusal;
 use crate::store::Store;
 
 pub const WINDOW: Duration = Duration::from_secs(60);

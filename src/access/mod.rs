@@ -1,17 +1,18 @@
 //! Who is asking, and what they may do. The API, the CLI and the web UI all come through these rules.
 
 pub mod gate;
+pub mod refusal;
 pub mod sessions;
 pub mod tokens;
 pub mod visible;
 
 use jiff::Timestamp;
 
+use self::refusal::Refusal;
 use crate::crypto::sha256_hex;
 use crate::model::id::Id;
 use crate::model::names::Name;
 use crate::model::token::{Role, Token};
-use crate::service::refusal::Refusal;
 use crate::store::Store;
 
 /// The holder of a valid token.

@@ -3,9 +3,9 @@
 use jiff::{SignedDuration, Timestamp};
 
 use super::Caller;
+use super::refusal::Refusal;
 use crate::crypto::{random_secret, sha256_hex};
 use crate::model::secret::Secret;
-use crate::service::refusal::Refusal;
 use crate::store::sessions::{Session, SessionKind};
 use crate::store::{Store, StoreError, Stored};
 

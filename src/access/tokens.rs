@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::Caller;
+use super::refusal::Refusal;
 use crate::crypto::{random_secret, sha256_hex};
 use crate::model::event::Event;
 use crate::model::id::Id;
@@ -12,7 +13,6 @@ use crate::model::names::Name;
 use crate::model::secret::Secret;
 use crate::model::text::FieldError;
 use crate::model::token::{Role, Token};
-use crate::service::refusal::Refusal;
 use crate::store::{Store, Stored, settle};
 
 /// Each is a placeholder in every query that the token makes.

@@ -1,13 +1,13 @@
 //! The events and held CSRs that a caller may see: all of them, or those of its token's clusters.
 
 use super::Caller;
+use super::refusal::Refusal;
 use crate::model::event::Event;
 use crate::model::held_csr::HeldCsr;
 use crate::model::id::Id;
 use crate::model::names::{Hostname, Name};
 use crate::model::page::Page;
 use crate::model::text::one_line;
-use crate::service::refusal::Refusal;
 use crate::store::{EventFilter, Store};
 
 /// A cursor is a cluster's name and a CSR's.

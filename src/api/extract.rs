@@ -12,12 +12,12 @@ use serde::de::DeserializeOwned;
 
 use crate::access::Caller;
 use crate::access::gate::{Gate, Way};
+use crate::access::refusal::Refusal;
 use crate::edge::problem::{Problem, Reply};
 use crate::edge::{BODY_LIMIT, client_of};
 use crate::model::text::from_json;
 use crate::model::token::Role;
 use crate::service::Service;
-use crate::service::refusal::Refusal;
 
 const NO_TOKEN: Refusal = Refusal::Unauthenticated("the request carries no bearer token");
 

@@ -10,12 +10,12 @@ use utoipa_axum::routes;
 
 use super::Routes;
 use super::extract::{Admin, Body, Key, Operator, Params, Raw, Viewer};
+use crate::access::refusal::Refusal;
 use crate::edge::problem::{Problem, Reply};
 use crate::model::page::{Page, page_size};
 use crate::model::source::SourceSpec;
 use crate::netbox::hook::SIGNATURE_HEADER;
 use crate::service::Service;
-use crate::service::refusal::Refusal;
 use crate::sources::pull::{self, PullRequest};
 use crate::sources::{self, DeviceView, SourceView};
 

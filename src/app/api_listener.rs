@@ -45,6 +45,7 @@ impl Api {
             gate: gate.clone(),
             is_tls: self.tls_cert.is_some(),
             demo: self.demo.clone(),
+            openapi: api::openapi,
         };
         let ahead_of_workers = from_fn(|request: Request, next: Next| store::for_a_caller(next.run(request)));
         api::router(service, gate).merge(web::router(site)).layer(ahead_of_workers)

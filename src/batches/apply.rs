@@ -7,6 +7,7 @@ use utoipa::ToSchema;
 use super::view::{BatchView, PlanCounts};
 use super::{PaceChange, plans, upgrade};
 use crate::access::Caller;
+use crate::access::refusal::Refusal;
 use crate::enrollment::intake;
 use crate::model::batch::{Batch, Kind, Mode, Outcome, Plan, PlanRow, PlanState};
 use crate::model::enrollment::Enrollment;
@@ -14,7 +15,6 @@ use crate::model::id::Id;
 use crate::model::text::FieldError;
 use crate::model::token::Role;
 use crate::service::Service;
-use crate::service::refusal::Refusal;
 use crate::store::{Stored, settle};
 
 pub const DEFAULT_IN_FLIGHT: u32 = 20;

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::upgrade;
+use crate::access::refusal::Refusal;
 use crate::enrollment::{checks, guards, intake};
 use crate::model::batch::{Finding, Outcome, Plan, PlanRow};
 use crate::model::bmc_address::BmcAddress;
@@ -13,7 +14,6 @@ use crate::model::machine::{Machine, same_serial, uuid_key};
 use crate::model::request::EnrollmentRequest;
 use crate::service::Service;
 use crate::service::logins::Purpose;
-use crate::service::refusal::Refusal;
 use crate::store::StoreError;
 
 /// The checks that fail because of another host, rather than because of this one.

@@ -18,13 +18,13 @@ use utoipa::ToSchema;
 pub use self::upkeep::after_restore;
 use self::view::{BatchState, BatchView};
 use crate::access::Caller;
+use crate::access::refusal::Refusal;
 use crate::model::batch::{Batch, Kind, Mode, Queue};
 use crate::model::id::Id;
 use crate::model::page::Page;
 use crate::model::text::FieldError;
 use crate::model::token::Role;
 use crate::service::Service;
-use crate::service::refusal::Refusal;
 use crate::store::{EnrollmentFilter, StoreError, Stored, settle};
 
 /// What the leader does for plans and batches, apart from admission. Never returns.

@@ -7,6 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::view::{PlanCounts, PlanView, RowView};
 use crate::access::Caller;
+use crate::access::refusal::Refusal;
 use crate::inventory::{self, Defaults, Problem, Problems};
 use crate::model::batch::{Finding, Kind, Outcome, Plan, PlanRow, PlanState};
 use crate::model::cluster::ClusterSpec;
@@ -18,7 +19,6 @@ use crate::model::request::EnrollmentRequest;
 use crate::model::text::{FieldError, one_line};
 use crate::model::token::Role;
 use crate::service::Service;
-use crate::service::refusal::Refusal;
 use crate::store::{StoreError, Stored, settle};
 
 /// A batch is made in one transaction, and every other write waits for it.

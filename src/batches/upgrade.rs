@@ -6,6 +6,7 @@ use utoipa::ToSchema;
 use super::view::PlanView;
 use super::{apply, findings, plans};
 use crate::access::Caller;
+use crate::access::refusal::Refusal;
 use crate::enrollment::guards;
 use crate::hosts::reinstall::{self, Reinstall};
 use crate::model::batch::{Finding, Kind, Outcome, Plan};
@@ -20,7 +21,6 @@ use crate::model::request::EnrollmentRequest;
 use crate::model::text::FieldError;
 use crate::model::token::Role;
 use crate::service::Service;
-use crate::service::refusal::Refusal;
 use crate::service::snag::Snag;
 use crate::store::{HostFilter, StoreError};
 

@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::access::gate::{self, Denial};
+use crate::access::refusal::Refusal;
 use crate::model::failure::Explain;
 use crate::model::text::FieldError;
-use crate::service::refusal::Refusal;
 use crate::store::StoreError;
 
 pub const CONTENT_TYPE: &str = "application/problem+json";

@@ -5,6 +5,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::checks::{self, CheckReport};
 use super::view::EnrollmentView;
 use crate::access::Caller;
+use crate::access::refusal::Refusal;
 use crate::crypto::sha256_hex;
 use crate::ignition;
 use crate::model::bmc::BmcRequest;
@@ -17,7 +18,6 @@ use crate::model::token::Role;
 use crate::model::{kernel_arg, node};
 use crate::service::Service;
 use crate::service::logins::Purpose;
-use crate::service::refusal::Refusal;
 use crate::store::tables::IdempotencyKey;
 use crate::store::{StoreError, Stored, settle};
 

@@ -24,12 +24,12 @@ use jiff::Timestamp;
 use self::retrying::Circumstances;
 use self::view::EnrollmentView;
 use crate::access::Caller;
+use crate::access::refusal::Refusal;
 use crate::model::enrollment::Enrollment;
 use crate::model::id::Id;
 use crate::model::page::Page;
 use crate::model::token::Role;
 use crate::service::Service;
-use crate::service::refusal::Refusal;
 use crate::store::{EnrollmentFilter, StoreError, Stored, settle};
 
 pub async fn show(service: &Service, caller: &Caller, id: &str) -> Result<EnrollmentView, Refusal> {

@@ -7,6 +7,7 @@ use super::edit::{declare_addresses, require_free_addresses, require_valid};
 use super::view::HostView;
 use super::{event, show};
 use crate::access::Caller;
+use crate::access::refusal::Refusal;
 use crate::cluster::POOL_KEY;
 use crate::enrollment::intake;
 use crate::model::bmc::BmcRequest;
@@ -20,7 +21,6 @@ use crate::model::node::NodeFacts;
 use crate::model::text::FieldError;
 use crate::model::token::Role;
 use crate::service::Service;
-use crate::service::refusal::Refusal;
 use crate::service::snag::Snag;
 use crate::store::{Stored, settle};
 

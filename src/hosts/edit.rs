@@ -7,6 +7,7 @@ use utoipa::ToSchema;
 use super::view::HostView;
 use super::{being_enrolled, event, find, require_confirmation, require_idle, show};
 use crate::access::Caller;
+use crate::access::refusal::Refusal;
 use crate::enrollment::intake;
 use crate::ignition;
 use crate::model::bmc::{BmcRequest, BmcTls};
@@ -22,7 +23,6 @@ use crate::model::secret::Secret;
 use crate::model::text::FieldError;
 use crate::model::token::Role;
 use crate::service::Service;
-use crate::service::refusal::Refusal;
 use crate::store::tables::Pin;
 use crate::store::{Commit, EnrollmentFilter, settle};
 

@@ -9,6 +9,7 @@ pub mod view;
 pub use self::removal::worker::{after_restore, run};
 use self::view::{ClusterReadings, HostView};
 use crate::access::Caller;
+use crate::access::refusal::Refusal;
 use crate::model::event::Event;
 use crate::model::host::Host;
 use crate::model::id::Id;
@@ -16,7 +17,6 @@ use crate::model::names::{Hostname, Name};
 use crate::model::page::Page;
 use crate::model::text::FieldError;
 use crate::service::Service;
-use crate::service::refusal::Refusal;
 use crate::store::{HostFilter, Stored};
 
 /// Hosts read at a time, when most of them may be filtered out.

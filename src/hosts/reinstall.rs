@@ -5,6 +5,7 @@ use utoipa::ToSchema;
 
 use super::{find, require_confirmation, require_idle};
 use crate::access::Caller;
+use crate::access::refusal::Refusal;
 use crate::enrollment::checks::{self, CheckReport};
 use crate::enrollment::intake;
 use crate::enrollment::view::EnrollmentView;
@@ -20,7 +21,6 @@ use crate::model::text::FieldError;
 use crate::model::token::{Role, Scope};
 use crate::service::Service;
 use crate::service::logins::Purpose;
-use crate::service::refusal::Refusal;
 use crate::store::{Stored, settle};
 
 /// What is left out stays as the host was installed. The fields mean what they do in an enrollment.

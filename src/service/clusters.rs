@@ -9,9 +9,9 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::Service;
-use super::refusal::Refusal;
 use super::snag::Snag;
 use crate::access::Caller;
+use crate::access::refusal::Refusal;
 use crate::cluster::{Cluster, kubeconfig};
 use crate::model::cluster::{ClusterSpec, HyperShiftAccess};
 use crate::model::cluster_facts::ClusterFacts;

@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::Service;
-use super::refusal::Refusal;
 use crate::access::Caller;
+use crate::access::refusal::Refusal;
 use crate::model::credential::{Credential, CredentialSpec};
 use crate::model::event::Event;
 use crate::model::host::Host;

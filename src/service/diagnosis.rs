@@ -9,9 +9,9 @@ use utoipa::ToSchema;
 
 use super::clusters::{self, Registered};
 use super::expiry::Expiry;
-use super::refusal::Refusal;
 use super::{Service, images};
 use crate::access::Caller;
+use crate::access::refusal::Refusal;
 use crate::model::cluster_facts::PoolFacts;
 use crate::model::credential::Credential;
 use crate::model::failure::{Explain, Failure};

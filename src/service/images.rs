@@ -7,9 +7,9 @@ use utoipa::ToSchema;
 
 use super::Service;
 use super::clusters::Registered;
-use super::refusal::Refusal;
 use super::snag::Snag;
 use crate::access::Caller;
+use crate::access::refusal::Refusal;
 use crate::image::{Image, stream};
 use crate::model::cluster::ClusterSpec;
 use crate::model::cluster_facts::PoolFacts;

@@ -8,7 +8,6 @@ pub mod followers;
 pub mod images;
 pub mod logins;
 pub mod metrics;
-pub mod refusal;
 pub mod snag;
 pub mod upkeep;
 pub mod vitals;

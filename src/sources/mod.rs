@@ -11,6 +11,7 @@ use utoipa::ToSchema;
 
 pub use self::hold::after_restore;
 use crate::access::Caller;
+use crate::access::refusal::Refusal;
 use crate::ignition::bond_mode;
 use crate::model::enrollment::{Enrollment, State};
 use crate::model::event::Event;
@@ -25,7 +26,6 @@ use crate::model::token::Role;
 use crate::model::webhook::WebUrl;
 use crate::netbox::hook;
 use crate::service::Service;
-use crate::service::refusal::Refusal;
 use crate::store::sources::{Source, SourceDevice};
 use crate::store::{StoreError, Stored, settle};
 

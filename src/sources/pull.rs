@@ -8,6 +8,7 @@ use utoipa::ToSchema;
 
 use super::{DeviceOutcome, DeviceView, device_view, find, hold, note};
 use crate::access::Caller;
+use crate::access::refusal::Refusal;
 use crate::crypto::sha256_hex;
 use crate::enrollment::intake;
 use crate::model::enrollment::Enrollment;
@@ -19,7 +20,6 @@ use crate::model::source::SourceSpec;
 use crate::model::token::Role;
 use crate::netbox::{Device, NetBox, NetBoxError};
 use crate::service::Service;
-use crate::service::refusal::Refusal;
 use crate::store::sources::{Source, SourceDevice};
 use crate::store::{StoreError, Stored};
 

@@ -6,10 +6,10 @@ use futures::future::join_all;
 
 use super::form::Choice;
 use super::visit::Visit;
+use crate::access::refusal::Refusal;
 use crate::model::cluster::ClusterSpec;
 use crate::model::cluster_facts::ClusterFacts;
 use crate::model::image::ImageState;
-use crate::service::refusal::Refusal;
 use crate::service::{clusters, credentials};
 
 /// One dead cluster must not hold up a page about all of them.

@@ -38,6 +38,8 @@ pub struct Site {
     pub gate: Arc<Gate>,
     pub is_tls: bool,
     pub demo: Option<Demo>,
+    /// Makes the document behind the API reference. It is too large to keep for a page that is seldom read.
+    pub openapi: fn() -> utoipa::openapi::OpenApi,
 }
 
 /// What the pages say when the rack is simulated.

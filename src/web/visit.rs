@@ -14,6 +14,7 @@ use super::layout::{Frame, Place, Section};
 use super::login::Cookie;
 use super::parts::{self, Action};
 use super::routes::Route;
+use crate::access::refusal::Refusal;
 use crate::access::{Caller, sessions, visible};
 use crate::edge::problem::{Problem, Reply};
 use crate::model::held_csr::HeldCsr;
@@ -21,7 +22,6 @@ use crate::model::names::{Hostname, Name};
 use crate::model::page::DEFAULT_PAGE_SIZE;
 use crate::model::token::Role;
 use crate::service::Service;
-use crate::service::refusal::Refusal;
 use crate::store::sessions::SessionKind;
 
 pub type Shown = Reply<Response>;

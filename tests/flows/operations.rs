@@ -5,6 +5,7 @@ mod certificates;
 mod compatibility;
 mod doctor;
 mod keys;
+mod layers;
 mod manual;
 mod monitoring;
 mod secrets;
@@ -16,6 +17,7 @@ use rackjoin::app::settings::Storage;
 use rackjoin::model::secret::Secret;
 use rackjoin::sim::host::SimServer;
 use rackjoin::store::scratch::ScratchDatabase;
+use regex::Regex;
 use reqwest::Method;
 use reqwest::multipart::{Form, Part};
 use serde_json::{Value, json};
@@ -73,6 +75,25 @@ fn files_below(folder: &Path) -> Vec<(String, Vec<u8>)> {
         false => vec![(path.display().to_string(), std::fs::read(path).unwrap())],
     };
     std::fs::read_dir(folder).unwrap().flat_map(|entry| read(entry.unwrap().path())).collect()
+}
+
+fn texts_below(folder: &str) -> Vec<(String, String)> {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join(folder);
+    let files = files_below(&root).into_iter();
+    let text =
+        |(path, bytes): (String, _)| Some((path[root.as_os_str().len()..].to_owned(), String::from_utf8(bytes).ok()?));
+    files.filter_map(text).collect()
+}
+
+fn captures(pattern: &str, text: &str) -> Vec<String> {
+    Regex::new(pattern).unwrap().captures_iter(text).map(|found| found[1].to_owned()).collect()
+}
+
+/// The Rust files in `src/`, without tests and simulators.
+fn product_sources() -> Vec<(String, String)> {
+    let is_product = |path: &str| path.ends_with(".rs") && !path.starts_with("/sim/") && !path.contains("tests");
+    let files = texts_below("src").into_iter().filter(|(path, _)| is_product(path));
+    files.map(|(path, text)| (path, text.split("\nmod tests {").next().unwrap().to_owned())).collect()
 }
 
 /// The path of a plan that is ready to enroll the servers.

@@ -8,6 +8,7 @@ use utoipa::ToSchema;
 
 use super::{being_enrolled, find, require_confirmation};
 use crate::access::Caller;
+use crate::access::refusal::Refusal;
 use crate::model::failure::Failure;
 use crate::model::host::{Host, Removal, RemovalState, RemovalStep};
 use crate::model::id::Id;
@@ -16,7 +17,6 @@ use crate::model::request::LONGEST_TIMEOUT_SECONDS;
 use crate::model::text::FieldError;
 use crate::model::token::Role;
 use crate::service::Service;
-use crate::service::refusal::Refusal;
 use crate::store::{Store, StoreError, Stored, settle};
 
 const DEFAULT_TIMEOUT_SECONDS: u32 = 60 * 60;

@@ -14,9 +14,9 @@ use prometheus_client::registry::Registry;
 use tokio::time::timeout;
 
 use super::Service;
-use super::refusal::Refusal;
 use super::vitals::Labels;
 use crate::access::Caller;
+use crate::access::refusal::Refusal;
 use crate::model::cluster::ClusterSpec;
 use crate::model::enrollment::{Enrollment, State};
 use crate::model::held_csr::HeldCsr;

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::Service;
-use super::refusal::Refusal;
 use crate::access::Caller;
+use crate::access::refusal::Refusal;
 use crate::model::event::Event;
 use crate::model::failure::{Explain, Failure};
 use crate::model::names::Name;

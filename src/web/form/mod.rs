@@ -14,13 +14,13 @@ use http::{Method, StatusCode, Uri};
 
 pub use self::field::Choice;
 use super::parts;
+use crate::access::refusal::Refusal;
 use crate::edge::Upload;
 use crate::edge::problem::{Problem, Reply};
 use crate::model::failure::Failure;
 use crate::model::node::Labels;
 use crate::model::secret::Secret;
 use crate::model::text::{FieldError, one_line};
-use crate::service::refusal::Refusal;
 
 const MAX_FIELDS: usize = 200;
 const MAX_ERRORS_SHOWN: usize = 200;

@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use askama::Template;
 use clap::ValueEnum;
 
+use crate::access::refusal::Refusal;
 use crate::enrollment::{self, view::EnrollmentView};
 use crate::model::enrollment::State;
 use crate::model::id::Id;
 use crate::model::page::{DEFAULT_PAGE_SIZE, Page};
 use crate::service::clusters;
-use crate::service::refusal::Refusal;
 use crate::store::EnrollmentFilter;
 use crate::web::form::Choice;
 use crate::web::layout::Section;

@@ -4,10 +4,10 @@ use askama::Template;
 use serde_json::json;
 
 use super::setup;
+use crate::access::refusal::Refusal;
 use crate::model::image::{ImageSource, ImageState, Sha256};
 use crate::model::text::from_json;
 use crate::service::images::{self, ImageList};
-use crate::service::refusal::Refusal;
 use crate::web::form::Form;
 use crate::web::layout::Section;
 use crate::web::parts;

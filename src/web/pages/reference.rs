@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use askama::Template;
 use serde_json::{Value, json};
 
-use crate::api;
 use crate::web::layout::Section;
 use crate::web::parts;
 use crate::web::visit::{Shown, Visit};
@@ -155,7 +154,7 @@ fn schema(name: &str, schema: &Value) -> Schema {
 }
 
 pub async fn show(visit: Visit) -> Shown {
-    let document = json!(api::openapi());
+    let document = json!((visit.site.openapi)());
     let mut operations: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for (path, item) in entries(&document["paths"]) {
         for (method, it) in

@@ -3,13 +3,13 @@
 use askama::Template;
 use serde_json::{Map, Value, json};
 
+use crate::access::refusal::Refusal;
 use crate::model::disk::DiskHints;
 use crate::model::names::Name;
 use crate::model::page::{DEFAULT_PAGE_SIZE, Page};
 use crate::model::source::{DeviceFilter, Mapping};
 use crate::model::text::{Invalid, from_json};
 use crate::model::webhook::WebUrl;
-use crate::service::refusal::Refusal;
 use crate::sources::pull::{self, PullRequest};
 use crate::sources::{self, DeviceOutcome, DeviceView, SourceView};
 use crate::web::form::Form;

@@ -5,26 +5,12 @@ use std::path::Path;
 
 use regex::Regex;
 
-use super::files_below;
+use super::{captures, product_sources, texts_below};
 use crate::cli::run;
 use crate::rig::binary;
 
-fn texts_below(folder: &str) -> Vec<(String, String)> {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join(folder);
-    let files = files_below(&root).into_iter();
-    let text =
-        |(path, bytes): (String, _)| Some((path[root.as_os_str().len()..].to_owned(), String::from_utf8(bytes).ok()?));
-    files.filter_map(text).collect()
-}
-
-fn captures(pattern: &str, text: &str) -> Vec<String> {
-    Regex::new(pattern).unwrap().captures_iter(text).map(|found| found[1].to_owned()).collect()
-}
-
 fn codes_in_the_source() -> BTreeSet<String> {
-    let is_product = |path: &str| path.ends_with(".rs") && !path.starts_with("/sim/") && !path.contains("tests");
-    let files = texts_below("src").into_iter().filter(|(path, _)| is_product(path));
-    let source: String = files.map(|(_, text)| text.split("\nmod tests {").next().unwrap().to_owned()).collect();
+    let source: String = product_sources().into_iter().map(|(_, text)| text).collect();
     let mut codes = BTreeSet::new();
     for pattern in [
         r#"(?:Failure::new|Snag::lasting|Snag::passing|Refusal::conflict)\(\s*"([a-z_]+)""#,

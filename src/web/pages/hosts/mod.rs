@@ -5,6 +5,7 @@ pub mod changes;
 use askama::Template;
 
 use super::enroll::request::read_bmc;
+use crate::access::refusal::Refusal;
 use crate::enrollment::{self, view::EnrollmentView};
 use crate::hosts::adopt::{self, Adopt};
 use crate::hosts::removal::{self, RemovalView};
@@ -14,7 +15,6 @@ use crate::model::held_csr::HeldCsr;
 use crate::model::host::RemovalState;
 use crate::model::page::{DEFAULT_PAGE_SIZE, Page};
 use crate::service::clusters;
-use crate::service::refusal::Refusal;
 use crate::store::EnrollmentFilter;
 use crate::web::choices::Choices;
 use crate::web::form::{Choice, Form};
