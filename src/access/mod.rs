@@ -1,6 +1,7 @@
 //! Who is asking, and what they may do. The API, the CLI and the web UI all come through these rules.
 
 pub mod gate;
+pub mod lookup;
 pub mod refusal;
 pub mod sessions;
 pub mod tokens;

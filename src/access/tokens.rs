@@ -4,8 +4,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::Caller;
 use super::refusal::Refusal;
+use super::{Caller, lookup};
 use crate::crypto::{random_secret, sha256_hex};
 use crate::model::event::Event;
 use crate::model::id::Id;
@@ -110,15 +110,13 @@ pub async fn install_admin(store: &Store, secret: &Secret) -> Result<(), Refusal
 
 pub async fn revoke(store: &Store, caller: &Caller, name: &str) -> Result<(), Refusal> {
     caller.require_whole_admin()?;
-    let missing = || Refusal::not_found("token", name);
-    let name: Name = name.parse().map_err(|_| missing())?;
     settle(|| async {
-        let mut token = store.get::<Token>(name.as_str()).await?.ok_or_else(missing)?;
+        let mut token = lookup::by_name::<Token>(store, "token", name).await?;
         if token.revoked_at.is_some() {
             return Ok(());
         }
         token.revoked_at = Some(Timestamp::now());
-        let event = Event::new("token.revoked", format!("revoked the token {name}")).by(caller.name());
+        let event = Event::new("token.revoked", format!("revoked the token {}", token.name)).by(caller.name());
         Ok(store.begin().put(&mut token).event(event).finish().await?)
     })
     .await

@@ -7,7 +7,7 @@ use ipnet::IpNet;
 use serde_json::{Value, json};
 
 use super::client::{self, Client, query};
-use super::output::{self, joined};
+use super::output::{self};
 use super::{flags, input};
 use crate::cluster::kubeconfig;
 use crate::model::cluster_facts::ClusterFacts;
@@ -15,6 +15,7 @@ use crate::model::held_csr::HeldCsr;
 use crate::model::names::Name;
 use crate::model::network::{Subnet, parse_network};
 use crate::model::page::Page;
+use crate::model::text::joined;
 use crate::service::clusters::ClusterView;
 
 #[derive(clap::Subcommand)]

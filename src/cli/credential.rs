@@ -4,11 +4,12 @@ use ipnet::IpNet;
 
 use super::client::Client;
 use super::input;
-use super::output::{self, joined};
+use super::output::{self};
 use crate::model::credential::CredentialSpec;
 use crate::model::names::Name;
 use crate::model::network::parse_network;
 use crate::model::page::Page;
+use crate::model::text::joined;
 use crate::service::credentials::{CredentialChange, CredentialView};
 
 #[derive(clap::Subcommand)]

@@ -3,7 +3,7 @@
 use anyhow::bail;
 
 use super::client::{Client, query};
-use super::output::{self, Usage, joined, local_time};
+use super::output::{self, Usage, local_time};
 use super::{facts, progress};
 use crate::enrollment::guards::describe;
 use crate::enrollment::view::EnrollmentView;
@@ -12,7 +12,7 @@ use crate::model::event::Event;
 use crate::model::id::Id;
 use crate::model::names::Name;
 use crate::model::page::Page;
-use crate::model::text::one_line;
+use crate::model::text::{joined, one_line};
 
 #[derive(clap::Args)]
 pub struct ListArgs {

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::client::Client;
 use super::input;
-use super::output::{Usage, joined};
+use super::output::Usage;
 use crate::app::settings::parse_seconds;
 use crate::model::bmc::{BmcRequest, BmcTls, Fingerprint, ca_certificates};
 use crate::model::bmc_address::BmcAddress;
@@ -16,7 +16,7 @@ use crate::model::kernel_arg::KernelArg;
 use crate::model::names::Name;
 use crate::model::page::Page;
 use crate::model::request::Timeouts;
-use crate::model::text::from_json;
+use crate::model::text::{from_json, joined};
 use crate::service::clusters::ClusterView;
 
 #[derive(clap::Args)]

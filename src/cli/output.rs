@@ -54,10 +54,6 @@ pub fn print_facts<const N: usize>(facts: [(&str, Option<String>); N]) -> anyhow
     print_table(&[], given)
 }
 
-pub fn joined(items: impl IntoIterator<Item = impl ToString>) -> String {
-    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
-}
-
 /// In the local time zone.
 pub fn local_time(time: jiff::Timestamp) -> String {
     time.to_zoned(jiff::tz::TimeZone::system()).strftime("%F %T").to_string()

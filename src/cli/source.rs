@@ -5,13 +5,13 @@ use serde_json::{Map, Value, json};
 
 use super::client::{self, Client};
 use super::input;
-use super::output::{self, Usage, joined, local_time};
+use super::output::{self, Usage, local_time};
 use crate::app::settings::parse_seconds;
 use crate::model::disk::DiskHints;
 use crate::model::names::Name;
 use crate::model::page::Page;
 use crate::model::source::{DeviceFilter, DeviceStatus, Mapping};
-use crate::model::text::Invalid;
+use crate::model::text::{Invalid, joined};
 use crate::model::webhook::WebUrl;
 use crate::sources::pull::PullRequest;
 use crate::sources::{DeviceOutcome, DeviceView, SourceView};

@@ -3,11 +3,12 @@
 use jiff::{SignedDuration, Timestamp};
 
 use super::client::Client;
-use super::output::{self, joined, local_time};
+use super::output::{self, local_time};
 use crate::access::tokens::{NewToken, TokenRequest, TokenView};
 use crate::app::settings::parse_seconds;
 use crate::model::names::Name;
 use crate::model::page::Page;
+use crate::model::text::joined;
 use crate::model::token::Role;
 
 #[derive(clap::Subcommand)]

@@ -4,10 +4,11 @@ use anyhow::Context;
 use reqwest::Method;
 
 use super::client::Client;
-use super::output::{self, joined, local_time};
+use super::output::{self, local_time};
 use crate::model::names::Name;
 use crate::model::page::Page;
 use crate::model::secret::Secret;
+use crate::model::text::joined;
 use crate::model::webhook::{SigningSecret, TypePattern, WebUrl, WebhookSpec};
 use crate::service::webhooks::{WebhookChange, WebhookView};
 

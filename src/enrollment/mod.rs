@@ -23,8 +23,8 @@ use jiff::Timestamp;
 
 use self::retrying::Circumstances;
 use self::view::EnrollmentView;
-use crate::access::Caller;
 use crate::access::refusal::Refusal;
+use crate::access::{Caller, lookup};
 use crate::model::enrollment::Enrollment;
 use crate::model::id::Id;
 use crate::model::page::Page;
@@ -90,9 +90,8 @@ pub async fn retry(service: &Service, caller: &Caller, id: &str) -> Result<Enrol
 
 /// One in a cluster that the caller may not see is as good as absent.
 pub async fn find(service: &Service, caller: &Caller, id: &str) -> Result<Stored<Enrollment>, Refusal> {
-    let missing = || Refusal::not_found("enrollment", id);
-    let found = service.store.get::<Enrollment>(id.parse::<Id>().map_err(|_| missing())?.as_str()).await?;
-    found.filter(|enrollment| caller.sees(&enrollment.request.cluster)).ok_or_else(missing)
+    lookup::by_id(&service.store, "enrollment", id, |enrollment: &Enrollment| caller.sees(&enrollment.request.cluster))
+        .await
 }
 
 /// Applies `change` to the latest record and commits it, unless `change` returns false.

@@ -8,8 +8,8 @@ pub mod view;
 
 pub use self::removal::worker::{after_restore, run};
 use self::view::{ClusterReadings, HostView};
-use crate::access::Caller;
 use crate::access::refusal::Refusal;
+use crate::access::{Caller, lookup};
 use crate::model::event::Event;
 use crate::model::host::Host;
 use crate::model::id::Id;
@@ -70,9 +70,7 @@ pub async fn show(service: &Service, caller: &Caller, id: &str) -> Result<HostVi
 
 /// One in a cluster that the caller may not see is as good as absent.
 pub async fn find(service: &Service, caller: &Caller, id: &str) -> Result<Stored<Host>, Refusal> {
-    let missing = || Refusal::not_found("host", id);
-    let found = service.store.get::<Host>(id.parse::<Id>().map_err(|_| missing())?.as_str()).await?;
-    found.filter(|host| caller.sees(&host.cluster)).ok_or_else(missing)
+    lookup::by_id(&service.store, "host", id, |host: &Host| caller.sees(&host.cluster)).await
 }
 
 fn require_confirmation(host: &Host, given: &str) -> Result<(), FieldError> {

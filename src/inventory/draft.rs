@@ -13,7 +13,7 @@ use super::{MAX_HOSTS, Problem, Problems};
 use crate::model::bmc_address::BmcAddress;
 use crate::model::names::{Hostname, Name};
 use crate::model::request::EnrollmentRequest;
-use crate::model::text::{FieldError, Invalid};
+use crate::model::text::{FieldError, Invalid, is_within};
 
 /// Stands for a request's cluster and hostname until they are known.
 pub(super) const UNNAMED: &str = "unnamed";
@@ -145,10 +145,6 @@ impl Draft {
             Problem { place: Some(self.place.clone()), column, field, message: message.clone() }
         })
     }
-}
-
-fn is_within(field: &str, parent: &str) -> bool {
-    field.strip_prefix(parent).is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
 }
 
 #[derive(Default)]

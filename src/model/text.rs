@@ -29,6 +29,11 @@ impl FieldError {
     }
 }
 
+/// Whether a dotted path is `parent` or a part of it.
+pub fn is_within(field: &str, parent: &str) -> bool {
+    field.strip_prefix(parent).is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
+}
+
 /// Reads a typed value out of JSON, naming the field that is wrong.
 pub fn from_json<T: serde::de::DeserializeOwned>(json: serde_json::Value) -> Result<T, FieldError> {
     serde_path_to_error::deserialize(json).map_err(|error| {
@@ -103,9 +108,14 @@ macro_rules! checked_string {
 }
 pub(crate) use checked_string;
 
-/// Separated by commas, on one line that fits a message.
-pub fn listed(items: &[impl ToString]) -> String {
-    one_line(&items.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "), 300)
+/// Separated by commas.
+pub fn joined(items: impl IntoIterator<Item = impl std::fmt::Display>) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+}
+
+/// Like [`joined`], on one line that fits a message.
+pub fn listed(items: &[impl std::fmt::Display]) -> String {
+    one_line(&joined(items), 300)
 }
 
 #[cfg(test)]

@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::Service;
-use crate::access::Caller;
 use crate::access::refusal::Refusal;
+use crate::access::{Caller, lookup};
 use crate::model::credential::{Credential, CredentialSpec};
 use crate::model::event::Event;
 use crate::model::host::Host;
@@ -113,8 +113,7 @@ pub async fn show(service: &Service, name: &str) -> Result<CredentialView, Refus
 }
 
 async fn find(service: &Service, name: &str) -> Result<Stored<Credential>, Refusal> {
-    let missing = || Refusal::not_found("credential", name);
-    service.store.get(name.parse::<Name>().map_err(|_| missing())?.as_str()).await?.ok_or_else(missing)
+    lookup::by_name(&service.store, "credential", name).await
 }
 
 fn problems(spec: &CredentialSpec) -> Vec<FieldError> {

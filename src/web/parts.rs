@@ -213,11 +213,7 @@ pub fn or_blank(value: &Option<impl Display>) -> String {
 
 /// With commas, or `none` if there are no items.
 pub fn joined(items: &[impl Display], none: &str) -> String {
-    if items.is_empty() {
-        none.to_owned()
-    } else {
-        items.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
-    }
+    if items.is_empty() { none.to_owned() } else { crate::model::text::joined(items) }
 }
 
 /// "1 host", "2 hosts".

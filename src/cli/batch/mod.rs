@@ -10,7 +10,7 @@ use reqwest::Method;
 use self::plans::Wishes;
 use super::client::Client;
 use super::flags::ClusterArg;
-use super::output::{self, joined, local_time};
+use super::output::{self, local_time};
 use super::progress;
 use crate::batches::PaceChange;
 use crate::batches::plans::MAX_ROWS;
@@ -21,7 +21,7 @@ use crate::model::enrollment::State;
 use crate::model::id::Id;
 use crate::model::names::Name;
 use crate::model::page::Page;
-use crate::model::text::one_line;
+use crate::model::text::{joined, one_line};
 
 #[derive(clap::Subcommand)]
 pub enum Command {

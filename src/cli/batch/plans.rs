@@ -12,10 +12,11 @@ use super::{Consent, Limits, conclude};
 use crate::batches::apply::Apply;
 use crate::batches::view::{PlanView, RowView};
 use crate::cli::client::Client;
-use crate::cli::output::{self, Usage, joined, remark};
+use crate::cli::output::{self, Usage, remark};
 use crate::cli::{input, progress};
 use crate::inventory::Defaults;
 use crate::model::batch::{Kind, Outcome};
+use crate::model::text::joined;
 
 /// A fault that a whole rack shares is told once, with this many of its hosts.
 const HOSTS_NAMED: usize = 5;

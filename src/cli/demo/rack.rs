@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use crate::cli::output::joined;
+use crate::model::text::joined;
 use crate::sim::bmc::{BmcSpec, Quirk, Vendor};
 use crate::sim::host::{HostSpec, Pace, SimDisk, SimServer};
 use crate::web::Spare;

@@ -20,6 +20,7 @@ use crate::model::host::RemovalState;
 use crate::model::id::Id;
 use crate::model::names::{Hostname, Name};
 use crate::model::page::Page;
+use crate::model::text::joined;
 
 const SUGGESTIONS: usize = 3;
 
@@ -212,7 +213,7 @@ impl Target {
             [] => {
                 let similar: Vec<HostView> = client.list(&["hosts"], &[("search", name.to_string())]).await?;
                 let similar = similar.iter().take(SUGGESTIONS).map(|it| format!("{} in {}", it.hostname, it.cluster));
-                let hint = match output::joined(similar) {
+                let hint = match joined(similar) {
                     similar if similar.is_empty() => "`rackjoin host list` shows them all.".to_owned(),
                     similar => format!("Did you mean {similar}?"),
                 };

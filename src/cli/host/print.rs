@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 
 use crate::cli::client::{Client, Unreachable};
-use crate::cli::output::{self, joined};
+use crate::cli::output::{self};
 use crate::cli::{facts, progress};
 use crate::enrollment::guards::describe;
 use crate::hosts::removal::RemovalView;
 use crate::hosts::view::{BmcView, HostView};
 use crate::model::bmc::Fingerprint;
 use crate::model::host::RemovalState;
+use crate::model::text::joined;
 
 pub fn hosts(hosts: &[HostView]) -> anyhow::Result<()> {
     let rows = hosts.iter().map(|host| {

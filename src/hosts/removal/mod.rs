@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{being_enrolled, find, require_confirmation};
-use crate::access::Caller;
 use crate::access::refusal::Refusal;
+use crate::access::{Caller, lookup};
 use crate::model::failure::Failure;
 use crate::model::host::{Host, Removal, RemovalState, RemovalStep};
 use crate::model::id::Id;
@@ -160,9 +160,7 @@ pub async fn cancel(service: &Service, caller: &Caller, id: &str) -> Result<Remo
 }
 
 async fn find_removal(service: &Service, caller: &Caller, id: &str) -> Result<Stored<Removal>, Refusal> {
-    let missing = || Refusal::not_found("removal of the host", id);
-    let found = service.store.get::<Removal>(id.parse::<Id>().map_err(|_| missing())?.as_str()).await?;
-    found.filter(|removal| caller.sees(&removal.cluster)).ok_or_else(missing)
+    lookup::by_id(&service.store, "removal of the host", id, |removal: &Removal| caller.sees(&removal.cluster)).await
 }
 
 /// A removal that has stopped lets go of its host in the same commit.

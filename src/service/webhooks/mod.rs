@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::Service;
-use crate::access::Caller;
 use crate::access::refusal::Refusal;
+use crate::access::{Caller, lookup};
 use crate::model::event::Event;
 use crate::model::failure::{Explain, Failure};
 use crate::model::names::Name;
@@ -144,8 +144,7 @@ pub async fn show(service: &Service, caller: &Caller, name: &str) -> Result<Webh
 }
 
 async fn find(service: &Service, name: &str) -> Result<Stored<Webhook>, Refusal> {
-    let missing = || Refusal::not_found("webhook", name);
-    service.store.get(name.parse::<Name>().map_err(|_| missing())?.as_str()).await?.ok_or_else(missing)
+    lookup::by_name(&service.store, "webhook", name).await
 }
 
 fn check(spec: &WebhookSpec) -> Result<(), FieldError> {

@@ -4,7 +4,8 @@ use std::fmt::Display;
 
 use askama::Template;
 
-use super::{Form, is_within};
+use super::Form;
+use crate::model::text::is_within;
 use crate::web::parts;
 
 pub struct Choice {

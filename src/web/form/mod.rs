@@ -20,7 +20,7 @@ use crate::edge::problem::{Problem, Reply};
 use crate::model::failure::Failure;
 use crate::model::node::Labels;
 use crate::model::secret::Secret;
-use crate::model::text::{FieldError, one_line};
+use crate::model::text::{FieldError, is_within, one_line};
 
 const MAX_FIELDS: usize = 200;
 const MAX_ERRORS_SHOWN: usize = 200;
@@ -216,11 +216,6 @@ impl Form {
         let (errors, omitted) = self.errors.split_at(self.errors.len().min(MAX_ERRORS_SHOWN));
         Summary { errors, omitted: omitted.len(), failure: &self.failure }
     }
-}
-
-/// Whether a dotted path is `name` or a part of it.
-fn is_within(path: &str, name: &str) -> bool {
-    path.strip_prefix(name).is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
 }
 
 fn unreadable(status: StatusCode) -> Box<Problem> {
