@@ -2,6 +2,7 @@
 //! state back. What is particular to a vendor is data, in `redfish-profiles/`.
 
 mod boot;
+mod boot_override;
 mod client;
 mod discover;
 mod error;

@@ -1,5 +1,6 @@
 //! The stored record of one attempt to make a host a node.
 
+mod replaced;
 mod state;
 mod transitions;
 
@@ -8,20 +9,20 @@ use serde::{Deserialize, Serialize};
 use url::Url;
 use utoipa::ToSchema;
 
+pub use self::replaced::Replaced;
 pub use self::state::{DiskState, State, Step};
 use super::cluster::CsrBinding;
 use super::csr::Account;
 use super::disk::Disk;
 use super::event::Event;
 use super::failure::Failure;
-use super::host::{Marks, identity_of, is_own_node};
+use super::host::{Marks, identity_of};
 use super::host_report::InstallOrder;
 use super::host_setup::HostSetup;
 use super::id::Id;
 use super::machine::{Machine, uuid_key};
 use super::media_urls::MediaUrls;
-use super::names::{Hostname, Name};
-use super::node::NodeFacts;
+use super::names::Name;
 use super::request::EnrollmentRequest;
 use super::secret::Secret;
 use super::setback::Setback;
@@ -85,49 +86,6 @@ pub struct Limits {
     pub booting: u32,
     pub installing: u32,
     pub joining: u32,
-}
-
-/// The node that a reinstall takes down.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Replaced {
-    pub host: Id,
-    pub cluster: Name,
-    pub hostname: Hostname,
-    /// The host's identity, whether it was a node, and its latest enrollment, when the reinstall was asked for.
-    pub identity: Option<String>,
-    pub admitted: bool,
-    pub enrollment: Option<Id>,
-    /// Likewise, the host's fields of these names.
-    #[serde(default)]
-    pub has_new_hardware: bool,
-    #[serde(default)]
-    pub edits: u32,
-    #[serde(default)]
-    pub node_pool: Option<Name>,
-    /// What the new Node keeps, and what the old one had from its pool.
-    pub marks: Marks,
-    pub pool_marks: Marks,
-    /// The disk installed before, which may be [`Disk::unrecorded`].
-    pub disk: Option<Disk>,
-    /// Go on with a warning when the node cannot be drained or deleted.
-    pub force: bool,
-    /// Pods have held the drain up, so `force` may no longer skip it.
-    #[serde(default)]
-    pub drain_was_blocked: bool,
-    pub node_deleted: bool,
-}
-
-impl Replaced {
-    /// Whether a Node of the old name is the host's own.
-    pub fn owns(&self, node: &NodeFacts) -> bool {
-        is_own_node(node, self.identity.as_deref(), self.admitted, self.has_new_hardware)
-    }
-
-    /// A pool that is not known could be any.
-    pub fn may_share_pool_with(&self, other: &Self) -> bool {
-        self.cluster == other.cluster
-            && self.node_pool.as_ref().zip(other.node_pool.as_ref()).is_none_or(|(a, b)| a == b)
-    }
 }
 
 /// What the checks settled.

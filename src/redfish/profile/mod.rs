@@ -1,5 +1,6 @@
 //! Profiles: how each kind of BMC departs from standard Redfish, as data.
 
+mod errors;
 mod recognise;
 mod settings;
 
@@ -12,6 +13,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
+pub(super) use self::errors::{Meaning, Rule};
 pub(super) use self::recognise::Facts;
 use self::recognise::Match;
 pub(super) use self::settings::*;

@@ -1,19 +1,20 @@
 //! What a booting host asks of us: its permit, its ignition, and an ear for its reports.
 
+mod reports;
+
 use std::net::IpAddr;
 
 use jiff::{SignedDuration, Timestamp};
 
+pub use self::reports::report;
 use super::check_in::{self, Expected};
 use super::claim::Claim;
 use super::{amend, guards, worker};
 use crate::ignition::{self, Callback, HostConfig};
 use crate::model::enrollment::{Enrollment, PermitHolder, Prepared, State};
-use crate::model::failure::Failure;
-use crate::model::host_report::{CheckIn, CheckInReply, InstallOrder, Report, ReportEvent};
+use crate::model::host_report::{CheckIn, CheckInReply, InstallOrder};
 use crate::model::machine::uuid_key;
 use crate::model::node_address::{Surroundings, address_is_acceptable, is_family_constrained};
-use crate::model::text::one_line;
 use crate::service::Service;
 use crate::service::snag::Snag;
 use crate::store::{MayConflict, StoreError, Stored, settle};
@@ -214,91 +215,4 @@ async fn personal_config(service: &Service, enrollment: &Enrollment, prepared: &
     };
     let callback = Callback { base_url: &prepared.callback_url, ca_pem: service.authority.certificate() };
     Ok(ignition::personalize(&payload, &prepared.setup, &callback, token.as_ref())?)
-}
-
-/// `Dead` tells the host to stop reporting.
-pub async fn report(service: &Service, secret: &str, report: &Report) -> Result<(), CallError> {
-    settle(|| async {
-        let (mut enrollment, prepared) = caller(service, secret).await?;
-        if enrollment.progress.client_issued {
-            return Err(CallError::Dead);
-        }
-        let media_secret = enrollment.media.as_ref().map(|media| media.secret.expose());
-        let secrets: Vec<_> = media_secret.into_iter().chain([prepared.callback_secret.expose()]).collect();
-        let log = report.clean_log(&secrets);
-        if hear(&mut enrollment, report, log, Timestamp::now()) {
-            service.store.begin().put_enrollment(&mut enrollment).finish().await?;
-        }
-        Ok(())
-    })
-    .await
-}
-
-/// False if the report says nothing about this enrollment's install.
-fn hear(enrollment: &mut Enrollment, report: &Report, log: String, now: Timestamp) -> bool {
-    let permit = enrollment.permit.as_ref();
-    let is_installing =
-        permit.is_some_and(|permit| permit.holder.as_ref().is_none_or(|holder| holder.boot_id == report.boot_id));
-    let has_ignition = permit.is_some_and(|permit| permit.ignition_served_at.is_some());
-    match report.event {
-        ReportEvent::InstallStarted if is_installing => {
-            enrollment.saw("host.install_started", "the installer started", now)
-        }
-        ReportEvent::Warning if is_installing => enrollment.warn(one_line(&log, 500)),
-        ReportEvent::InstallFinished if is_installing && has_ignition => {
-            enrollment.progress.installed = true;
-            enrollment.saw("host.install_finished", "the install finished", now);
-            enrollment.leave_live_system(now);
-        }
-        ReportEvent::InstallFailed if is_installing && !has_left_live_system(enrollment) || enrollment.is_armed() => {
-            let cause = installer_error(&log);
-            enrollment.saw("host.install_failed", "the installer failed", now);
-            (enrollment.progress.log, enrollment.closed) = (Some(log), true);
-            let hint = "Read the host's log with `rackjoin show`, mend the cause, and enroll the host again.";
-            enrollment.fail(Failure::new("install_failed", format!("the installer failed: {cause}"), hint), now);
-        }
-        ReportEvent::FirstBoot if has_ignition => {
-            let unit = report.unit.as_deref().map(|unit| one_line(unit, 120)).filter(|unit| !unit.is_empty());
-            enrollment.installed_system_seen(now);
-            let doing = unit.as_ref().map(|unit| format!(", in {unit}")).unwrap_or_default();
-            enrollment.saw("host.first_boot", format!("the installed system is starting{doing}"), now);
-            (enrollment.progress.unit, enrollment.progress.log) = (unit, Some(log));
-        }
-        _ => return false,
-    }
-    true
-}
-
-/// The installer prints the real error and its causes, cleans up, and then ends on an error that says nothing.
-fn installer_error(log: &str) -> String {
-    let lines: Vec<_> = log.lines().filter(|line| !line.trim().is_empty()).collect();
-    let is_telling = |line: &&str| line.contains("Error: ") && !line.ends_with("Error: install failed");
-    let Some(at) = lines.iter().rposition(is_telling) else {
-        return one_line(lines.last().unwrap_or(&"it sent no log"), 300);
-    };
-    let error = lines[at].split_once("Error: ").map(|(_, error)| error);
-    let causes = lines[at + 1..].iter().take_while(|line| line.starts_with(' ') || **line == "Caused by:");
-    let causes = causes.filter(|line| line.starts_with(' ')).map(|line| unnumbered(line.trim()));
-    one_line(&error.into_iter().chain(causes).collect::<Vec<_>>().join(": "), 500)
-}
-
-/// Several causes are listed as "0: …", "1: …".
-fn unnumbered(cause: &str) -> &str {
-    cause.split_once(": ").filter(|(number, _)| number.parse::<u8>().is_ok()).map_or(cause, |(_, text)| text)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::installer_error;
-
-    #[test]
-    fn the_installers_real_error_is_picked_over_its_last_word() {
-        let log = "Read disk 5 MiB\nError: copying image\n\nCaused by:\n    No space left on device\n\
-                   Resetting partition table\nError: install failed\nFailed to start CoreOS Installer.";
-        assert_eq!(installer_error(log), "copying image: No space left on device");
-        let log = "Error: writing image\nCaused by:\n    0: body error\n    1: tcp: reset\nError: install failed";
-        assert_eq!(installer_error(log), "writing image: body error: tcp: reset");
-        assert_eq!(installer_error("one\ntwo\n"), "two");
-        assert_eq!(installer_error(""), "it sent no log");
-    }
 }

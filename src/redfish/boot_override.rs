@@ -1,0 +1,269 @@
+//! Setting and clearing the standard boot source override.
+
+use serde_json::{Map, Value, json};
+
+use super::Bmc;
+use super::boot::{DOING, unconfirmed};
+use super::error::{BmcError, Cause, Result};
+use super::fault::Fault;
+use super::profile::{BootMode, Meaning};
+use super::resource::{Loose, Resource, has};
+use crate::model::text::one_line;
+
+const TARGET: &str = "BootSourceOverrideTarget";
+const ENABLED: &str = "BootSourceOverrideEnabled";
+const MODE: &str = "BootSourceOverrideMode";
+const SHOW_SECONDS: u16 = 10;
+
+/// Where the override is written.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Place {
+    /// Each property to the settings object if that holds it, and otherwise to the System.
+    Advertised,
+    System,
+    Settings,
+}
+
+/// A request for an override, which each refusal reshapes. Every change is made at most once, so the reshaping ends.
+struct Override {
+    doing: &'static str,
+    /// The first is sent; the rest are tried if the BMC refuses it.
+    targets: Vec<String>,
+    enabled: &'static str,
+    /// The mode to send or to preserve.
+    mode: Option<String>,
+    sends_mode: bool,
+    may_toggle_mode: bool,
+    only_changes: bool,
+    place: Place,
+    settings: Option<Resource>,
+}
+
+impl Override {
+    fn goes_to_settings(&self, property: &str) -> bool {
+        let holds = |settings: &Resource| settings.at("Boot").get(property).is_some();
+        match self.place {
+            // The mode means nothing apart from the target, and alone in a settings object it stages a BIOS change.
+            Place::Advertised if property == MODE && self.may_toggle_mode => self.goes_to_settings(TARGET),
+            Place::Advertised => self.settings.as_ref().is_some_and(holds),
+            place => place == Place::Settings,
+        }
+    }
+
+    /// What the next boot will go by.
+    fn shown<'a>(&'a self, system: &'a Resource, property: &str) -> &'a Value {
+        let staged = self.settings.as_ref().filter(|_| self.goes_to_settings(property));
+        let staged = staged.map(|settings| settings.at("Boot").at(property)).filter(|value| !value.is_null());
+        staged.unwrap_or(system.at("Boot").at(property))
+    }
+
+    fn fields(&self, system: &Resource) -> Vec<(&'static str, String)> {
+        let mode = self.sends_mode.then(|| self.mode.clone().unwrap_or("UEFI".into()));
+        let all = [(TARGET, self.targets.first().cloned()), (ENABLED, Some(self.enabled.into())), (MODE, mode)];
+        let all = all.into_iter().filter_map(|(property, value)| Some((property, value?)));
+        all.filter(|(property, value)| !self.only_changes || !self.shown(system, property).is(value)).collect()
+    }
+
+    fn toggle_mode(&mut self) -> bool {
+        let may = std::mem::take(&mut self.may_toggle_mode);
+        self.sends_mode ^= may;
+        may
+    }
+
+    /// Whether the refusal suggests other fields.
+    fn learn(&mut self, fault: &Fault, system: &Resource) -> bool {
+        if fault.names(MODE) && self.toggle_mode() {
+            return true;
+        }
+        let repeats = self.fields(system).iter().any(|(property, value)| self.shown(system, property).is(value));
+        if repeats && !fault.names(TARGET) {
+            self.only_changes = true;
+        } else if fault.names(ENABLED) && self.enabled == "Once" && fault.meaning() == Some(Meaning::BadValue) {
+            self.enabled = "Continuous";
+        } else if self.targets.len() > 1 && (fault.names(TARGET) || self.targets.iter().any(|own| fault.names(own))) {
+            self.targets.remove(0);
+        } else {
+            self.only_changes &= !self.may_toggle_mode;
+            return self.toggle_mode();
+        }
+        true
+    }
+}
+
+impl Bmc {
+    /// The profile's targets that the BMC offers, in the BMC's spelling. A missing list forbids nothing.
+    pub(super) fn cd_targets(&self) -> Result<Vec<String>> {
+        let (boot, wanted) = (self.system.at("Boot"), &self.client.profile.boot.targets);
+        let lists = ["BootSourceOverrideTarget@Redfish.AllowableValues", "BootSourceOverrideSupported"];
+        let offered: Vec<_> = lists.iter().flat_map(|key| boot.at(key).texts()).collect();
+        let spelled = |target: &String| offered.iter().find(|own| own.eq_ignore_ascii_case(target)).cloned();
+        let targets: Vec<_> =
+            if offered.is_empty() { wanted.clone() } else { wanted.iter().filter_map(spelled).collect() };
+        if targets.is_empty() {
+            let message =
+                format!("the machine cannot be told to boot a CD; it offers {}", one_line(&offered.join(", "), 300));
+            return Err(BmcError::new(Cause::NoCdBoot, message));
+        }
+        Ok(targets)
+    }
+
+    pub(super) async fn boot_by_override(&mut self) -> Result<()> {
+        let mut request = self.read_override(DOING).await?;
+        let kinds = self.system.at("Boot/BootSourceOverrideEnabled@Redfish.AllowableValues").texts();
+        request.enabled = if has(&kinds, "Continuous") && !has(&kinds, "Once") { "Continuous" } else { "Once" };
+        request.targets = self.cd_targets()?;
+        if let Some(mode) = self.client.profile.boot.mode.forced() {
+            request.may_toggle_mode = request.mode.as_deref() == Some(mode);
+            (request.mode, request.sends_mode) = (Some(mode.to_owned()), true);
+        }
+        // Some BMCs read Once back as Continuous.
+        self.write_override(request, |request, target, enabled| {
+            request.targets.first().is_some_and(|wanted| target.is(wanted)) && !enabled.is("Disabled")
+        })
+        .await
+    }
+
+    /// Clears a standard boot override that points at the CD. A vendor's own one-time boot lapses by itself.
+    pub async fn clear_override(&mut self) -> Result<()> {
+        let cd_targets = self.client.profile.boot.targets.clone();
+        let is_clear = |_: &Override, target: &Value, enabled: &Value| {
+            enabled.is("Disabled") || !cd_targets.iter().any(|cd| target.is(cd))
+        };
+        let mut request = self.read_override("clear the boot override").await?;
+        if is_clear(&request, request.shown(&self.system, TARGET), request.shown(&self.system, ENABLED)) {
+            return Ok(());
+        }
+        request.targets = vec!["None".into(), "Hdd".into()];
+        self.write_override(request, is_clear).await
+    }
+
+    async fn read_override(&mut self, doing: &'static str) -> Result<Override> {
+        self.read_system().await?;
+        let settings = match self.system.at("@Redfish.Settings/SettingsObject").link() {
+            Some(path) => self.client.get_if_there(&path).await?,
+            None => None,
+        };
+        let mode = self.system.at("Boot").at(MODE).text();
+        Ok(Override {
+            doing,
+            targets: Vec::new(),
+            enabled: "Disabled",
+            sends_mode: mode.is_some() && self.client.profile.boot.mode != BootMode::Omit,
+            mode,
+            may_toggle_mode: true,
+            only_changes: false,
+            place: Place::Advertised,
+            settings,
+        })
+    }
+
+    async fn write_override(
+        &mut self,
+        mut request: Override,
+        is_done: impl Fn(&Override, &Value, &Value) -> bool,
+    ) -> Result<()> {
+        let (mut retries, mut first_refusal) = (self.client.patience.retries(), None);
+        loop {
+            let fault = self.send_override(&request).await?;
+            let seconds = if fault.as_ref().is_none_or(Fault::is_lost) { SHOW_SECONDS } else { 0 };
+            if self.await_override(&mut request, seconds, &is_done).await? {
+                let now = request.shown(&self.system, MODE);
+                if request.mode.as_deref().is_none_or(|mode| now.is_null() || now.is(mode)) {
+                    return Ok(());
+                }
+                // The BMC reset the mode because it was left out.
+                if !request.sends_mode && request.toggle_mode() {
+                    request.only_changes = false;
+                    continue;
+                }
+            }
+            let Some(fault) = fault else {
+                if self.move_override(&mut request, None).await? {
+                    continue;
+                }
+                if request.targets.len() > 1 && request.enabled == "Disabled" {
+                    request.targets.remove(0);
+                    continue;
+                }
+                return Err(first_refusal.unwrap_or(unconfirmed(request.doing, &self.system.path)));
+            };
+            let elsewhere = matches!(fault.meaning(), Some(Meaning::UseSettings | Meaning::NotSupported));
+            if !elsewhere && !fault.is_unexplained() {
+                self.client.wait_out(request.doing, &fault, &mut retries).await?;
+                continue;
+            }
+            let refusal = first_refusal.take().unwrap_or(self.client.explain(request.doing, &fault));
+            let about_place = (elsewhere || fault.status == Some(405)) && (fault.names(TARGET) || !fault.names(MODE));
+            let reshaped = (about_place && self.move_override(&mut request, Some(&fault)).await?)
+                || request.learn(&fault, &self.system)
+                || self.move_override(&mut request, Some(&fault)).await?;
+            if !reshaped {
+                return Err(refusal);
+            }
+            first_refusal = Some(refusal);
+        }
+    }
+
+    async fn send_override(&mut self, request: &Override) -> Result<Option<Fault>> {
+        let (staged, direct): (Vec<_>, Vec<_>) =
+            request.fields(&self.system).into_iter().partition(|(property, _)| request.goes_to_settings(property));
+        for (resource, fields) in [(request.settings.as_ref(), staged), (Some(&self.system), direct)] {
+            let fields: Map<_, _> =
+                fields.into_iter().map(|(property, value)| (property.into(), value.into())).collect();
+            if let Some(resource) = resource.filter(|_| !fields.is_empty())
+                && let Some(fault) = self.client.patch(resource, json!({"Boot": fields})).await?
+            {
+                return Ok(Some(fault));
+            }
+        }
+        Ok(None)
+    }
+
+    async fn await_override(
+        &mut self,
+        request: &mut Override,
+        seconds: u16,
+        is_done: &impl Fn(&Override, &Value, &Value) -> bool,
+    ) -> Result<bool> {
+        let mut polls = self.client.patience.polls();
+        loop {
+            self.read_system().await?;
+            let is_used = [TARGET, ENABLED, MODE].iter().any(|property| request.goes_to_settings(property));
+            if let Some(settings) = request.settings.as_mut().filter(|_| is_used)
+                && let Some(fresh) = self.client.get_if_there(&settings.path).await?
+            {
+                *settings = fresh;
+            }
+            if is_done(request, request.shown(&self.system, TARGET), request.shown(&self.system, ENABLED)) {
+                return Ok(true);
+            }
+            if !polls.within(seconds, None).await {
+                return Ok(false);
+            }
+        }
+    }
+
+    /// Turns from the System to its settings object or the other way round, once. False if there is nowhere to turn.
+    async fn move_override(&mut self, request: &mut Override, fault: Option<&Fault>) -> Result<bool> {
+        if request.place != Place::Advertised {
+            return Ok(false);
+        }
+        if request.goes_to_settings(TARGET) {
+            request.place = Place::System;
+            return Ok(true);
+        }
+        let by_profile = self.client.profile.boot.settings_name.as_ref();
+        let by_profile = by_profile.map(|name| format!("{}/{name}", self.system.path.trim_end_matches('/')));
+        if request.settings.is_none()
+            && let Some(path) = fault.and_then(|fault| fault.path_under(&self.system.path)).or(by_profile)
+        {
+            // Some exist only once they have been written to.
+            let unread = Resource { path: path.clone(), ..Resource::default() };
+            request.settings = Some(self.client.get_if_there(&path).await?.unwrap_or(unread));
+        }
+        if request.settings.is_some() {
+            request.place = Place::Settings;
+        }
+        Ok(request.settings.is_some())
+    }
+}
