@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::cli::client::{Client, Unreachable};
-use crate::cli::output::{self};
+use crate::cli::output;
 use crate::cli::{facts, progress};
 use crate::enrollment::guards::describe;
 use crate::hosts::removal::RemovalView;

@@ -1,9 +1,6 @@
 //! The manual keeps up with the source.
 
 use std::collections::BTreeSet;
-use std::path::Path;
-
-use regex::Regex;
 
 use super::{captures, product_sources, texts_below};
 use crate::cli::run;
