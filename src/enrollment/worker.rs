@@ -16,7 +16,7 @@ use crate::service::snag::Snag;
 use crate::service::workers::Next;
 use crate::store::{StoreError, Stored, settle};
 
-/// Also says whether the enrollment now holds no slot, so that another may be let in.
+/// Also says whether the enrollment is no longer in flight, so that another may be let in.
 pub async fn tick(service: &Service, id: &Id) -> Result<(Next, bool), StoreError> {
     let Some(mut enrollment) = service.store.get::<Enrollment>(id.as_str()).await? else {
         return Ok((Next::WhenWoken, true));

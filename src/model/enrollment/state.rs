@@ -83,7 +83,7 @@ pub enum Step {
 impl Step {
     pub fn describe(self) -> &'static str {
         match self {
-            Self::Waiting => "waiting for a slot",
+            Self::Waiting => "waiting for its turn",
             Self::Checks => "checking the cluster, image and machine",
             Self::DownloadingImage => "downloading the image",
             Self::CreateAccount => "creating the host's bootstrap account",
