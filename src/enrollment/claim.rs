@@ -137,7 +137,10 @@ pub fn assign(host: &mut Host, enrollment: &Enrollment) {
     if enrollment.replaces.is_none() {
         host.bmc = request.bmc.clone().or(host.bmc.take());
     }
-    host.settings = EnrollmentRequest { bmc: None, labels: Default::default(), taints: Vec::new(), ..request.clone() };
+    // A reinstall through the BMC does without the serial, which a later manual boot needs.
+    let serial = request.serial.clone().or(host.settings.serial.take().filter(|_| enrollment.replaces.is_some()));
+    host.settings =
+        EnrollmentRequest { bmc: None, serial, labels: Default::default(), taints: Vec::new(), ..request.clone() };
     host.pool_marks = prepared.map(|prepared| prepared.pool_marks.clone()).unwrap_or_default();
     host.marks = enrollment.marks().without(&host.pool_marks);
     host.version = prepared.and_then(|prepared| prepared.pool_version.clone());

@@ -13,6 +13,7 @@ use crate::model::disk::{Disk, DiskHints};
 use crate::model::enrollment::{Enrollment, Replaced};
 use crate::model::host::Host;
 use crate::model::kernel_arg::KernelArg;
+use crate::model::machine::uuid_key;
 use crate::model::names::Name;
 use crate::model::network::{HostAddress, Network};
 use crate::model::node::{Labels, Taint};
@@ -139,15 +140,18 @@ fn request(host: &Host, asked: Reinstall) -> EnrollmentRequest {
     let cluster = asked.cluster.unwrap_or_else(|| host.cluster.clone());
     let stays = cluster == host.cluster;
     let node_pool = asked.node_pool.or_else(|| host.node_pool.clone().filter(|_| stays));
+    let bmc = host.bmc.clone().filter(|_| !asked.manual_boot);
+    // The old serial would add nothing then, and the check-in, which may refuse it, comes after the node is gone.
+    let is_confirmed_by_uuid = bmc.is_some() && host.identity.as_deref().and_then(uuid_key).is_some();
     EnrollmentRequest {
         cluster,
         hostname: host.hostname.clone(),
-        bmc: host.bmc.clone().filter(|_| !asked.manual_boot),
+        bmc,
         install_disk: asked.install_disk.or(old.install_disk),
         wipe_disks: asked.wipe_disks,
         image: asked.image.or(old.image.filter(|_| stays && node_pool == host.node_pool)),
         node_pool,
-        serial: asked.serial.or(old.serial),
+        serial: asked.serial.or(old.serial.filter(|_| !is_confirmed_by_uuid)),
         identity: None,
         force_power_off: asked.force_power_off,
         live_checks: asked.live_checks.unwrap_or(old.live_checks),
@@ -164,5 +168,29 @@ fn request(host: &Host, asked: Reinstall) -> EnrollmentRequest {
             installing: asked.timeouts.installing.or(old.timeouts.installing),
             joining: asked.timeouts.joining.or(old.timeouts.joining),
         },
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::bmc::BmcRequest;
+
+    #[test]
+    fn the_old_serial_is_asked_for_unless_the_bmc_can_show_the_hosts_uuid() {
+        let (uuid, endpoint) = ("44454c4c-4200-1035-8052-b4c04f4e4433", "192.0.2.7:443/redfish/v1/Systems/1");
+        for (identity, manual_boot, given, expected) in [
+            (Some(uuid), false, None, None),
+            (Some(uuid), false, Some("NEW"), Some("NEW")),
+            (Some(uuid), true, None, Some("OLD")),
+            (Some(endpoint), false, None, Some("OLD")),
+            (None, false, None, Some("OLD")),
+        ] {
+            let mut host = Host::new("hosted0".parse().unwrap(), "worker-0".parse().unwrap());
+            host.bmc = Some(BmcRequest::at("192.0.2.7".parse().unwrap()));
+            (host.identity, host.settings.serial) = (identity.map(str::to_owned), Some("OLD".into()));
+            let asked = Reinstall { manual_boot, serial: given.map(str::to_owned), ..Reinstall::default() };
+            assert_eq!(request(&host, asked).serial.as_deref(), expected, "{identity:?}, {manual_boot}");
+        }
     }
 }

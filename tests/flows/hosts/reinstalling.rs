@@ -243,3 +243,19 @@ async fn a_strangers_node_under_the_name_of_a_host_that_never_joined_is_left_alo
     assert_eq!(host.remove(&rig, json!({})).await["state"], "removed");
     assert_eq!(host.node(&rig), strangers);
 }
+
+#[tokio::test]
+async fn a_stored_serial_that_would_be_refused_stops_no_reinstall_by_bmc_and_is_kept_for_a_manual_boot() {
+    let rig = Rig::new().await;
+    let (host, store) = (Known::enrolled(&rig, 0, json!({})).await, &rig.service().store);
+    let mut stored = store.get::<rackjoin::model::host::Host>(&host.id).await.unwrap().unwrap();
+    stored.settings.serial = Some("CHASSIS7".into());
+    store.begin().put_host(&mut stored).finish().await.unwrap();
+    let id = host.reinstall(&rig, json!({})).await;
+    rig.reaches(&id, "ready").await;
+    rig.tidied(&id).await;
+
+    let manual = host.reinstall(&rig, json!({"manual_boot": true})).await;
+    let manual = store.get::<Enrollment>(&manual).await.unwrap().unwrap();
+    assert_eq!(manual.request.serial.as_deref(), Some("CHASSIS7"));
+}
