@@ -94,6 +94,9 @@ pub async fn run(command: Command, json: bool) -> anyhow::Result<()> {
             let urls = media_urls(&iso_url)?;
             let boot = async |bmc: &mut Bmc| {
                 guard(bmc.machine(), serial.as_deref(), force_power_off)?;
+                if serial.is_some() {
+                    bmc.check_serial_was_compared().map_err(explained)?;
+                }
                 boot(bmc, &urls, json).await
             };
             converse(args, true, boot).await

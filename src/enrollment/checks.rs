@@ -174,12 +174,17 @@ impl Examination<'_> {
         let Some(request) = &self.enrollment.request.bmc else { return };
         let outcome = async {
             let mut bmc = self.service.open_bmc(request, self.purpose).await?;
-            let inventory = bmc.inventory().await;
+            let (machine, warnings) = bmc.inventory().await;
+            let compared = bmc.check_serial_was_compared();
             bmc.close().await;
-            Ok(inventory)
+            Ok((machine, warnings, compared))
         };
-        let summary = |(machine, _): &(Machine, _)| format!("profile {}, slot {}", machine.profile, machine.slot);
-        if let Some((machine, warnings)) = self.record("bmc", outcome.await, summary) {
+        let summary = |(machine, ..): &(Machine, _, _)| format!("profile {}, slot {}", machine.profile, machine.slot);
+        if let Some((machine, warnings, compared)) = self.record("bmc", outcome.await, summary) {
+            // Once is enough, as the later steps demand the identity that is seen here.
+            if compared.is_err() && self.enrollment.request.serial.is_some() {
+                self.record("serial", compared.map_err(Snag::from), |()| String::new());
+            }
             self.warn("inventory", warnings);
             self.report.identity = Some(identity_of(&machine));
             self.report.machine = Some(machine);

@@ -27,7 +27,7 @@ impl Bmc {
         reader.conclude("MAC addresses", !machine.macs.is_empty());
         machine.drives = reader.drives(&self.system).await;
         reader.conclude("drives", !machine.drives.is_empty());
-        let has_serial = machine.serial.is_some() || machine.sku.is_some() || !self.shared_serials.is_empty();
+        let has_serial = machine.serial.is_some() || machine.sku.is_some() || !self.serials.shared.is_empty();
         reader.conclude("serial number", has_serial);
         let staged = reader.staged_bios_settings(&self.system).await.filter(|names| !names.is_empty());
         let mut warnings = reader.warnings;
@@ -37,9 +37,10 @@ impl Bmc {
                 one_line(&names.join(", "), 200)
             )
         }));
-        warnings.extend(self.shared_serials.iter().map(|serial| {
+        warnings.extend(self.serials.shared.iter().map(|serial| {
             format!("another System of this BMC also has the serial {serial}, so it cannot confirm this machine")
         }));
+        warnings.extend(self.check_serial_was_compared().err().map(|error| error.to_string()));
         if self.media_is_off {
             warnings
                 .push("the BMC's remote media is off, and will be switched on before the machine is touched".into());

@@ -32,6 +32,7 @@ use ipnet::IpNet;
 use serde_json::{Map, Value};
 
 use self::client::Client;
+use self::discover::Comparison;
 pub use self::error::BmcError;
 use self::error::{Cause, Result};
 use self::error_counts::ErrorCounts;
@@ -46,6 +47,7 @@ use self::slot::Slot;
 use self::wire::Wire;
 use crate::model::bmc::{BmcTls, Fingerprint};
 use crate::model::bmc_address::BmcAddress;
+use crate::model::failure::Explain;
 use crate::model::machine::Machine;
 use crate::model::names::Name;
 use crate::model::secret::Secret;
@@ -93,8 +95,7 @@ pub struct Bmcs {
 pub struct Bmc {
     client: Client,
     machine: Machine,
-    /// Left out of `machine`, because another server of this BMC shows them too.
-    shared_serials: Vec<String>,
+    serials: Comparison,
     system: Resource,
     system_read_at: Instant,
     /// Empty when the BMC shows no Manager for the System.
@@ -159,17 +160,17 @@ impl Bmcs {
             client.profile = self.profiles.choose(target, &Facts::of(&root, &system, &manager))?;
             let mut machine = discover::machine(&client, &root, &system, &manager);
             // An address with no path has been found to lead to only one server.
-            let shared_serials = match target.address.system_path() {
-                Some(_) => discover::take_shared_serials(&mut client, &root, &system, &mut machine).await?,
-                None => Vec::new(),
+            let serials = match target.address.system_path() {
+                Some(_) => discover::compare_serials(&mut client, &root, &system, &mut machine).await?,
+                None => Comparison::default(),
             };
-            Ok((machine, shared_serials, discover::media_collections(&system, &managers), system, manager))
+            Ok((machine, serials, discover::media_collections(&system, &managers), system, manager))
         };
         let found = found.await;
         match self.error_counts.count(&client.profile.name, found) {
-            Ok((machine, shared_serials, collections, system, manager)) => Ok(Bmc {
+            Ok((machine, serials, collections, system, manager)) => Ok(Bmc {
                 machine,
-                shared_serials,
+                serials,
                 client,
                 system,
                 system_read_at: Instant::now(),
@@ -214,6 +215,15 @@ impl Bmc {
     /// Identity, power, profile and slot, as last read.
     pub fn machine(&self) -> &Machine {
         &self.machine
+    }
+
+    /// To be asked before a serial is taken to confirm the machine. The error is always a transient one.
+    pub fn check_serial_was_compared(&self) -> Result<()> {
+        let Some(error) = &self.serials.cut_short_by else { return Ok(()) };
+        let cause = if error.is_transient() { error.cause } else { Cause::Internal };
+        let message = format!("cannot tell whether another System of this BMC has the same serial: {error}");
+        let hint = "Try again. If it lasts, restart the BMC, or make sure of the machine and do without its serial.";
+        Err(BmcError::new(cause, message).or_hint(Some(hint)))
     }
 
     /// Logs out.

@@ -236,3 +236,29 @@ async fn work_keeps_the_clusters_of_its_token_when_a_wider_one_takes_the_name() 
     issue(json!(["hosted0"])).await;
     assert!(retried(&wide).await.contains("second-name"));
 }
+
+#[tokio::test]
+async fn a_serial_confirms_nothing_while_a_neighbour_cannot_be_read() {
+    let quirks = vec![Quirk::TwoNodes, Quirk::SharedSerial, Quirk::NeighbourAnswers(500)];
+    let bmc = BmcSpec { quirks, powered_on: true, ..BmcSpec::new(Vendor::Standard, 0) };
+    let (rig, server) = (Rig::new().await, SimServer::start(bmc, HostSpec::new(0)).await.unwrap());
+    let bmc = json!({"address": format!("{}/redfish/v1/Systems/1", server.bmc().address())});
+    let is_delayed = |it: &serde_json::Value| it["delayed_by"].to_string().contains("has the same serial");
+    let id = rig.enroll(&request_with(&server, json!({"bmc": bmc}))).await;
+    assert!(is_delayed(&rig.until(&id, |it| is_delayed(it) || it["state"] == "ready").await));
+    rig.act(&id, "cancel").await.expect(200);
+    assert_untouched(&server);
+
+    let id = rig.enroll(&request_with(&server, json!({"bmc": bmc, "serial": null, "force_power_off": true}))).await;
+    rig.reaches(&id, "ready").await;
+    let host = format!("/hosts/{}", rig.tidied(&id).await["host"].as_str().unwrap());
+
+    // After this, the serial is all that a removal knows the machine by.
+    let (confirm, writes) = (server.spec().hostname.as_str(), server.bmc().writes());
+    let replaced = json!({"confirm": confirm, "serial": server.bmc().spec().serial});
+    rig.post(&format!("{host}/replace"), &replaced).await.expect(200);
+    rig.post(&format!("{host}/remove"), &json!({"confirm": confirm})).await.expect(202);
+    let removal = format!("{host}/removal");
+    crate::rig::eventually("the removal waits", async || is_delayed(&rig.get(&removal).await.body)).await;
+    assert_eq!(server.bmc().writes(), writes);
+}

@@ -159,6 +159,7 @@ async fn power_off(service: &Service, removal: &mut Stored<Removal>, host: &Host
             return Ok(());
         }
         match is_its_machine(host, bmc.machine()) {
+            Some(true) if host.identity.is_none() => bmc.check_serial_was_compared()?,
             Some(true) => {}
             Some(false) => return Err(hardware_changed(&host.hostname)),
             None => return Err(unknown_machine(host)),

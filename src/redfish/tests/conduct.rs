@@ -95,6 +95,20 @@ async fn a_serial_that_another_server_of_the_bmc_shows_confirms_neither() {
 }
 
 #[tokio::test]
+async fn a_serial_is_not_compared_while_a_neighbour_or_the_list_cannot_be_read() {
+    let neighbours = [(404, true), (403, true), (400, false), (500, false), (503, false), (200, false)];
+    let neighbours = neighbours.map(|(status, is_compared)| (Quirk::NeighbourAnswers(status), is_compared));
+    for (quirk, is_compared) in neighbours.into_iter().chain([(Quirk::EndlessPages, false)]) {
+        let (sim, mut target) = start(running(Standard).with(Quirk::TwoNodes).with(quirk)).await;
+        target.address = format!("{}/redfish/v1/Systems/1", sim.address()).parse().unwrap();
+        let mut bmc = bmcs().connect_without_media(&target).await.unwrap();
+        let outcome = bmc.check_serial_was_compared().map_err(|error| error.is_transient());
+        assert_eq!(outcome, if is_compared { Ok(()) } else { Err(true) }, "{quirk:?}");
+        bmc.power_off().await.unwrap();
+    }
+}
+
+#[tokio::test]
 async fn one_conversation_at_a_time_and_a_dropped_one_logs_out_first() {
     let ((sim, target), (_other, elsewhere)) = (start(running(Standard)).await, start(running(Standard)).await);
     let bmcs = bmcs();

@@ -16,6 +16,8 @@ pub enum Quirk {
     AcceleratorBoard,
     /// A second real System is listed.
     TwoNodes,
+    /// That second System answers with this status.
+    NeighbourAnswers(u16),
     /// Every System shows the serial number of their chassis.
     SharedSerial,
     /// The first Manager is another machine's, and has a CD slot of its own.

@@ -16,6 +16,11 @@ impl State {
         if self.has(Quirk::StorageNeedsLicence) && path.ends_with("/Storage") {
             return Err(self.licence_refusal());
         }
+        for quirk in self.spec.quirks.iter().filter(|_| path.ends_with("/Systems/other")) {
+            if let Quirk::NeighbourAnswers(status) = quirk {
+                return Err(Answer::new(*status, Value::Null));
+            }
+        }
         let mut body = self.resource(path).ok_or_else(|| self.not_found())?;
         if body["Members"].is_array() && (self.has(Quirk::Paged) || self.has(Quirk::EndlessPages)) {
             let skip: usize = call.query.strip_prefix("$skip=").and_then(|skip| skip.parse().ok()).unwrap_or(0);
