@@ -139,9 +139,9 @@ async fn lose_the_cluster(rig: &Rig) {
     eventually("the cluster is missed", async || mirror.synced().await.is_err()).await;
 }
 
-async fn last_seen_an_hour_ago(rig: &Rig, id: &str) {
+async fn last_seen_twenty_minutes_ago(rig: &Rig, id: &str) {
     let age = |enrollment: &mut Enrollment| {
-        enrollment.progress.last_sign.as_mut().unwrap().at -= SignedDuration::from_hours(1);
+        enrollment.progress.last_sign.as_mut().unwrap().at -= SignedDuration::from_mins(20);
         true
     };
     rackjoin::enrollment::update(rig.service(), &id.parse().unwrap(), age).await.unwrap().unwrap();
@@ -151,10 +151,11 @@ async fn last_seen_an_hour_ago(rig: &Rig, id: &str) {
 async fn a_late_power_off_waits_for_the_cluster_but_a_running_install_is_stopped_at_once() {
     let (rig, idle, installing) = (Rig::new().await, server(0).await, server(1).await);
     let late = refused_at_check_in(&rig, &idle).await;
-    last_seen_an_hour_ago(&rig, &late).await;
+    last_seen_twenty_minutes_ago(&rig, &late).await;
     installing.hold_at(Stage::Write);
     let running = rig.enroll(&request(&installing)).await;
     installing.reached(Stage::Write).await;
+    last_seen_twenty_minutes_ago(&rig, &running).await;
     lose_the_cluster(&rig).await;
 
     for id in [&late, &running] {

@@ -30,7 +30,7 @@ use super::token::Scope;
 
 /// A machine that we left running may have been put to other use once this long has passed.
 const OURS_FOR: SignedDuration = SignedDuration::from_hours(24);
-/// Longer than an install stays silent, and too short for a server to be given other work.
+/// Too short for a server to be given other work.
 const FRESH_SIGN: SignedDuration = SignedDuration::from_mins(15);
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -210,7 +210,12 @@ impl Enrollment {
 
     /// Whether the machine showed so lately that it runs our system that it cannot have found other work since.
     pub fn was_just_seen(&self, now: Timestamp) -> bool {
-        self.progress.last_sign.as_ref().is_some_and(|sign| now < sign.at + FRESH_SIGN)
+        let fresh_for = match self.disk_state() {
+            // The installer says nothing between its start and its end.
+            DiskState::Writing => FRESH_SIGN.max(SignedDuration::from_secs(self.limits.installing.into())),
+            DiskState::Untouched | DiskState::Installed => FRESH_SIGN,
+        };
+        self.progress.last_sign.as_ref().is_some_and(|sign| now < sign.at + fresh_for)
     }
 
     /// A kubelet needs its bootstrap token until it has read its certificate, which only its Node proves.
@@ -277,5 +282,31 @@ impl Enrollment {
 impl Owed {
     pub fn is_any(&self) -> bool {
         self.power_off || self.release.is_some() || self.power_on || self.account.is_some() || self.uncordon
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sign_stays_fresh_for_as_long_as_the_install_may_take() {
+        for (has_permit, installed, limit_minutes, fresh_minutes) in
+            [(false, false, 60, 15), (true, false, 60, 60), (true, false, 5, 15), (true, true, 60, 15)]
+        {
+            let request = EnrollmentRequest::new("hosted0".parse().unwrap(), "worker-0".parse().unwrap());
+            let limits = Limits { checking: 1, booting: 1, installing: limit_minutes * 60, joining: 1 };
+            let seen_at = Timestamp::UNIX_EPOCH;
+            let mut enrollment = Enrollment::new(request, limits, "test", seen_at);
+            enrollment.saw("host.checked_in", "the live system checked in", seen_at);
+            enrollment.permit =
+                has_permit.then_some(Permit { granted_at: seen_at, holder: None, ignition_served_at: None });
+            enrollment.progress.installed = installed;
+            let is_fresh = |minutes| enrollment.was_just_seen(seen_at + SignedDuration::from_mins(minutes));
+            assert!(
+                is_fresh(fresh_minutes - 1) && !is_fresh(fresh_minutes),
+                "{has_permit}, {installed}, {limit_minutes}"
+            );
+        }
     }
 }
