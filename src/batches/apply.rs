@@ -114,7 +114,7 @@ fn draft(plan: &Plan, caller: &Caller) -> Batch {
 async fn member(service: &Service, caller: &Caller, batch: &Batch, row: PlanRow) -> Result<Enrollment, Refusal> {
     let mut enrollment = match &row.host {
         Some(host) => upgrade::member(service, caller, host, &row.request).await?,
-        None => intake::draft(service, row.request, caller.name()),
+        None => intake::draft_for(service, row.request, caller),
     };
     let request = &mut enrollment.request;
     request.identity = row.finding.identity.or(request.identity.take());

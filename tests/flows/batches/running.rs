@@ -136,3 +136,17 @@ async fn results_hold_no_formula_and_no_password() {
     assert_eq!(column(4), ["'=HYPERLINK(\"x\")", "a,=1+1", "'@SUM(A1)", "'＋1"]);
     assert_eq!(column(5), ["ready", "ready", "ready", "failed"]);
 }
+
+#[tokio::test]
+async fn a_member_keeps_the_clusters_of_the_token_that_applied_the_plan() {
+    let (rig, rack) = (Rig::new().await, rack(1).await);
+    let plan = plan(&rig, &file_of(&rack)).await;
+    let token = json!({"name": "team", "role": "operator", "clusters": ["hosted0"]});
+    let token = rig.post("/tokens", &token).await.expect(201)["token"].take();
+    let order = rig.bare(Method::POST, &format!("{plan}/apply")).bearer_auth(token.as_str().unwrap());
+    let batch = crate::rig::send(order.json(&json!({"confirm": 1}))).await.expect(201)["id"].take();
+    let member = members(&rig, &format!("/batches/{}", batch.as_str().unwrap())).await.remove(0);
+    let member = rig.service().store.get::<rackjoin::model::enrollment::Enrollment>(&member).await.unwrap().unwrap();
+    let includes = |cluster: &str| member.scope.as_ref().map(|scope| scope.includes(&cluster.parse().unwrap()));
+    assert_eq!((includes("hosted0"), includes("other")), (Some(true), Some(false)));
+}
