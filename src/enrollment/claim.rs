@@ -203,13 +203,23 @@ async fn consult_history(
     if writers.iter().any(|writer| writer.host.as_ref() == Some(&host.id)) {
         return Err(already_enrolled(host, true));
     }
-    match store.last_removed(&request.cluster, &request.hostname, identity).await? {
-        Some(removal) if removal.bars_a_source(enrollment.device_forgotten_at) => Err(Snag::lasting(
-            "host_removed",
-            format!("this was the host {}, which was removed, so a source does not enroll it", removal.hostname),
-            "To erase it on purpose, run `rackjoin source forget` and stage the device again. Nothing was changed.",
-        )),
-        _ => Ok(()),
+    let forgotten_at = enrollment.device_forgotten_at;
+    let hint = "To erase it on purpose, run `rackjoin source forget` and stage the device again. Nothing was changed.";
+    let removal = store.last_removed(&request.cluster, &request.hostname, identity).await?;
+    if let Some(removal) = removal.filter(|removal| removal.bars_a_source(forgotten_at)) {
+        let message =
+            format!("this was the host {}, which was removed, so a source does not enroll it", removal.hostname);
+        return Err(Snag::lasting("host_removed", message, hint));
+    }
+    // A host that lost its name or its hardware leaves no removal behind.
+    match writers.iter().find(|writer| forgotten_at.is_none_or(|forgotten| writer.was_permitted_after(forgotten))) {
+        Some(writer) => {
+            let EnrollmentRequest { hostname, cluster, .. } = &writer.request;
+            let message =
+                format!("this machine was installed as {hostname} in {cluster}, so a source does not enroll it");
+            Err(Snag::lasting(ALREADY_A_NODE, message, hint))
+        }
+        None => Ok(()),
     }
 }
 

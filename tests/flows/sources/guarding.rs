@@ -69,6 +69,41 @@ async fn a_host_removed_before_the_source_saw_it_is_erased_only_after_a_forget()
 }
 
 #[tokio::test]
+async fn a_removed_host_can_be_forgotten_once_its_device_is_listed_and_is_then_pulled() {
+    let (server, site) = (server(0).await, Site::new().await);
+    remove(&site, &enroll_by_hand(&site, &server, "w1.example.com").await).await;
+    site.add(1, &server);
+    site.rig.delete("/sources/dc1/devices/1").await.expect(404);
+    assert_eq!(column(&site.pull(json!({})).await, "outcome"), json!(["lacking"]));
+    site.rig.delete("/sources/dc1/devices/1").await.expect(204);
+    assert_eq!(column(&site.pull(json!({})).await, "outcome"), json!(["enrolled"]));
+    site.rig.reaches(&site.enrollment_of(1).await, "ready").await;
+}
+
+#[tokio::test]
+async fn a_host_that_lost_its_name_is_erased_only_after_a_forget() {
+    let (former, successor, site) = (server(0).await, server(1).await, Site::new().await);
+    let host = enroll_by_hand(&site, &former, "reused").await;
+    site.rig.cluster().delete("nodes", "reused");
+    let mirror = site.rig.service().cluster(&"hosted0".parse().unwrap()).await.unwrap().api.mirror();
+    eventually("its node is gone", async || mirror.node("reused").is_none()).await;
+    enroll_by_hand(&site, &successor, "reused").await;
+    site.rig.get(&host).await.expect(404);
+
+    let writes = former.bmc().writes();
+    site.add(1, &former);
+    site.notify(1).await;
+    assert!(site.rig.fails_with(&site.enrollment_of(1).await, "already_a_node").await.contains("installed as reused"));
+    site.written(1, "failed to join").await;
+    assert_eq!(former.bmc().writes(), writes);
+
+    site.rig.delete("/sources/dc1/devices/1").await.expect(204);
+    site.set_status(1, "staged");
+    site.pull(json!({})).await;
+    site.rig.reaches(&site.enrollment_of(1).await, "ready").await;
+}
+
+#[tokio::test]
 async fn a_hostname_that_two_devices_give_is_refused_however_one_is_looked_up() {
     let (server, site) = (server(0).await, Site::new().await);
     [1, 2, 10].into_iter().for_each(|id| site.add(id, &server));
