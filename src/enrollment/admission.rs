@@ -3,7 +3,7 @@
 
 use jiff::Timestamp;
 
-use crate::model::batch::{Batch, Mode, Queue};
+use crate::model::batch::{Batch, Kind, Mode, Queue};
 use crate::model::enrollment::{Enrollment, State, Step};
 use crate::model::failure::Failure;
 use crate::model::id::Id;
@@ -12,6 +12,8 @@ use crate::service::Service;
 use crate::store::{Store, StoreError, Stored, settle};
 
 const FAILURES_NAMED: usize = 3;
+/// A host that was next is still this near the head of its queue, since every retry brings a new round of admission.
+const QUEUE_HEAD: i64 = 16;
 
 /// Gives at most `free` slots to the batches, oldest first.
 pub async fn admit(service: &Service, mut free: i64) -> Result<(), StoreError> {
@@ -36,6 +38,9 @@ async fn admit_from(store: &Store, id: &Id, free: i64) -> Result<i64, StoreError
         waiting.extend(store.queued(&Queue::Batch(id.clone()), room.max(1)).await?);
     }
     let (mut starting, held): (Vec<_>, Vec<_>) = waiting.into_iter().partition(|it| !is_held(&batch, it, &failures));
+    if batch.kind == Kind::Reinstall {
+        clear_stale_waits(store, id, starting.first().map(|next| &next.id)).await?;
+    }
     if let Some(next) = starting.first_mut()
         && is_pool_busy(store, &batch, next).await?
     {
@@ -79,6 +84,18 @@ async fn is_pool_busy(store: &Store, batch: &Batch, next: &mut Stored<Enrollment
         commit.put_enrollment(next).finish().await?;
     }
     Ok(!running.is_empty())
+}
+
+/// Only `next` waits for its pool. Any other host waits for a resume, or for a retried one that has gone ahead of it.
+async fn clear_stale_waits(store: &Store, batch: &Id, next: Option<&Id>) -> Result<(), StoreError> {
+    let mut queued = store.queued(&Queue::Retried(batch.clone()), QUEUE_HEAD).await?;
+    queued.extend(store.queued(&Queue::Batch(batch.clone()), 1).await?);
+    let mut commit = store.begin();
+    for stale in queued.iter_mut().filter(|it| it.setback.is_some() && Some(&it.id) != next) {
+        stale.setback = None;
+        commit.put_enrollment(stale);
+    }
+    commit.finish().await
 }
 
 fn pool_busy(other: &Enrollment) -> Failure {

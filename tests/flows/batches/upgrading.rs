@@ -109,3 +109,31 @@ async fn a_batch_says_that_it_waits_for_a_node_on_its_way_out_of_the_pool() {
     let ended = until(&rig, &batch, |batch| batch["state"] != "running").await;
     assert_eq!((&ended["counts"]["ready"], &ended["delayed_by"]), (&json!(1), &Value::Null));
 }
+
+#[tokio::test]
+async fn only_the_host_that_is_next_says_that_it_waits_for_the_pool() {
+    let rig = Rig::new().await;
+    let pool = pool(&rig, 3).await;
+    let host = rig.get("/hosts?hostname=worker-2.example.com").await.expect(200)["items"][0]["id"].take();
+    pool[2].hold_at(Stage::Firmware);
+    let by_hand = format!("/hosts/{}/reinstall", host.as_str().unwrap());
+    rig.post(&by_hand, &json!({"confirm": "worker-2.example.com"})).await.expect(201);
+    pool[2].reached(Stage::Firmware).await;
+    let batch = apply(&rig, &plan(&rig, true).await, json!({"confirm": 2, "skip_problems": true})).await;
+    let members = members(&rig, &batch).await;
+    let those_waiting_are = async |expected: [bool; 2]| {
+        for (id, waits) in members.iter().zip(expected) {
+            rig.until(id, |it| it["state"] == "queued" && (it["delayed_by"]["code"] == "pool_busy") == waits).await;
+        }
+    };
+    those_waiting_are([true, false]).await;
+    act(&rig, &batch, "pause").await.expect(200);
+    those_waiting_are([false, false]).await;
+    act(&rig, &batch, "resume").await.expect(200);
+    those_waiting_are([true, false]).await;
+    for (retried, expected) in [(1, [false, true]), (0, [true, false])] {
+        rig.act(&members[retried], "cancel").await.expect(200);
+        rig.act(&members[retried], "retry").await.expect(200);
+        those_waiting_are(expected).await;
+    }
+}
