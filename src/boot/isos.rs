@@ -16,6 +16,7 @@ use crate::enrollment::host_calls::CallError;
 use crate::enrollment::update;
 use crate::image::HostIso;
 use crate::model::enrollment::{Enrollment, State};
+use crate::model::failure::Explain;
 use crate::model::id::Id;
 use crate::service::Service;
 use crate::store::StoreError;
@@ -25,6 +26,10 @@ use crate::store::tables::StoredOverlay;
 const LOOK_INTERVAL: Duration = Duration::from_secs(1);
 /// Covers a change that another replica made and this one never heard of.
 const TRUSTED_FOR: Duration = Duration::from_secs(30);
+/// How long a range waits to learn that its URL has ended, before it is served anyway.
+const RECHECK_PATIENCE: Duration = Duration::from_secs(3);
+/// A BMC that gets a 503 gives up its mount, so a late reply is better.
+const FIRST_READ_PATIENCE: Duration = Duration::from_secs(10);
 /// An ISO that nobody reads leaves memory, and comes back from the store.
 const IDLE_LIMIT: Duration = Duration::from_secs(600);
 /// One that has ended leaves sooner: this long after a change to its enrollment, the record is read again.
@@ -37,6 +42,7 @@ struct Entry {
     served: Arc<Served>,
     enrollment: Id,
     attempt: u32,
+    expires_at: Timestamp,
     checked: Instant,
     is_stale: bool,
     changed: Option<Instant>,
@@ -54,15 +60,22 @@ impl Entry {
 struct Entries {
     by_hash: HashMap<Hash, Entry>,
     hash_by_enrollment: HashMap<String, Hash>,
+    /// Entries that are no longer served, until their last bytes are counted.
+    ended: Vec<Entry>,
 }
 
-#[derive(Default)]
-struct Due {
-    /// An enrollment, its attempt, and bytes to add.
-    reads: Vec<(Id, u32, u64)>,
-    /// By hash, the ISOs that may have ended.
-    changed: Vec<(Hash, Id)>,
+impl Entries {
+    fn is_empty(&self) -> bool {
+        self.by_hash.is_empty() && self.ended.is_empty()
+    }
+
+    fn end(&mut self, hash: &Hash) {
+        self.ended.extend(self.by_hash.remove(hash));
+    }
 }
+
+/// Bytes that are not in the record yet, by enrollment and attempt.
+type Reads = HashMap<(Id, u32), u64>;
 
 pub struct ServedIsos {
     service: Arc<Service>,
@@ -82,21 +95,22 @@ impl ServedIsos {
             // Reads that arrive meanwhile go on as before, and so do all of them while the database is away.
             Some(entry) => {
                 (entry.is_stale, entry.checked) = (false, Instant::now());
-                Some(entry.served.clone())
+                Some((entry.served.clone(), entry.expires_at))
             }
             None => None,
         };
-        let lookup = self.service.store.enrollment_by_media_secret(secret);
-        let found = match (&known, tokio::time::timeout(Duration::from_secs(3), lookup).await) {
-            (_, Ok(Ok(found))) => found,
-            (Some(served), _) => return Ok(served.clone()),
-            (None, _) => return Err(CallError::NotYet),
-        };
-        match (found.filter(|enrollment| enrollment.live_media(Timestamp::now()).is_some()), known) {
-            (Some(_), Some(served)) => Ok(served),
-            (Some(enrollment), None) => self.stock(hash, &enrollment).await,
-            (None, _) => {
-                self.entries.lock().by_hash.remove(&hash);
+        let patience = if known.is_some() { RECHECK_PATIENCE } else { FIRST_READ_PATIENCE };
+        let found = tokio::time::timeout(patience, self.service.store.enrollment_by_media_secret(secret)).await;
+        let now = Timestamp::now();
+        match (found, known) {
+            (Ok(Ok(Some(enrollment))), known) if enrollment.live_media(now).is_some() => match known {
+                Some((served, _)) => Ok(served),
+                None => self.stock(hash, &enrollment).await,
+            },
+            (Ok(Err(_)) | Err(_), None) => Err(CallError::NotYet),
+            (Ok(Err(_)) | Err(_), Some((served, expires_at))) if now < expires_at => Ok(served),
+            _ => {
+                self.entries.lock().end(&hash);
                 Err(CallError::Dead)
             }
         }
@@ -118,6 +132,7 @@ impl ServedIsos {
             served,
             enrollment: enrollment.id.clone(),
             attempt: enrollment.attempt,
+            expires_at: media.expires_at,
             checked: Instant::now(),
             is_stale: false,
             changed: None,
@@ -136,7 +151,7 @@ impl ServedIsos {
         let mut changes = self.service.store.changes();
         loop {
             let change = changes.next().await;
-            let Entries { by_hash, hash_by_enrollment } = &mut *self.entries.lock();
+            let Entries { by_hash, hash_by_enrollment, .. } = &mut *self.entries.lock();
             match change.key_of::<Enrollment>() {
                 Some(id) => hash_by_enrollment
                     .get(id)
@@ -150,44 +165,61 @@ impl ServedIsos {
     }
 
     async fn tend_entries(&self) {
+        let mut reads = Reads::new();
         loop {
-            if self.entries.lock().by_hash.is_empty() {
+            let changed = self.look_at_entries(&mut reads);
+            let records = join_all(std::mem::take(&mut reads).into_iter().map(|read| self.record(read)));
+            let checks = join_all(changed.into_iter().map(|(hash, id)| self.drop_if_ended(hash, id)));
+            reads.extend(tokio::join!(records, checks).0.into_iter().flatten());
+            if reads.is_empty() && self.entries.lock().is_empty() {
                 self.stocked.notified().await;
             }
             tokio::time::sleep(LOOK_INTERVAL).await;
-            let Due { reads, changed } = self.look_at_entries();
-            join_all(reads.into_iter().map(|(id, attempt, bytes)| self.record(id, attempt, bytes))).await;
-            join_all(changed.into_iter().map(|(hash, id)| self.drop_if_ended(hash, id))).await;
         }
     }
 
-    fn look_at_entries(&self) -> Due {
-        let Entries { by_hash, hash_by_enrollment } = &mut *self.entries.lock();
-        let mut due = Due::default();
-        by_hash.retain(|hash, entry| {
-            let Reading { fresh, to_record } = entry.reader.look(&entry.served.meter);
+    /// Adds to `reads`, and returns the ISOs that may have ended.
+    fn look_at_entries(&self, reads: &mut Reads) -> Vec<(Hash, Id)> {
+        let Entries { by_hash, hash_by_enrollment, ended } = &mut *self.entries.lock();
+        let mut count = |entry: &Entry, Reading { fresh, to_record }| {
             self.service.vitals.iso_bytes.inc_by(fresh);
             if to_record > 0 {
-                due.reads.push((entry.enrollment.clone(), entry.attempt, to_record));
+                *reads.entry((entry.enrollment.clone(), entry.attempt)).or_default() += to_record;
             }
+        };
+        let mut changed = Vec::new();
+        for (hash, entry) in by_hash.iter_mut() {
+            let reading = entry.reader.look(&entry.served.meter);
+            count(entry, reading);
             if entry.changed.take_if(|changed| changed.elapsed() > CHANGED_LIMIT).is_some() {
-                due.changed.push((*hash, entry.enrollment.clone()));
+                changed.push((*hash, entry.enrollment.clone()));
             }
-            fresh > 0 || entry.checked.elapsed() < IDLE_LIMIT
-        });
+        }
+        let idle = by_hash.extract_if(|_, entry| entry.reader.is_quiet() && entry.checked.elapsed() > IDLE_LIMIT);
+        for mut entry in idle.map(|(_, entry)| entry).chain(std::mem::take(ended)) {
+            let reading = entry.reader.last_look(&entry.served.meter);
+            count(&entry, reading);
+        }
         hash_by_enrollment.retain(|_, hash| by_hash.contains_key(hash));
-        due
+        changed
     }
 
     async fn drop_if_ended(&self, hash: Hash, id: Id) {
-        let Ok(found) = self.service.store.get::<Enrollment>(id.as_str()).await else { return };
-        let media = found.as_ref().and_then(|enrollment| enrollment.live_media(Timestamp::now()));
-        if media.is_none_or(|media| sha256(media.secret.expose()) != hash) {
-            self.entries.lock().by_hash.remove(&hash);
+        let found = self.service.store.get::<Enrollment>(id.as_str()).await;
+        let mut entries = self.entries.lock();
+        let Some(entry) = entries.by_hash.get_mut(&hash) else { return };
+        let Ok(found) = found else {
+            entry.changed.get_or_insert_with(Instant::now);
+            return;
+        };
+        match found.as_ref().and_then(|enrollment| enrollment.live_media(Timestamp::now())) {
+            Some(media) if sha256(media.secret.expose()) == hash => entry.expires_at = media.expires_at,
+            _ => entries.end(&hash),
         }
     }
 
-    async fn record(&self, id: Id, attempt: u32, bytes: u64) {
+    /// Hands the bytes back if they are to be tried again: they may be the only sign that the BMC reached us.
+    async fn record(&self, ((id, attempt), bytes): ((Id, u32), u64)) -> Option<((Id, u32), u64)> {
         let add = |enrollment: &mut Enrollment| {
             if enrollment.state == State::Booting && enrollment.progress.iso_bytes_read == 0 {
                 enrollment.saw("iso.read", "the ISO is being read", Timestamp::now());
@@ -195,8 +227,8 @@ impl ServedIsos {
             enrollment.progress.iso_bytes_read += bytes;
             enrollment.attempt == attempt
         };
-        if let Err(error) = update(&self.service, &id, add).await {
-            tracing::debug!(%error, enrollment = %id, "cannot record reads of the ISO");
-        }
+        let error = update(&self.service, &id, add).await.err()?;
+        tracing::debug!(%error, enrollment = %id, "cannot record reads of the ISO");
+        error.is_transient().then_some(((id, attempt), bytes))
     }
 }

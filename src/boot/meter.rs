@@ -1,9 +1,12 @@
 //! How much of its ISO a BMC has read, and when that is worth a write to the database.
 
+use std::mem::replace;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 /// While reads go on, the record catches up at every so many looks.
 const LOOKS_PER_RECORD: u32 = 15;
+/// A shorter pause is not taken for the end, or a slow reader would cost a write for each range.
+const QUIET_LOOKS: u32 = 5;
 
 /// One mount makes thousands of requests, so they are counted, not logged.
 #[derive(Debug, Default)]
@@ -26,6 +29,7 @@ pub(super) struct Reader {
     seen: u64,
     recorded: u64,
     looks_since_record: u32,
+    looks_since_read: u32,
 }
 
 #[derive(Debug, PartialEq)]
@@ -37,16 +41,26 @@ pub(super) struct Reading {
 }
 
 impl Reader {
-    /// The first bytes are a sign of life and the last complete the count, so neither waits.
+    /// The first bytes are a sign of life, so they do not wait.
     pub(super) fn look(&mut self, meter: &Meter) -> Reading {
         let total = meter.bytes();
-        let fresh = total - std::mem::replace(&mut self.seen, total);
         self.looks_since_record += 1;
-        if fresh > 0 && self.recorded > 0 && self.looks_since_record < LOOKS_PER_RECORD {
-            return Reading { fresh, to_record: 0 };
+        self.looks_since_read = if total > self.seen { 0 } else { self.looks_since_read + 1 };
+        if self.recorded == 0 || self.is_quiet() || self.looks_since_record >= LOOKS_PER_RECORD {
+            return self.last_look(meter);
         }
+        Reading { fresh: total - replace(&mut self.seen, total), to_record: 0 }
+    }
+
+    /// Leaves nothing unrecorded.
+    pub(super) fn last_look(&mut self, meter: &Meter) -> Reading {
+        let total = meter.bytes();
         self.looks_since_record = 0;
-        Reading { fresh, to_record: total - std::mem::replace(&mut self.recorded, total) }
+        Reading { fresh: total - replace(&mut self.seen, total), to_record: total - replace(&mut self.recorded, total) }
+    }
+
+    pub(super) fn is_quiet(&self) -> bool {
+        self.looks_since_read >= QUIET_LOOKS
     }
 }
 
@@ -54,17 +68,27 @@ impl Reader {
 mod tests {
     use super::*;
 
-    #[test]
-    fn a_long_read_is_recorded_at_its_start_at_intervals_and_at_its_end() {
+    /// The looks at which bytes are recorded, and how many.
+    fn records(is_reading: impl Fn(u32) -> bool) -> Vec<(u32, u64)> {
         let (meter, mut reader) = (Meter::default(), Reader::default());
         let mut records = Vec::new();
         for look in 0..30 {
-            let bytes = if (2..22).contains(&look) { 10 } else { 0 };
+            let bytes = if is_reading(look) { 10 } else { 0 };
             meter.add(bytes);
             let Reading { fresh, to_record } = reader.look(&meter);
             assert_eq!(fresh, bytes);
             records.extend((to_record > 0).then_some((look, to_record)));
         }
-        assert_eq!(records, [(2, 10), (17, 150), (22, 40)]);
+        records
+    }
+
+    #[test]
+    fn a_long_read_is_recorded_at_its_start_at_intervals_and_at_its_end() {
+        assert_eq!(records(|look| (2..22).contains(&look)), [(2, 10), (17, 150), (26, 40)]);
+    }
+
+    #[test]
+    fn a_slow_reader_costs_no_more_writes_than_a_fast_one() {
+        assert_eq!(records(|look| look % 3 == 0), [(0, 10), (15, 50)]);
     }
 }

@@ -185,6 +185,21 @@ async fn a_hosts_iso_is_the_same_after_a_restart() {
 }
 
 #[tokio::test]
+async fn what_was_read_just_before_an_iso_ends_is_still_counted() {
+    let rig = Rig::new().await;
+    let id = rig.enroll(&request_with(&server(0).await, json!({"bmc": null}))).await;
+    let url = rig.reaches(&id, "booting").await["iso_url"].as_str().unwrap().to_owned();
+    let read = async || rig.http.get(&url).header("Range", "bytes=0-2047").send().await.unwrap().status();
+    assert_eq!(read().await, 206);
+    rig.until(&id, |it| it["iso_bytes_read"] == 2048).await;
+    assert_eq!(read().await, 206);
+    rig.act(&id, "cancel").await.expect(200);
+    rig.tidied(&id).await;
+    assert_eq!(read().await, 404);
+    rig.until(&id, |it| it["iso_bytes_read"] == 4096).await;
+}
+
+#[tokio::test]
 async fn a_dry_run_names_the_image_and_doubts_a_mac_that_the_bmc_does_not_list() {
     let (rig, server) = (Rig::new().await, server(0).await);
     let (listed, mistyped) = (server.bmc().spec().macs[0].as_str().to_uppercase(), "52:54:00:aa:00:01");
