@@ -18,6 +18,12 @@ impl ApiThreads {
         Ok(Self { handle: runtime.handle().clone(), runtime: Some(runtime) })
     }
 
+    /// Sockets that `open` makes are watched by these threads.
+    pub fn within<T>(&self, open: impl FnOnce() -> T) -> T {
+        let _entered = self.handle.enter();
+        open()
+    }
+
     pub fn handle(&self) -> &Handle {
         &self.handle
     }

@@ -9,6 +9,7 @@ use url::{Host, Url};
 
 use super::settings::Boot;
 use crate::model::enrollment::Enrollment;
+use crate::net::serve;
 use crate::service::BootUrls;
 use crate::store::{Store, StoreError};
 
@@ -23,12 +24,12 @@ pub struct BootListeners {
 
 impl BootListeners {
     /// `None` until the settings say how machines reach us.
-    pub async fn open(settings: &Boot) -> anyhow::Result<Option<Self>> {
+    pub fn open(settings: &Boot) -> anyhow::Result<Option<Self>> {
         if settings.advertise.is_none() && settings.media_url.is_empty() && settings.host_url.is_none() {
             return Ok(None);
         }
-        let http = bind(settings, settings.boot_listen, HTTP_PORT, "--boot-listen").await?;
-        let https = bind(settings, settings.boot_tls_listen, HTTPS_PORT, "--boot-tls-listen").await?;
+        let http = bind(settings, settings.boot_listen, HTTP_PORT, "--boot-listen")?;
+        let https = bind(settings, settings.boot_tls_listen, HTTPS_PORT, "--boot-tls-listen")?;
         let urls = urls(settings, http.local_addr()?.port(), https.local_addr()?.port())?;
         Ok(Some(Self { http, https, urls }))
     }
@@ -47,23 +48,23 @@ impl BootListeners {
     }
 }
 
-pub async fn listen(address: SocketAddr, flag: &str) -> anyhow::Result<TcpListener> {
-    TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address} ({flag})"))
+pub fn listen(address: SocketAddr, flag: &str) -> anyhow::Result<TcpListener> {
+    serve::listen(address).with_context(|| format!("cannot listen on {address} ({flag})"))
 }
 
-async fn bind(settings: &Boot, given: Option<SocketAddr>, port: u16, flag: &str) -> anyhow::Result<TcpListener> {
+fn bind(settings: &Boot, given: Option<SocketAddr>, port: u16, flag: &str) -> anyhow::Result<TcpListener> {
     let is_direct = settings.media_url.is_empty() && settings.host_url.is_none();
     let address = match (given, &settings.advertise) {
         (Some(given), _) => given,
         (None, Some(Host::Ipv4(ip))) if is_direct && ip.is_loopback() => (*ip, port).into(),
         (None, Some(Host::Ipv6(ip))) if is_direct && ip.is_loopback() => (*ip, port).into(),
         // The IPv6 wildcard takes IPv4 too, but not every machine has IPv6.
-        (None, _) => match TcpListener::bind((Ipv6Addr::UNSPECIFIED, port)).await {
+        (None, _) => match serve::listen((Ipv6Addr::UNSPECIFIED, port).into()) {
             Ok(listener) => return Ok(listener),
             Err(_) => (IpAddr::from(Ipv4Addr::UNSPECIFIED), port).into(),
         },
     };
-    listen(address, flag).await
+    listen(address, flag)
 }
 
 fn urls(settings: &Boot, http_port: u16, https_port: u16) -> anyhow::Result<BootUrls> {

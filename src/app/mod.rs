@@ -71,8 +71,9 @@ impl App {
         let outbound = outbound(settings.outgoing.ca_file.as_deref())?;
         let api_certificate = ApiCertificate::load(&settings.api)?;
         let api_tls = api_certificate.clone().map(ApiCertificate::server_config).transpose()?;
-        let api_listener = boot_listeners::listen(settings.api.listen, "--listen").await?;
-        let boot_listeners = BootListeners::open(&settings.boot).await?;
+        let api_threads = ApiThreads::start()?;
+        let api_listener = api_threads.within(|| boot_listeners::listen(settings.api.listen, "--listen"))?;
+        let boot_listeners = BootListeners::open(&settings.boot)?;
 
         let data_dir = settings.storage.data_dir()?;
         let store = settings.storage.open(timing.commit_hook).await?;
@@ -102,7 +103,7 @@ impl App {
         });
 
         let url = local_url(api_listener.local_addr()?, api_tls.is_some())?;
-        let (stop, api_threads) = (CancellationToken::new(), ApiThreads::start()?);
+        let stop = CancellationToken::new();
         let mut app = Self { service: service.clone(), url, stop, tasks: JoinSet::new(), api_threads };
         if let Some(listeners) = boot_listeners {
             app.serve_boot(listeners).await?;

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
 use bytes::Bytes;
+use tokio::sync::Semaphore;
 
 use crate::net::mapped_file::MappedFile;
 
@@ -15,6 +16,8 @@ const WINDOW: u64 = 1 << 20;
 /// How long a window that was brought in is taken to be still in the page cache. A wrong guess costs one disk read
 /// on an async thread.
 const WARM_SECONDS: u64 = 60;
+/// Hosts that were powered on together ask for the same windows, and must not take a thread each.
+const CONCURRENT_LOADS: usize = 8;
 
 pub(super) struct Mapping {
     mapped: Arc<MappedFile>,
@@ -22,6 +25,7 @@ pub(super) struct Mapping {
     opened: Instant,
     /// For each window, the second since `opened` from which it counts as cold.
     warm_until: Box<[AtomicU64]>,
+    loads: Semaphore,
 }
 
 struct Owner(Arc<MappedFile>);
@@ -37,7 +41,7 @@ impl Mapping {
         let mapped = MappedFile::new(file.try_clone()?)?;
         let bytes = Bytes::from_owner(Owner(mapped.clone()));
         let warm_until = (0..(bytes.len() as u64).div_ceil(WINDOW)).map(|_| AtomicU64::new(0)).collect();
-        Ok(Self { mapped, bytes, opened: Instant::now(), warm_until })
+        Ok(Self { mapped, bytes, opened: Instant::now(), warm_until, loads: Semaphore::new(CONCURRENT_LOADS) })
     }
 
     pub(super) fn size(&self) -> u64 {
@@ -52,7 +56,11 @@ impl Mapping {
         let window = start / WINDOW;
         let (from, to) = (window * WINDOW, self.size().min((window + 1) * WINDOW));
         let (warm_until, now) = (&self.warm_until[window as usize], self.opened.elapsed().as_secs());
-        if warm_until.load(Ordering::Relaxed) <= now {
+        let is_cold = || warm_until.load(Ordering::Relaxed) <= now;
+        if is_cold()
+            && let Ok(_turn) = self.loads.acquire().await
+            && is_cold()
+        {
             let mapped = self.mapped.clone();
             tokio::task::spawn_blocking(move || mapped.bring_in(from as usize, (to - from) as usize)).await??;
             warm_until.store(now + WARM_SECONDS, Ordering::Relaxed);

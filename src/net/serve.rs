@@ -17,7 +17,7 @@ use hyper::server::conn::http1;
 use hyper_util::rt::TokioIo;
 use rustls::ServerConfig;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpSocket};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::io::InspectWriter;
 use tokio_util::sync::CancellationToken;
@@ -27,6 +27,8 @@ use tower::ServiceExt;
 use self::crowd::{Client, Crowd};
 
 const HEAD_LIMIT: usize = 32 << 10;
+/// With the usual 128, a rack that boots at once waits out TCP's retries, a second or more each.
+const BACKLOG: u32 = 4096;
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(3);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
@@ -35,6 +37,13 @@ static CAPACITY: LazyLock<usize> = LazyLock::new(|| {
     let open_files = rlimit::increase_nofile_limit(1 << 16).unwrap_or(1024);
     (open_files / 4).clamp(16, 16_384) as usize
 });
+
+pub fn listen(address: SocketAddr) -> std::io::Result<TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    socket.listen(BACKLOG)
+}
 
 /// Serves `router` until `stop`, then lets replies in progress finish for a moment. Handlers can extract the peer as
 /// `ConnectInfo<SocketAddr>`.
