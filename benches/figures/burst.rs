@@ -6,13 +6,13 @@ use anyhow::ensure;
 use futures::{StreamExt, TryStreamExt};
 use rackjoin::sim::bmc::{BmcSpec, Vendor};
 use rackjoin::sim::cluster::SimCluster;
-use rackjoin::sim::host::{HostSpec, SimServer};
+use rackjoin::sim::host::{HostSpec, SimServer, Stage};
 use rackjoin::sim::world::World;
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
 use crate::service::{Api, Engine, Service};
-use crate::{cluster_options, milliseconds, percentile};
+use crate::{cluster_options, milliseconds};
 
 const IN_FLIGHT: u32 = 1000;
 const POLL: Duration = Duration::from_millis(50);
@@ -37,12 +37,13 @@ pub struct Burst {
     _cluster: SimCluster,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct Figures {
+    pub hosts: u32,
     pub seconds: f64,
     pub peak_memory: f64,
     pub cpu_ms_per_host: f64,
-    pub read_ms: f64,
+    pub reads_ms: Vec<f64>,
 }
 
 impl Burst {
@@ -59,16 +60,16 @@ impl Burst {
             move || time_reads(&client, &is_done)
         });
         let cpu_before = usage.cpu_seconds()?;
-        let ((), peak_memory) = usage.peak_during(enroll_all(&service, &rack, intake)).await?;
+        enroll_all(&service, &rack, intake).await?;
         is_done.cancel();
         let seconds = started.elapsed().as_secs_f64();
         let cpu_ms_per_host = (usage.cpu_seconds()? - cpu_before) * 1000.0 / f64::from(hosts);
         ensure!(rack.iter().all(|server| server.installs().len() == 1), "not every host was installed once");
-        let read_ms = percentile(reader.join().expect("the reader does not panic")?, 99);
+        let (peak_memory, reads_ms) = (usage.memory("VmHWM")?, reader.join().expect("the reader does not panic")?);
         Ok(Self {
             service,
             rack,
-            figures: Figures { seconds, peak_memory, cpu_ms_per_host, read_ms },
+            figures: Figures { hosts, seconds, peak_memory, cpu_ms_per_host, reads_ms },
             _cluster: cluster,
         })
     }
@@ -76,6 +77,8 @@ impl Burst {
 
 async fn enroll_all(service: &Service, rack: &[SimServer], intake: Intake) -> anyhow::Result<()> {
     let requests = rack.iter().map(|server| server.request(&World::cluster_name()));
+    // No host gets past its firmware until the last is accepted, so that all are under way at once.
+    rack.iter().for_each(|server| server.hold_at(Stage::Firmware));
     match intake {
         Intake::Requests => {
             let post = async |request| service.post("enrollments", &request).await.map(drop);
@@ -90,6 +93,7 @@ async fn enroll_all(service: &Service, rack: &[SimServer], intake: Intake) -> an
             service.post(&format!("{plan}/apply"), &json!({"confirm": rack.len(), "max_in_flight": IN_FLIGHT})).await?;
         }
     }
+    rack.iter().for_each(SimServer::release);
     // States only move forward, so each in turn runs empty for good.
     for state in ["queued", "checking", "booting", "installing", "joining"] {
         while service.get(&format!("enrollments?state={state}&limit=1")).await?["items"] != json!([]) {

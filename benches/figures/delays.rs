@@ -32,7 +32,7 @@ pub fn approval() -> anyhow::Result<()> {
     let output = String::from_utf8(lab.output()?.stdout)?;
     let found = regex::Regex::new(r"median ([0-9.]+) ms")?.captures(&output).with_context(|| output.clone())?;
     let verdict = Some(("100 ms", found[1].parse::<f64>()? < 100.0));
-    row("CSR filed to approved, real API server", found[0].to_owned(), String::new(), verdict);
+    row("Serving CSR filed to approved, real API server", found[0].to_owned(), String::new(), verdict);
     Ok(())
 }
 

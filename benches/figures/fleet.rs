@@ -9,28 +9,33 @@ use crate::burst::{Burst, Figures, Intake};
 use crate::service::{Engine, Usage};
 use crate::{milliseconds, percentile, row};
 
-/// Each figure for a thousand hosts is the median of this many runs.
 const ROUNDS: usize = 3;
 
 pub async fn a_thousand(world: &World) -> anyhow::Result<()> {
     for engine in [Engine::SQLite, Engine::PostgreSQL] {
         let (mut hundreds, mut thousands) = (Vec::new(), Vec::new());
         for _ in 0..ROUNDS {
-            hundreds.push(Burst::of(world, engine, 100, Intake::Requests).await?.figures.cpu_ms_per_host);
+            hundreds.push(Burst::of(world, engine, 100, Intake::Requests).await?.figures);
             thousands.push(Burst::of(world, engine, 1000, Intake::Requests).await?.figures);
         }
-        let median = |figure: fn(&Figures) -> f64| percentile(thousands.iter().map(figure).collect(), 50);
         let figure = |what: &str, ours, beside, target, is_met| {
             let measure = format!("1,000 hosts at once on {engine:?} (simulated): {what}");
             row(&measure, ours, beside, Some((target, is_met)));
         };
-        let (seconds, memory) = (median(|it| it.seconds), median(|it| it.peak_memory));
-        figure("all `ready`", format!("{seconds:.1} s"), String::new(), "60 s", seconds <= 60.0);
-        figure("private memory", format!("{memory:.0} MiB"), String::new(), "200 MiB", memory <= 200.0);
-        let (cost, hundred) = (median(|it| it.cpu_ms_per_host), percentile(hundreds, 50));
-        let (ratio, beside) = (cost / hundred, format!("100 hosts: {hundred:.1} ms"));
-        figure("CPU per host", format!("**{ratio:.2}×**: {cost:.1} ms"), beside, "1.3×", ratio <= 1.3);
-        let read_ms = median(|it| it.read_ms);
+        let limit = |what, of: fn(&Figures) -> f64, unit, target, limit| {
+            let [median, worst] = [50, 100].map(|percent| percentile(thousands.iter().map(of).collect(), percent));
+            figure(what, format!("{median:.0} {unit}, worst {worst:.0}"), String::new(), target, worst <= limit);
+        };
+        limit("all `ready`", |it| it.seconds, "s", "60 s", 60.0);
+        limit("peak resident memory", |it| it.peak_memory, "MiB", "200 MiB", 200.0);
+        let cost = |what, of: fn(&Figures) -> f64| {
+            let [cost, hundred] = [&thousands, &hundreds].map(|runs| percentile(runs.iter().map(of).collect(), 50));
+            let (ratio, beside) = (cost / hundred, format!("100 hosts: {hundred:.1} ms"));
+            figure(what, format!("**{ratio:.2}×**: {cost:.1} ms"), beside, "1.3×", ratio <= 1.3);
+        };
+        cost("CPU per host", |it| it.cpu_ms_per_host);
+        cost("elapsed time per host", |it| it.seconds * 1000.0 / f64::from(it.hosts));
+        let read_ms = percentile(thousands.into_iter().flat_map(|it| it.reads_ms).collect(), 99);
         figure("API reads, 99th percentile", format!("{read_ms:.0} ms"), String::new(), "50 ms", read_ms < 50.0);
     }
     Ok(())
@@ -66,8 +71,9 @@ pub async fn ten_thousand(world: &World) -> anyhow::Result<()> {
     for (engine, intake, how) in
         [(Engine::SQLite, Intake::Requests, "a request each"), (Engine::PostgreSQL, Intake::File, "one file")]
     {
-        let Figures { seconds, peak_memory, cpu_ms_per_host, read_ms } =
+        let Figures { seconds, peak_memory, cpu_ms_per_host, reads_ms, .. } =
             Burst::of(world, engine, 10_000, intake).await?.figures;
+        let read_ms = percentile(reads_ms, 99);
         let ours = format!(
             "{seconds:.0} s, {peak_memory:.0} MiB, {cpu_ms_per_host:.1} ms of CPU a host, reads {read_ms:.0} ms"
         );

@@ -67,7 +67,12 @@ pub async fn preparing(world: &World) -> anyhow::Result<()> {
     let theirs = percentile(times, 50);
     let beside = format!("`coreos-installer iso customize`: {theirs:.0} ms");
     let verdict = Some(("100×", theirs / ours >= 100.0));
-    row("Preparing one host's ISO", format!("**{:.0}×**: {ours:.2} ms", theirs / ours), beside, verdict);
+    row(
+        "Preparing one host's ISO, before it is stored",
+        format!("**{:.0}×**: {ours:.2} ms", theirs / ours),
+        beside,
+        verdict,
+    );
     let (kibibytes, verdict) = (format!("{:.1} KiB", stored as f64 / 1024.0), Some(("16 KiB", stored <= 16 << 10)));
     row("Stored for one host's ISO, encrypted", kibibytes, "a 1.2 GiB copy".into(), verdict);
     Ok(())
