@@ -142,7 +142,8 @@ fn request(host: &Host, asked: Reinstall) -> EnrollmentRequest {
     let node_pool = asked.node_pool.or_else(|| host.node_pool.clone().filter(|_| stays));
     let bmc = host.bmc.clone().filter(|_| !asked.manual_boot);
     // The old serial would add nothing then, and the check-in, which may refuse it, comes after the node is gone.
-    let is_confirmed_by_uuid = bmc.is_some() && host.identity.as_deref().and_then(uuid_key).is_some();
+    // A host that never joined may have the UUID of the very machine that its serial kept from being erased.
+    let is_confirmed_by_uuid = host.admitted && bmc.is_some() && host.identity.as_deref().and_then(uuid_key).is_some();
     EnrollmentRequest {
         cluster,
         hostname: host.hostname.clone(),
@@ -177,20 +178,21 @@ mod tests {
     use crate::model::bmc::BmcRequest;
 
     #[test]
-    fn the_old_serial_is_asked_for_unless_the_bmc_can_show_the_hosts_uuid() {
+    fn the_old_serial_is_asked_for_unless_the_bmc_can_show_the_uuid_of_a_host_that_joined() {
         let (uuid, endpoint) = ("44454c4c-4200-1035-8052-b4c04f4e4433", "192.0.2.7:443/redfish/v1/Systems/1");
-        for (identity, manual_boot, given, expected) in [
-            (Some(uuid), false, None, None),
-            (Some(uuid), false, Some("NEW"), Some("NEW")),
-            (Some(uuid), true, None, Some("OLD")),
-            (Some(endpoint), false, None, Some("OLD")),
-            (None, false, None, Some("OLD")),
+        for (identity, admitted, manual_boot, given, expected) in [
+            (Some(uuid), true, false, None, None),
+            (Some(uuid), true, false, Some("NEW"), Some("NEW")),
+            (Some(uuid), false, false, None, Some("OLD")),
+            (Some(uuid), true, true, None, Some("OLD")),
+            (Some(endpoint), true, false, None, Some("OLD")),
+            (None, true, false, None, Some("OLD")),
         ] {
-            let mut host = Host::new("hosted0".parse().unwrap(), "worker-0".parse().unwrap());
+            let mut host = Host { admitted, ..Host::new("hosted0".parse().unwrap(), "worker-0".parse().unwrap()) };
             host.bmc = Some(BmcRequest::at("192.0.2.7".parse().unwrap()));
             (host.identity, host.settings.serial) = (identity.map(str::to_owned), Some("OLD".into()));
             let asked = Reinstall { manual_boot, serial: given.map(str::to_owned), ..Reinstall::default() };
-            assert_eq!(request(&host, asked).serial.as_deref(), expected, "{identity:?}, {manual_boot}");
+            assert_eq!(request(&host, asked).serial.as_deref(), expected, "{identity:?}, {admitted}, {manual_boot}");
         }
     }
 }
