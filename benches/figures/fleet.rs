@@ -67,17 +67,17 @@ pub async fn idle(world: &World) -> anyhow::Result<()> {
     Ok(())
 }
 
-pub async fn ten_thousand(world: &World) -> anyhow::Result<()> {
+pub async fn huge(world: &World, hosts: u32) -> anyhow::Result<()> {
     for (engine, intake, how) in
         [(Engine::SQLite, Intake::Requests, "a request each"), (Engine::PostgreSQL, Intake::File, "one file")]
     {
         let Figures { seconds, peak_memory, cpu_ms_per_host, reads_ms, .. } =
-            Burst::of(world, engine, 10_000, intake).await?.figures;
+            Burst::of(world, engine, hosts, intake).await?.figures;
         let read_ms = percentile(reads_ms, 99);
         let ours = format!(
             "{seconds:.0} s, {peak_memory:.0} MiB, {cpu_ms_per_host:.1} ms of CPU a host, reads {read_ms:.0} ms"
         );
-        row(&format!("10,000 hosts on {engine:?} (simulated), {how}"), ours, String::new(), None);
+        row(&format!("{hosts} hosts on {engine:?} (simulated), {how}"), ours, String::new(), None);
     }
     Ok(())
 }

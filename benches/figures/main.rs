@@ -54,7 +54,7 @@ async fn main() -> anyhow::Result<()> {
         offline::parsing(&world)?;
     }
     if is_named("huge") {
-        fleet::ten_thousand(&world).await?;
+        fleet::huge(&world, parts.iter().find_map(|word| word.parse().ok()).unwrap_or(10_000)).await?;
     }
     Ok(())
 }
