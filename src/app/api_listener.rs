@@ -18,7 +18,7 @@ use crate::{api, store, web};
 #[derive(Debug, Clone, Args)]
 #[command(next_help_heading = "API")]
 pub struct Api {
-    /// Where the API and the pages listen
+    /// Where the API and the web UI listen
     #[arg(long, env = "RACKJOIN_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:8080")]
     pub listen: SocketAddr,
     /// Serve the API over TLS with this PEM certificate chain

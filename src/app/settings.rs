@@ -35,7 +35,7 @@ pub struct Settings {
     /// How long events are kept
     #[arg(long, env = "RACKJOIN_EVENT_RETENTION", value_name = "TIME", default_value = "365d", value_parser = parse_seconds)]
     pub event_retention: u32,
-    /// Where to look for base ISOs
+    /// Where to look for images
     #[arg(long, env = "RACKJOIN_ISO_DIR", value_name = "DIR", default_value = "isos")]
     pub iso_dir: PathBuf,
     /// Redfish profiles to add to the built-in ones
@@ -80,7 +80,7 @@ pub struct Outgoing {
     /// PEM certificates to trust besides the system's, for everything but BMCs
     #[arg(long, env = "RACKJOIN_CA_FILE", value_name = "FILE")]
     pub ca_file: Option<PathBuf>,
-    /// Download the images that clusters name from here instead
+    /// Where to try first for every image that is downloaded
     #[arg(long, env = "RACKJOIN_IMAGE_MIRROR", value_name = "URL", hide_env_values = true)]
     pub image_mirror: Option<Url>,
 }
@@ -91,7 +91,7 @@ pub struct Pace {
     /// How many hosts are enrolled at once; the rest wait as queued
     #[arg(long, env = "RACKJOIN_MAX_IN_FLIGHT", value_name = "N", default_value_t = 200, value_parser = clap::value_parser!(u32).range(1..))]
     pub max_in_flight: u32,
-    /// How long a passing fault may hold up the checks
+    /// How long a temporary fault may hold up the checks
     #[arg(long, env = "RACKJOIN_CHECKING_TIMEOUT", value_name = "TIME", default_value = "5m", value_parser = parse_seconds)]
     pub checking_timeout: u32,
     /// From the end of the checks until the live system calls

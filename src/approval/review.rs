@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use super::policy::{self, Bootstrap, Candidate, Verdict};
-use crate::enrollment::plan::{is_own_client_csr, shared_certificate_since};
+use crate::enrollment::decide::{is_own_client_csr, shared_certificate_since};
 use crate::enrollment::supervisor::Supervisor;
 use crate::model::csr::{Csr, CsrKind, CsrStatus};
 use crate::model::enrollment::Enrollment;

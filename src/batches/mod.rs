@@ -17,8 +17,8 @@ use utoipa::ToSchema;
 
 pub use self::upkeep::after_restore;
 use self::view::{BatchState, BatchView};
-use crate::access::Caller;
 use crate::access::refusal::Refusal;
+use crate::access::{Caller, lookup};
 use crate::model::batch::{Batch, Kind, Mode, Queue};
 use crate::model::id::Id;
 use crate::model::page::Page;
@@ -148,9 +148,8 @@ async fn carry_out(service: &Service, caller: &Caller, id: &str, command: Comman
 
 /// One that reaches into a cluster which the caller may not see is as good as absent.
 async fn find(service: &Service, caller: &Caller, id: &str) -> Result<Stored<Batch>, Refusal> {
-    let missing = || Refusal::not_found("batch", id);
-    let found = service.store.get::<Batch>(id.parse::<Id>().map_err(|_| missing())?.as_str()).await?;
-    found.filter(|batch| batch.clusters.iter().all(|cluster| caller.sees(cluster))).ok_or_else(missing)
+    let is_visible = |batch: &Batch| batch.clusters.iter().all(|cluster| caller.sees(cluster));
+    lookup::by_id(&service.store, "batch", id, is_visible).await
 }
 
 async fn describe(service: &Service, batch: &Batch) -> Result<BatchView, StoreError> {

@@ -15,16 +15,16 @@ use crate::service::followers::wake_on_change;
 use crate::service::workers::{Next, Workers};
 use crate::store::{StoreError, Stored};
 
-/// Over all plans. A slot that comes free goes to the longest waiter, so a small plan does not wait for a large one.
+/// Over all plans. A turn that comes free goes to the longest waiter, so a small plan does not wait for a large one.
 const ROWS_AT_ONCE: usize = 64;
 const ROWS_PER_READ: u32 = 256;
 
 pub(super) async fn run(service: &Arc<Service>) {
     let shared = (service.clone(), Arc::new(Semaphore::new(ROWS_AT_ONCE)));
     let workers = Workers::new(move |id: Id| {
-        let (service, slots) = shared.clone();
+        let (service, turns) = shared.clone();
         Box::pin(async move {
-            match survey(&service, &slots, &id).await {
+            match survey(&service, &turns, &id).await {
                 Ok(()) => Next::WhenWoken,
                 Err(error) => {
                     tracing::warn!(%error, plan = %id, "cannot go on checking a plan for now");
@@ -36,10 +36,10 @@ pub(super) async fn run(service: &Arc<Service>) {
     wake_on_change::<Plan, _, _>(service, &workers, || service.store.plans_being_checked()).await;
 }
 
-async fn survey(service: &Arc<Service>, slots: &Arc<Semaphore>, id: &Id) -> Result<(), StoreError> {
+async fn survey(service: &Arc<Service>, turns: &Arc<Semaphore>, id: &Id) -> Result<(), StoreError> {
     let plan = service.store.get::<Plan>(id.as_str()).await?;
     let Some(mut plan) = plan.filter(|plan| plan.state == PlanState::Checking) else { return Ok(()) };
-    match check_pending(service, slots, &plan).await {
+    match check_pending(service, turns, &plan).await {
         // Its rows went with it.
         Err(StoreError::Conflict) if service.store.get::<Plan>(id.as_str()).await?.is_none() => return Ok(()),
         outcome => outcome?,
@@ -61,7 +61,7 @@ async fn survey(service: &Arc<Service>, slots: &Arc<Semaphore>, id: &Id) -> Resu
 }
 
 /// Each finding is stored as it comes, so a new leader goes on where this one stopped.
-async fn check_pending(service: &Arc<Service>, slots: &Arc<Semaphore>, plan: &Plan) -> Result<(), StoreError> {
+async fn check_pending(service: &Arc<Service>, turns: &Arc<Semaphore>, plan: &Plan) -> Result<(), StoreError> {
     let (plan, mut checks, mut after) = (Arc::new(plan.clone()), JoinSet::new(), 0);
     // `Workers` catches a panic, and waits before it tries again.
     let stopped =
@@ -71,8 +71,8 @@ async fn check_pending(service: &Arc<Service>, slots: &Arc<Semaphore>, plan: &Pl
         let Some(last) = rows.last() else { break };
         after = last.number;
         for row in rows {
-            let slot = slots.clone().acquire_owned().await.ok();
-            checks.spawn(check_row(service.clone(), plan.clone(), row, slot));
+            let turn = turns.clone().acquire_owned().await.ok();
+            checks.spawn(check_row(service.clone(), plan.clone(), row, turn));
             while let Some(ended) = checks.try_join_next() {
                 ended.unwrap_or_else(stopped)?;
             }
@@ -88,7 +88,7 @@ async fn check_row(
     service: Arc<Service>,
     plan: Arc<Plan>,
     mut row: Stored<PlanRow>,
-    _slot: Option<OwnedSemaphorePermit>,
+    _turn: Option<OwnedSemaphorePermit>,
 ) -> Result<(), StoreError> {
     row.finding = Box::pin(findings::for_row(&service, &plan, &mut row)).await?;
     service.store.begin().put(&mut row).finish().await

@@ -27,7 +27,6 @@ use futures::FutureExt;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
-pub use self::accounts::BOOTSTRAP_NAMESPACE;
 use self::api::{Endpoint, found};
 use self::call::Resource;
 pub use self::error::{ClusterError, Side};

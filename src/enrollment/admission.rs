@@ -15,7 +15,7 @@ const FAILURES_NAMED: usize = 3;
 /// A host that was next is still this near the head of its queue, since every retry brings a new round of admission.
 const QUEUE_HEAD: i64 = 16;
 
-/// Gives at most `free` slots to the batches, oldest first.
+/// Starts at most `free` hosts, from the oldest batch first.
 pub async fn admit(service: &Service, mut free: i64) -> Result<(), StoreError> {
     for batch in service.store.batches_with_queues().await? {
         free -= settle(|| admit_from(&service.store, &batch, free)).await?;
@@ -29,7 +29,7 @@ async fn admit_from(store: &Store, id: &Id, free: i64) -> Result<i64, StoreError
     if matches!(batch.mode, Mode::Cancelling { .. }) {
         return Ok(0);
     }
-    // In this order, a host that gave up its slot by failing is seen among the failures, and a host that was then
+    // In this order, a host that made room by failing is seen among the failures, and a host that was then
     // retried is seen in its queue.
     let room = room(store, &batch).await?.min(free).max(0);
     let failures = store.batch_failures(id, batch.excused_until, batch.max_failures).await?;

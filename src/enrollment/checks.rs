@@ -75,7 +75,7 @@ pub async fn examine(service: &Service, enrollment: &Enrollment, purpose: Purpos
         Examination { service, enrollment, purpose, report: CheckReport::default(), snags: Vec::new() };
     let verdict = Box::pin(examination.run()).await;
     let Examination { mut report, snags, .. } = examination;
-    // Waiting out a passing fault is pointless when another will last.
+    // Waiting out a temporary fault is pointless when another will last.
     let snag = snags.into_iter().min_by_key(|snag| snag.transient);
     (report.ok, report.error) = (snag.is_none(), snag.as_ref().map(|snag| snag.failure.clone()));
     let incomplete = || Verdict::Stop(Snag::passing("checks_incomplete", "the checks did not finish", "Retry."));

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::plan::{self, Chore};
+use super::decide::{self, Chore};
 use super::{guards, update};
 use crate::model::enrollment::Enrollment;
 use crate::model::host::{Host, identity_of};
@@ -60,7 +60,7 @@ async fn at_bmc(service: &Service, enrollment: &Enrollment) -> Result<(), Snag> 
 async fn work_through(service: &Service, enrollment: &Enrollment, bmc: &mut Bmc) -> Result<(), Snag> {
     let mut current = service.store.get::<Enrollment>(enrollment.id.as_str()).await?;
     while let Some(record) = &current
-        && let Some((chore, _)) = plan::bmc_chore(record).filter(|(_, due)| *due <= Timestamp::now())
+        && let Some((chore, _)) = decide::bmc_chore(record).filter(|(_, due)| *due <= Timestamp::now())
     {
         if chore == Chore::PowerOff
             && let Some(doubt) = doubt_about_power(service, record, bmc.machine()).await?

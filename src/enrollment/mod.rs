@@ -1,4 +1,4 @@
-//! The life of an enrollment. `plan` decides what comes next, `worker` does it, and `host_calls` answers the host.
+//! The life of an enrollment. `decide` says what comes next, `worker` does it, and `host_calls` answers the host.
 
 mod admission;
 pub mod asker;
@@ -7,11 +7,11 @@ pub mod check_in;
 pub mod checks;
 mod chores;
 mod claim;
+pub mod decide;
 pub mod guards;
 pub mod host_calls;
 pub mod intake;
 mod overdue;
-pub mod plan;
 mod prepare;
 mod retrying;
 pub mod supervisor;

@@ -1,6 +1,6 @@
 //! Turns a missed deadline into its likeliest cause.
 
-use super::plan::Seen;
+use super::decide::Seen;
 use crate::model::csr::CsrStatus;
 use crate::model::enrollment::{Enrollment, State, Step};
 use crate::model::failure::Failure;

@@ -81,8 +81,8 @@ impl Supervisor {
 
 async fn work(service: Arc<Service>, vacancy: Arc<Notify>, id: Id) -> Next {
     match worker::tick(&service, &id).await {
-        Ok((next, holds_no_slot)) => {
-            if holds_no_slot {
+        Ok((next, has_made_room)) => {
+            if has_made_room {
                 vacancy.notify_one();
             }
             next

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use super::checks::{self, Verdict};
-use super::plan::{self, Action, Evidence, Seen};
+use super::decide::{self, Action, Evidence, Seen};
 use super::{amend, booting, chores, overdue, prepare, reload, update};
 use crate::model::enrollment::{Enrollment, State, Step};
 use crate::model::host::Host;
@@ -23,7 +23,7 @@ pub async fn tick(service: &Service, id: &Id) -> Result<(Next, bool), StoreError
     };
     let seen = observe(service, &enrollment).await;
     let now = Timestamp::now();
-    let outcome = match plan::next(&enrollment, &seen, now) {
+    let outcome = match decide::next(&enrollment, &seen, now) {
         Action::Wait(until) => {
             let until = until.map(|until| until.duration_since(now).unsigned_abs());
             // Nothing announces that a cluster can be read again.

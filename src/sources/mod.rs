@@ -10,8 +10,8 @@ use serde_json::Value;
 use utoipa::ToSchema;
 
 pub use self::hold::after_restore;
-use crate::access::Caller;
 use crate::access::refusal::Refusal;
+use crate::access::{Caller, lookup};
 use crate::ignition::bond_mode;
 use crate::model::enrollment::{Enrollment, State};
 use crate::model::event::Event;
@@ -258,8 +258,7 @@ pub async fn accept_webhook(service: &Service, name: &str, signature: &[u8], bod
 }
 
 async fn find(service: &Service, name: &str) -> Result<Stored<Source>, Refusal> {
-    let missing = || Refusal::not_found("source", name);
-    service.store.get(name.parse::<Name>().map_err(|_| missing())?.as_str()).await?.ok_or_else(missing)
+    lookup::by_name(&service.store, "source", name).await
 }
 
 /// Changes what the leader knows of a source, and leaves its settings as they are now.

@@ -209,13 +209,13 @@ fn insert(tables: &[Table], key: &Key, table: &str, cells: BTreeMap<String, Opti
     }
     let names: Vec<_> = cells.keys().map(String::as_str).collect();
     // PostgreSQL wants to know the type of a null that is bound.
-    let slots: Vec<_> = cells.values().map(|cell| if cell.is_some() { "?" } else { "NULL" }).collect();
+    let places: Vec<_> = cells.values().map(|cell| if cell.is_some() { "?" } else { "NULL" }).collect();
     let sql = Sql::new(format!("INSERT INTO {table} ({}) VALUES", names.join(", ")));
     let values = cells.into_values().flatten().map(|cell| match cell {
         Cell::Integer(number) => Value::Integer(number),
         Cell::Text(text) => Value::Text(Some(text)),
     });
-    Ok(sql.push(&format!("({})", slots.join(", ")), values))
+    Ok(sql.push(&format!("({})", places.join(", ")), values))
 }
 
 async fn mark(connection: &mut AnyConnection, key: &Key) -> Result<(), StoreError> {

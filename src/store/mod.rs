@@ -104,7 +104,8 @@ impl Explain for StoreError {
         match self {
             Self::Conflict => "Try again.",
             Self::Full => "Free some space; nothing already stored is lost.",
-            Self::Unavailable(_) | Self::UnknownEngine => "Check --database-url and that the database is running.",
+            Self::Unavailable(_) => "Check --database-url or --data-dir, and that the database is running.",
+            Self::UnknownEngine => "Check --database-url.",
             Self::Unreadable { .. } => "Restore the database from a backup.",
             Self::WrongKey { .. } => "Give the database's own key with --key-file. Nothing was altered.",
             Self::TooNew(_) => "Run the newer version, or restore a backup made by this one. Nothing was altered.",

@@ -4,6 +4,7 @@ use serde_json::json;
 
 use super::*;
 use crate::approval::policy::{Bootstrap, Candidate, Verdict, judge};
+use crate::cluster::accounts::BOOTSTRAP_NAMESPACE;
 use crate::model::csr::{Csr, CsrKind, CsrStatus};
 use crate::model::node_address::Surroundings;
 use crate::sim::kubelet::{Kubelet, KubeletError, NodeSpec, request_client_certificate};
