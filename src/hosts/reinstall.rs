@@ -141,9 +141,11 @@ fn request(host: &Host, asked: Reinstall) -> EnrollmentRequest {
     let stays = cluster == host.cluster;
     let node_pool = asked.node_pool.or_else(|| host.node_pool.clone().filter(|_| stays));
     let bmc = host.bmc.clone().filter(|_| !asked.manual_boot);
+    // Until a machine has joined, its UUID may be that of the very one that the serial keeps from being erased.
+    let has_proven_uuid =
+        host.admitted && !host.has_new_hardware && host.identity.as_deref().and_then(uuid_key).is_some();
     // The old serial would add nothing then, and the check-in, which may refuse it, comes after the node is gone.
-    // A host that never joined may have the UUID of the very machine that its serial kept from being erased.
-    let is_confirmed_by_uuid = host.admitted && bmc.is_some() && host.identity.as_deref().and_then(uuid_key).is_some();
+    let is_confirmed_by_uuid = bmc.is_some() && has_proven_uuid;
     EnrollmentRequest {
         cluster,
         hostname: host.hostname.clone(),
@@ -177,22 +179,27 @@ mod tests {
     use super::*;
     use crate::model::bmc::BmcRequest;
 
+    fn joined() -> Host {
+        let mut host = Host::new("hosted0".parse().unwrap(), "worker-0".parse().unwrap());
+        (host.bmc, host.admitted) = (Some(BmcRequest::at("192.0.2.7".parse().unwrap())), true);
+        host.identity = Some("44454c4c-4200-1035-8052-b4c04f4e4433".into());
+        host.settings.serial = Some("OLD".into());
+        host
+    }
+
     #[test]
-    fn the_old_serial_is_asked_for_unless_the_bmc_can_show_the_uuid_of_a_host_that_joined() {
-        let (uuid, endpoint) = ("44454c4c-4200-1035-8052-b4c04f4e4433", "192.0.2.7:443/redfish/v1/Systems/1");
-        for (identity, admitted, manual_boot, given, expected) in [
-            (Some(uuid), true, false, None, None),
-            (Some(uuid), true, false, Some("NEW"), Some("NEW")),
-            (Some(uuid), false, false, None, Some("OLD")),
-            (Some(uuid), true, true, None, Some("OLD")),
-            (Some(endpoint), true, false, None, Some("OLD")),
-            (None, true, false, None, Some("OLD")),
+    fn the_old_serial_is_asked_for_unless_the_bmc_can_show_the_uuid_of_a_machine_that_joined() {
+        let serial = |host: Host, asked| request(&host, asked).serial;
+        assert_eq!(serial(joined(), Reinstall::default()), None);
+        assert_eq!(serial(joined(), Reinstall { serial: Some("NEW".into()), ..Reinstall::default() }).unwrap(), "NEW");
+        assert_eq!(serial(joined(), Reinstall { manual_boot: true, ..Reinstall::default() }).unwrap(), "OLD");
+        for (case, host) in [
+            ("never joined", Host { admitted: false, ..joined() }),
+            ("replaced", Host { has_new_hardware: true, ..joined() }),
+            ("no identity", Host { identity: None, ..joined() }),
+            ("no UUID", Host { identity: Some("192.0.2.7:443/redfish/v1/Systems/1".into()), ..joined() }),
         ] {
-            let mut host = Host { admitted, ..Host::new("hosted0".parse().unwrap(), "worker-0".parse().unwrap()) };
-            host.bmc = Some(BmcRequest::at("192.0.2.7".parse().unwrap()));
-            (host.identity, host.settings.serial) = (identity.map(str::to_owned), Some("OLD".into()));
-            let asked = Reinstall { manual_boot, serial: given.map(str::to_owned), ..Reinstall::default() };
-            assert_eq!(request(&host, asked).serial.as_deref(), expected, "{identity:?}, {admitted}, {manual_boot}");
+            assert_eq!(serial(host, Reinstall::default()).as_deref(), Some("OLD"), "{case}");
         }
     }
 }
