@@ -125,7 +125,7 @@ pub async fn many_readers(world: &World) -> anyhow::Result<()> {
     let verdict = Some(("+50 MiB", peak - alone <= 50.0));
     row(&format!("{measure}: private memory"), format!("{peak:.0} MiB"), format!("one host: {alone:.0} MiB"), verdict);
     // With a query for each range, there would be at least as many transactions as ranges.
-    let verdict = Some(("none for a range", (transactions as f64) < ranges / 10.0));
+    let verdict = Some(("not one per range", (transactions as f64) < ranges / 10.0));
     let ours = format!("{transactions} for {ranges} ranges in 20 s");
     row(&format!("{measure}: database transactions"), ours, String::new(), verdict);
     Ok(())
