@@ -52,8 +52,7 @@ impl Store {
     }
 
     pub async fn plans_being_checked(&self) -> Result<Vec<Id>, StoreError> {
-        let ids = self.texts(Sql::new("SELECT id FROM plans WHERE state = 'checking'")).await?;
-        Ok(ids.iter().filter_map(|id| id.parse().ok()).collect())
+        self.ids(Sql::new("SELECT id FROM plans WHERE state = 'checking'")).await
     }
 
     pub async fn expired_plans(&self, now: Timestamp) -> Result<Vec<Stored<Plan>>, StoreError> {

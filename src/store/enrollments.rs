@@ -151,8 +151,7 @@ impl Store {
     }
 
     pub async fn enrollments_with_work(&self) -> Result<Vec<Id>, StoreError> {
-        let ids = self.texts(Sql::new("SELECT id FROM enrollments WHERE has_work = 1")).await?;
-        Ok(ids.iter().filter_map(|id| id.parse().ok()).collect())
+        self.ids(Sql::new("SELECT id FROM enrollments WHERE has_work = 1")).await
     }
 
     pub async fn hostnames_with_work(&self, cluster: &Name) -> Result<Vec<String>, StoreError> {
@@ -191,9 +190,5 @@ impl Store {
     /// The SHA-256 of every image under an ISO that is being served.
     pub async fn images_in_use(&self) -> Result<Vec<String>, StoreError> {
         self.texts(Sql::new("SELECT DISTINCT image FROM enrollments WHERE image IS NOT NULL")).await
-    }
-
-    pub(super) async fn texts(&self, sql: Sql) -> Result<Vec<String>, StoreError> {
-        self.rows(sql).await?.iter().map(|row| Ok(row.try_get(0)?)).collect()
     }
 }

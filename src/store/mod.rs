@@ -49,6 +49,7 @@ pub use self::precedence::for_a_caller;
 pub use self::writer::{CommitHook, WriteFailures};
 use crate::crypto::seal::{Key, SealError};
 use crate::model::failure::{Explain, with_causes};
+use crate::model::id::Id;
 
 /// A database that has gone silent must not hold a request or a worker for ever.
 const QUERY_TIMEOUT: Duration = Duration::from_secs(30);
@@ -310,6 +311,14 @@ impl Store {
 
     async fn records<T: Record>(&self, sql: Sql) -> Result<Vec<Stored<T>>, StoreError> {
         self.rows(sql).await?.iter().map(|row| self.decode(row)).collect()
+    }
+
+    async fn texts(&self, sql: Sql) -> Result<Vec<String>, StoreError> {
+        self.rows(sql).await?.iter().map(|row| Ok(row.try_get(0)?)).collect()
+    }
+
+    async fn ids(&self, sql: Sql) -> Result<Vec<Id>, StoreError> {
+        Ok(self.texts(sql).await?.iter().filter_map(|id| id.parse().ok()).collect())
     }
 
     async fn number(&self, sql: Sql) -> Result<i64, StoreError> {

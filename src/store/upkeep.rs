@@ -29,8 +29,7 @@ impl Store {
 
     /// The enrollments that are queued, running or owe something.
     pub async fn unfinished_enrollments(&self) -> Result<Vec<Id>, StoreError> {
-        let ids = self.texts(Sql::new("SELECT id FROM enrollments WHERE active = 1 OR has_work = 1")).await?;
-        Ok(ids.iter().filter_map(|id| id.parse().ok()).collect())
+        self.ids(Sql::new("SELECT id FROM enrollments WHERE active = 1 OR has_work = 1")).await
     }
 
     /// Keeps those that any webhook has yet to look at, even a disabled one, and those of unfinished enrollments.
