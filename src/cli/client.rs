@@ -154,11 +154,7 @@ impl Client {
             return Ok(body);
         }
         let message = match serde_json::from_slice::<Problem>(&body) {
-            Ok(problem) if problem.errors.len() > 1 => problem
-                .errors
-                .iter()
-                .fold("the request was refused:".to_owned(), |text, error| format!("{text}\n  {error}")),
-            Ok(problem) => problem.detail + &problem.hint.map(|hint| format!("\nhint: {hint}")).unwrap_or_default(),
+            Ok(problem) => describe(problem),
             Err(_) => format!("{} answered {status}: {}", self.base, one_line(&String::from_utf8_lossy(&body), 200)),
         };
         match status.as_u16() {
@@ -166,6 +162,16 @@ impl Client {
             _ => bail!(message),
         }
     }
+}
+
+/// Ends with the code, by which the troubleshooting page lists it.
+fn describe(problem: Problem) -> String {
+    let text = if problem.errors.len() > 1 {
+        problem.errors.iter().fold("the request was refused:".to_owned(), |text, error| format!("{text}\n  {error}"))
+    } else {
+        problem.detail + &problem.hint.map(|hint| format!("\nhint: {hint}")).unwrap_or_default()
+    };
+    format!("{text}\ncode: {}", problem.code)
 }
 
 /// The given parameters of a query.

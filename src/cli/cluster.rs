@@ -170,6 +170,7 @@ async fn show(client: &Client, cluster: ClusterView, facts: ClusterFacts, json: 
         ("Node networks", Some(joined(networks))),
         ("Static subnets", Some(joined(spec.subnets.iter().map(|subnet| subnet.cidr)))),
         ("Image", spec.image),
+        ("Pool images", Some(joined(spec.pool_images.iter().map(|(pool, image)| format!("{pool}={image}"))))),
     ])?;
     if let Some(problem) = facts.problem {
         output::print(format!("\nproblem {}: {problem}", problem.code))?;

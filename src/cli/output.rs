@@ -5,6 +5,7 @@ use std::process::ExitCode;
 
 use comfy_table::{Table, presets};
 
+use crate::model::failure::Failure;
 use crate::model::text::one_line;
 
 const CELL_LIMIT: usize = 400;
@@ -63,7 +64,8 @@ pub fn report(error: &anyhow::Error) -> ExitCode {
     if error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) {
         return ExitCode::SUCCESS;
     }
-    remark(format!("error: {error:#}"));
+    let code = error.downcast_ref::<Failure>().map(|failure| format!("\ncode: {}", failure.code));
+    remark(format!("error: {error:#}{}", code.unwrap_or_default()));
     ExitCode::from(if error.is::<Usage>() { 2 } else { 1 })
 }
 

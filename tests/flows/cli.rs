@@ -33,12 +33,19 @@ async fn a_cluster_is_added_and_a_host_enrolled_with_useful_statuses() {
     assert!(cli(&mistyped, 0).await.1.contains("rackjoin cluster change typo"));
     cli("cluster remove typo", 0).await;
     assert!(cli("image list", 0).await.0.contains("simulated-live.iso"));
+    assert!(cli("cluster show typo", 1).await.1.ends_with("\ncode: not_found\n"));
+    let pinned = cli("cluster change hosted0 --pool-image workers=simulated-live.iso", 0).await.0;
+    assert!(pinned.contains("workers=simulated-live.iso"), "{pinned}");
+    assert!(!cli("cluster change hosted0 --pool-image workers=", 0).await.0.contains("Pool images"));
     cli("credential add rack --username admin --networks 127.0.0.0/8", 0).await;
 
     let enroll = format!("enroll w0 --bmc {} --credential rack --disk /dev/sda", server.bmc().address());
     assert!(cli(&format!("{enroll} --dry-run"), 0).await.0.contains("SIM0000000"));
-    assert!(cli(&format!("{enroll} --serial OTHER --dry-run"), 1).await.1.contains("hint:"));
-    assert!(cli(&format!("{enroll} --serial OTHER --wait"), 1).await.1.contains("OTHER"));
+    for flag in ["--dry-run", "--wait"] {
+        let (_, error) = cli(&format!("{enroll} --serial OTHER {flag}"), 1).await;
+        assert!(error.contains("OTHER") && error.contains("hint:"), "{error}");
+        assert!(error.ends_with("\ncode: serial_mismatch\n"), "{error}");
+    }
     assert!(cli("show w0", 0).await.0.contains("serial_mismatch"));
     cli("retry w0 --wait", 1).await;
     cli(&format!("{enroll} --karg a;b"), 2).await;
