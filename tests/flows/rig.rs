@@ -18,7 +18,7 @@ use rackjoin::sim::world::World;
 use rackjoin::store::scratch::ScratchDatabase;
 use reqwest::{Method, RequestBuilder};
 use serde_json::{Value, json};
-use tokio::net::TcpSocket;
+use tokio::net::{TcpSocket, TcpStream};
 use tokio::runtime::Runtime;
 
 pub const TOKEN: &str = "the-admin-token-of-the-tests";
@@ -119,6 +119,11 @@ impl Rig {
         })
         .await
         .unwrap();
+        // The API's threads end in the background, and a process that another test is starting holds our sockets briefly.
+        let Settings { api, boot, .. } = &self.settings;
+        for address in [Some(api.listen), boot.boot_listen, boot.boot_tls_listen].into_iter().flatten() {
+            eventually("its ports are closed", async || TcpStream::connect(address).await.is_err()).await;
+        }
     }
 
     pub async fn restart(&mut self) {
