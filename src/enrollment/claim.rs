@@ -93,8 +93,8 @@ impl Claim {
                 "Give this host another address, or change or remove that host.",
             ));
         }
-        if let Some(identity) = identity {
-            host.identity = Some(identity.to_owned());
+        if let Some(identity) = identity.filter(|identity| host.identity.as_deref() != Some(identity)) {
+            (host.identity, host.identity_is_unproven) = (Some(identity.to_owned()), true);
         }
         let unfinished =
             previous.iter().filter(|(it, same_machine)| *same_machine && it.closed && !it.progress.installed);
@@ -137,7 +137,7 @@ pub fn assign(host: &mut Host, enrollment: &Enrollment) {
     if enrollment.replaces.is_none() {
         host.bmc = request.bmc.clone().or(host.bmc.take());
     }
-    // A reinstall through the BMC does without the serial, which a later manual boot needs.
+    // A reinstall that goes by the UUID does without the serial, which stays on record.
     let serial = request.serial.clone().or(host.settings.serial.take().filter(|_| enrollment.replaces.is_some()));
     host.settings =
         EnrollmentRequest { bmc: None, serial, labels: Default::default(), taints: Vec::new(), ..request.clone() };

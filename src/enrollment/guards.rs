@@ -75,8 +75,9 @@ pub fn machine_changed(now: &str) -> Snag {
 pub fn may_power_off(enrollment: &Enrollment, machine: &Machine, left_running: Option<&String>) -> Result<(), Snag> {
     let request = &enrollment.request;
     let started_by_us = left_running == Some(&identity_of(machine));
-    // A reinstall has been confirmed by hostname, which stands for a machine once the host's identity is known.
-    let is_confirmed = enrollment.replaces.as_ref().is_some_and(|old| old.identity == Some(identity_of(machine)));
+    // A reinstall has been confirmed by hostname, which stands for a machine once that has been the host's node.
+    let proven = enrollment.replaces.as_ref().filter(|old| !old.identity_is_unproven);
+    let is_confirmed = proven.is_some_and(|old| old.identity == Some(identity_of(machine)));
     let is_meant = request.serial.is_some() || request.force_power_off || is_confirmed;
     if machine.power == Power::Off || is_meant || started_by_us {
         return Ok(());

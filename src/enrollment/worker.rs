@@ -128,7 +128,7 @@ async fn learn(service: &Service, id: &Id, evidence: Evidence) -> Result<(), Sto
         let mut commit = service.store.begin();
         commit.put_enrollment(&mut enrollment);
         if let Some(host) = &mut host {
-            (host.admitted, host.disk) = (true, enrollment.disk().cloned());
+            (host.admitted, host.identity_is_unproven, host.disk) = (true, false, enrollment.disk().cloned());
             commit.put_host(host);
         }
         commit.finish().await

@@ -42,7 +42,7 @@ pub struct Reinstall {
     /// Never kept from an earlier install.
     pub wipe_disks: Vec<DiskHints>,
     pub serial: Option<String>,
-    /// Never kept from an earlier install. Needed only while the host's identity is unknown.
+    /// Never kept from an earlier install. Needed only while the machine has never been the host's node.
     pub force_power_off: bool,
     pub live_checks: Option<bool>,
     #[schema(value_type = Option<Vec<String>>)]
@@ -105,6 +105,11 @@ pub async fn draft(
         let why = "the host has no BMC; give it one, or set this (--manual-boot) and boot the ISO yourself";
         problems.push(FieldError::new("manual_boot", why));
     }
+    if asked.manual_boot && request.live_checks && host.identity.as_deref().is_some_and(|it| uuid_key(it).is_none()) {
+        let why = "the host is known only by its BMC's address, which cannot confirm a machine that is booted by hand; \
+                   run `rackjoin host replace --serial` first";
+        problems.push(FieldError::new("manual_boot", why));
+    }
     Refusal::unless_empty(problems)?;
     let is_moving = request.cluster != host.cluster;
     if is_moving || service.store.active_enrollment_named(&host.cluster, &host.hostname).await?.is_some() {
@@ -119,6 +124,7 @@ pub async fn draft(
         enrollment: host.enrollment.clone(),
         marks: host.marks.clone(),
         pool_marks: host.pool_marks.clone(),
+        identity_is_unproven: host.identity_is_unproven,
         has_new_hardware: host.has_new_hardware,
         edits: host.edits,
         node_pool: host.node_pool.clone(),
@@ -141,23 +147,24 @@ fn request(host: &Host, asked: Reinstall) -> EnrollmentRequest {
     let stays = cluster == host.cluster;
     let node_pool = asked.node_pool.or_else(|| host.node_pool.clone().filter(|_| stays));
     let bmc = host.bmc.clone().filter(|_| !asked.manual_boot);
-    // Until a machine has joined, its UUID may be that of the very one that the serial keeps from being erased.
-    let has_proven_uuid =
-        host.admitted && !host.has_new_hardware && host.identity.as_deref().and_then(uuid_key).is_some();
-    // The old serial would add nothing then, and the check-in, which may refuse it, comes after the node is gone.
-    let is_confirmed_by_uuid = bmc.is_some() && has_proven_uuid;
+    let live_checks = asked.live_checks.unwrap_or(old.live_checks);
+    // An unproven UUID may be that of the very machine that the old serial keeps from being erased.
+    let proven_uuid = host.identity.clone().filter(|it| !host.identity_is_unproven && uuid_key(it).is_some());
+    // Beside a proven one the old serial adds nothing, and the check-in, which may refuse it, comes after the node is gone.
+    let serial = asked.serial.or(old.serial.filter(|_| proven_uuid.is_none()));
     EnrollmentRequest {
         cluster,
         hostname: host.hostname.clone(),
+        // With no BMC to ask, the check-in must show it.
+        identity: proven_uuid.filter(|_| bmc.is_none() && live_checks && serial.is_none()),
         bmc,
         install_disk: asked.install_disk.or(old.install_disk),
         wipe_disks: asked.wipe_disks,
         image: asked.image.or(old.image.filter(|_| stays && node_pool == host.node_pool)),
         node_pool,
-        serial: asked.serial.or(old.serial.filter(|_| !is_confirmed_by_uuid)),
-        identity: None,
+        serial,
         force_power_off: asked.force_power_off,
-        live_checks: asked.live_checks.unwrap_or(old.live_checks),
+        live_checks,
         addresses: asked.addresses.unwrap_or(old.addresses),
         network: asked.network.unwrap_or(old.network),
         labels: asked.labels,
@@ -188,18 +195,29 @@ mod tests {
     }
 
     #[test]
-    fn the_old_serial_is_asked_for_unless_the_bmc_can_show_the_uuid_of_a_machine_that_joined() {
+    fn the_old_serial_is_asked_for_unless_the_uuid_is_that_of_a_machine_that_joined() {
         let serial = |host: Host, asked| request(&host, asked).serial;
         assert_eq!(serial(joined(), Reinstall::default()), None);
+        assert_eq!(serial(Host { admitted: false, ..joined() }, Reinstall::default()), None);
         assert_eq!(serial(joined(), Reinstall { serial: Some("NEW".into()), ..Reinstall::default() }).unwrap(), "NEW");
-        assert_eq!(serial(joined(), Reinstall { manual_boot: true, ..Reinstall::default() }).unwrap(), "OLD");
         for (case, host) in [
-            ("never joined", Host { admitted: false, ..joined() }),
-            ("replaced", Host { has_new_hardware: true, ..joined() }),
+            ("never joined", Host { identity_is_unproven: true, ..joined() }),
             ("no identity", Host { identity: None, ..joined() }),
             ("no UUID", Host { identity: Some("192.0.2.7:443/redfish/v1/Systems/1".into()), ..joined() }),
         ] {
             assert_eq!(serial(host, Reinstall::default()).as_deref(), Some("OLD"), "{case}");
         }
+    }
+
+    #[test]
+    fn a_machine_that_is_booted_by_hand_must_show_the_uuid_or_a_serial() {
+        let named_by = |host: Host, serial: Option<&str>| {
+            let asked = Reinstall { manual_boot: true, serial: serial.map(str::to_owned), ..Reinstall::default() };
+            let request = request(&host, asked);
+            (request.identity, request.serial)
+        };
+        assert_eq!(named_by(joined(), None), (joined().identity, None));
+        assert_eq!(named_by(joined(), Some("NEW")), (None, Some("NEW".into())));
+        assert_eq!(named_by(Host { identity_is_unproven: true, ..joined() }, None), (None, Some("OLD".into())));
     }
 }

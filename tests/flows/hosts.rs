@@ -7,8 +7,10 @@ mod records;
 mod reinstalling;
 mod removing;
 
+use rackjoin::model::host::Host;
 use rackjoin::sim::bmc::{BmcSpec, Booted, Vendor};
 use rackjoin::sim::host::{HostSpec, SimServer};
+use rackjoin::store::settle;
 use serde_json::{Value, json};
 
 use crate::rig::{Reply, Rig, eventually, request, request_with, server};
@@ -44,6 +46,17 @@ impl Known {
 
     async fn view(&self, rig: &Rig) -> Value {
         rig.get(&self.path("")).await.expect(200)
+    }
+
+    /// Changes the record behind the service, which may be writing it too.
+    async fn rewrite(&self, rig: &Rig, change: impl Fn(&mut Host)) {
+        let store = &rig.service().store;
+        let attempt = || async {
+            let mut host = store.get::<Host>(&self.id).await?.unwrap();
+            change(&mut host);
+            store.begin().put_host(&mut host).finish().await
+        };
+        settle(attempt).await.unwrap();
     }
 
     async fn confirmed(&self, rig: &Rig, action: &str, mut body: Value) -> Reply {

@@ -145,7 +145,10 @@ async fn vet(
     }
     let identity = uuid.as_deref().and_then(uuid_key);
     if enrollment.request.identity.is_some() && enrollment.request.identity != identity {
-        return Err(guards::machine_changed("another machine"));
+        return Err(match &enrollment.replaces {
+            Some(old) => guards::hardware_changed(&old.hostname),
+            None => guards::machine_changed("another machine"),
+        });
     }
     Ok((order, Some(Claim::find(service, enrollment, identity.as_deref(), &prepared.setup.addresses).await?)))
 }

@@ -160,9 +160,9 @@ async fn power_off(service: &Service, removal: &mut Stored<Removal>, host: &Host
         }
         match is_its_machine(host, bmc.machine()) {
             Some(true) if host.identity.is_none() => bmc.check_serial_was_compared()?,
-            Some(true) => {}
+            Some(true) if !host.identity_is_unproven || is_vouched_for(service, host, bmc.machine()).await? => {}
             Some(false) => return Err(hardware_changed(&host.hostname)),
-            None => return Err(unknown_machine(host)),
+            Some(true) | None => return Err(unknown_machine(host)),
         }
         if let Some(uuid) = bmc.machine().uuid.clone() {
             require_no_other_node(service, removal, host, &uuid).await?;
@@ -195,11 +195,22 @@ fn is_its_machine(host: &Host, machine: &Machine) -> Option<bool> {
     by_identity.or_else(|| Some(machine.has_serial(host.settings.serial.as_deref()?)))
 }
 
+/// A machine that never joined may be someone's server, unless it has the host's serial or we started it.
+async fn is_vouched_for(service: &Service, host: &Host, machine: &Machine) -> Result<bool, StoreError> {
+    if host.settings.serial.as_deref().is_some_and(|serial| machine.has_serial(serial)) {
+        return Ok(true);
+    }
+    let Some(id) = &host.enrollment else { return Ok(false) };
+    let last = service.store.get::<Enrollment>(id.as_str()).await?;
+    Ok(last.is_some_and(|last| last.left_running(Timestamp::now()) == Some(&identity_of(machine))))
+}
+
 fn unknown_machine(host: &Host) -> Snag {
     Snag::lasting(
         "host_powered_on",
         format!("the machine at the BMC's address is running, and nothing shows that it is {}", host.hostname),
-        "Give its serial with `rackjoin host replace`, or power it off yourself; then remove the host again.",
+        "To leave it running, use --force. If it is this host, give its serial with `rackjoin host replace`, or power \
+         it off yourself; then remove the host again.",
     )
 }
 

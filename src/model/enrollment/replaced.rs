@@ -20,6 +20,8 @@ pub struct Replaced {
     pub enrollment: Option<Id>,
     /// Likewise, the host's fields of these names.
     #[serde(default)]
+    pub identity_is_unproven: bool,
+    #[serde(default)]
     pub has_new_hardware: bool,
     #[serde(default)]
     pub edits: u32,

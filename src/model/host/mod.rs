@@ -26,6 +26,9 @@ pub struct Host {
     pub created_at: Timestamp,
     /// See [`identity_of`]. Unknown for a host without a BMC until it checks in.
     pub identity: Option<String>,
+    /// The machine of that identity has never been its node, so it may be a stranger's, reached by a mistyped address.
+    #[serde(default)]
+    pub identity_is_unproven: bool,
     pub bmc: Option<BmcRequest>,
     pub machine: Option<Machine>,
     pub node_pool: Option<Name>,
@@ -69,6 +72,7 @@ impl Host {
             hostname,
             created_at: Timestamp::now(),
             identity: None,
+            identity_is_unproven: false,
             bmc: None,
             machine: None,
             node_pool: None,

@@ -6,12 +6,13 @@ use rackjoin::model::bmc_address::BmcAddress;
 use rackjoin::model::enrollment::Enrollment;
 use rackjoin::model::host::Removal;
 use rackjoin::model::setback::Setback;
-use rackjoin::sim::host::{HostFaults, HostSpec, SimDisk};
+use rackjoin::sim::bmc::Booted;
+use rackjoin::sim::host::{HostFaults, HostSpec, SimDisk, SimServer};
 use rackjoin::store::tables::Pin;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{Known, is_blocked, running_server, text};
-use crate::rig::{Rig, eventually, request};
+use crate::rig::{Rig, eventually, faulty_server, request, request_with, server};
 
 const OTHER_UUID: &str = "5f0c1b2a-0000-4000-8000-000000000009";
 
@@ -36,6 +37,62 @@ async fn a_machine_that_is_now_another_node_is_not_powered_off() {
         assert!(undone.contains("not powered off") && undone.contains(name), "{undone}");
         assert!(host.server.bmc().writes().is_empty() && rig.cluster().node(name).is_some());
     }
+}
+
+/// The machine that `id` reached is left off, and then someone else starts it.
+async fn cancel_and_lose(rig: &Rig, id: &str, server: &SimServer) {
+    rig.act(id, "cancel").await.expect(200);
+    rig.tidied(id).await;
+    assert!(matches!(server.bmc().boots().borrow().1, Booted::Off));
+    server.set_faults(HostFaults::default());
+    server.bmc().press_power_button();
+}
+
+/// Its enrollment went to the wrong BMC and was cancelled.
+async fn mistyped(rig: &Rig, index: u32, patch: Value) -> Known {
+    let server = faulty_server(index, HostFaults { never_calls: true, ..Default::default() }).await;
+    let id = rig.enroll(&request_with(&server, patch)).await;
+    let waiting = rig.until(&id, |it| it["step"] == "awaiting_host").await;
+    cancel_and_lose(rig, &id, &server).await;
+    Known { id: text(&waiting["host"]), name: text(&waiting["hostname"]), server }
+}
+
+#[tokio::test]
+async fn a_running_machine_that_never_joined_is_neither_reinstalled_nor_powered_off_by_name_alone() {
+    let rig = Rig::new().await;
+    let host = mistyped(&rig, 0, json!({"serial": null})).await;
+    let writes = host.server.bmc().writes();
+    rig.fails_with(&host.reinstall(&rig, json!({})).await, "host_powered_on").await;
+    assert_eq!(host.remove(&rig, json!({})).await["error"]["code"], "host_powered_on");
+    assert!(text(&host.remove(&rig, json!({"force": true})).await["undone"][0]).contains("not powered off"));
+    assert_eq!(host.server.bmc().writes(), writes);
+}
+
+#[tokio::test]
+async fn a_serial_or_a_first_join_proves_a_machine() {
+    let rig = Rig::new().await;
+    let named = mistyped(&rig, 0, json!({"serial": "SIM0000000"})).await;
+    assert_eq!(named.remove(&rig, json!({})).await["state"], "removed");
+    assert!(named.is_off());
+
+    let joined = mistyped(&rig, 1, json!({"serial": null})).await;
+    for body in [json!({"force_power_off": true}), json!({})] {
+        let id = joined.reinstall(&rig, body).await;
+        rig.reaches(&id, "ready").await;
+        rig.tidied(&id).await;
+    }
+}
+
+#[tokio::test]
+async fn replaced_hardware_is_not_proven_by_a_cancelled_reinstall() {
+    let rig = Rig::new().await;
+    let (host, stranger) = (Known::adopted(&rig, 0).await, server(1).await);
+    host.confirmed(&rig, "/replace", json!({"bmc": request(&stranger)["bmc"]})).await.expect(200);
+    rig.cluster().add_pod(&host.name, "database", true);
+    let id = host.reinstall(&rig, json!({})).await;
+    rig.until(&id, is_blocked).await;
+    cancel_and_lose(&rig, &id, &stranger).await;
+    rig.fails_with(&host.reinstall(&rig, json!({})).await, "host_powered_on").await;
 }
 
 #[tokio::test]

@@ -3,6 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use rackjoin::model::enrollment::Enrollment;
+use rackjoin::model::host::Host;
 use rackjoin::sim::bmc::Faults;
 use rackjoin::sim::cluster::{ClusterOptions, SimCluster};
 use rackjoin::sim::gate::{Gate, Moment};
@@ -245,17 +246,45 @@ async fn a_strangers_node_under_the_name_of_a_host_that_never_joined_is_left_alo
 }
 
 #[tokio::test]
-async fn a_stored_serial_that_would_be_refused_stops_no_reinstall_by_bmc_and_is_kept_for_a_manual_boot() {
+async fn a_stored_serial_that_would_be_refused_stops_no_reinstall() {
     let rig = Rig::new().await;
     let (host, store) = (Known::enrolled(&rig, 0, json!({})).await, &rig.service().store);
-    let mut stored = store.get::<rackjoin::model::host::Host>(&host.id).await.unwrap().unwrap();
-    stored.settings.serial = Some("CHASSIS7".into());
-    store.begin().put_host(&mut stored).finish().await.unwrap();
+    host.rewrite(&rig, |host| host.settings.serial = Some("CHASSIS7".into())).await;
     let id = host.reinstall(&rig, json!({})).await;
     rig.reaches(&id, "ready").await;
     rig.tidied(&id).await;
 
     let manual = host.reinstall(&rig, json!({"manual_boot": true})).await;
-    let manual = store.get::<Enrollment>(&manual).await.unwrap().unwrap();
-    assert_eq!(manual.request.serial.as_deref(), Some("CHASSIS7"));
+    let waiting = rig.until(&manual, |it| it["step"] == "awaiting_host").await;
+    host.server.boot_iso(text(&waiting["iso_url"]).parse().unwrap());
+    rig.reaches(&manual, "ready").await;
+    let stored = store.get::<Host>(&host.id).await.unwrap().unwrap();
+    assert_eq!(stored.settings.serial.as_deref(), Some("CHASSIS7"));
+}
+
+#[tokio::test]
+async fn another_machine_that_boots_a_manual_reinstalls_iso_is_not_erased() {
+    let rig = Rig::new().await;
+    let (host, stranger) = (Known::adopted(&rig, 0).await, server(1).await);
+    let id = host.reinstall(&rig, json!({"manual_boot": true})).await;
+    let waiting = rig.until(&id, |it| it["step"] == "awaiting_host").await;
+    stranger.boot_iso(text(&waiting["iso_url"]).parse().unwrap());
+    rig.fails_with(&id, "hardware_changed").await;
+    assert!(stranger.installs().is_empty());
+}
+
+#[tokio::test]
+async fn a_host_known_only_by_its_bmcs_address_keeps_its_node_when_asked_for_a_manual_boot() {
+    let rig = Rig::new().await;
+    let host = Known::adopted(&rig, 0).await;
+    host.rewrite(&rig, |host| host.identity = Some("192.0.2.7:443/redfish/v1/Systems/1".into())).await;
+    let manual = json!({"manual_boot": true});
+    assert_eq!(host.confirmed(&rig, "/reinstall", manual.clone()).await.expect(422)["field"], "manual_boot");
+    assert!(host.node(&rig).is_object());
+
+    host.confirmed(&rig, "/replace", json!({"serial": host.server.bmc().spec().serial})).await.expect(200);
+    let id = host.reinstall(&rig, manual).await;
+    let waiting = rig.until(&id, |it| it["step"] == "awaiting_host").await;
+    host.server.boot_iso(text(&waiting["iso_url"]).parse().unwrap());
+    rig.reaches(&id, "ready").await;
 }
