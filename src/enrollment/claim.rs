@@ -94,7 +94,7 @@ impl Claim {
             ));
         }
         if let Some(identity) = identity.filter(|identity| host.identity.as_deref() != Some(identity)) {
-            (host.identity, host.identity_is_unproven) = (Some(identity.to_owned()), true);
+            (host.identity, host.identity_was_its_node) = (Some(identity.to_owned()), Some(false));
         }
         let unfinished =
             previous.iter().filter(|(it, same_machine)| *same_machine && it.closed && !it.progress.installed);
@@ -147,6 +147,7 @@ pub fn assign(host: &mut Host, enrollment: &Enrollment) {
     host.machine = enrollment.machine().cloned().or(host.machine.take());
     host.node_pool = prepared.map(|prepared| prepared.pool.clone());
     host.addresses = prepared.map(|prepared| prepared.setup.addresses.clone()).unwrap_or_default();
+    host.identity_was_its_node = Some(!host.identity_is_unproven());
     (host.admitted, host.adopted, host.learned_addresses) = (false, false, Vec::new());
     host.has_new_hardware = false;
 }

@@ -62,6 +62,14 @@ pub fn hardware_changed(hostname: &Hostname) -> Snag {
     )
 }
 
+pub fn no_uuid_shown(hostname: &Hostname) -> Snag {
+    Snag::lasting(
+        "hardware_changed",
+        format!("the machine that booted the ISO has no UUID to show that it is {hostname}"),
+        "If it is the right machine, reinstall again with its `serial`. No disk was written.",
+    )
+}
+
 pub fn machine_changed(now: &str) -> Snag {
     Snag::lasting(
         "machine_changed",

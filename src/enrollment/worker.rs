@@ -128,7 +128,11 @@ async fn learn(service: &Service, id: &Id, evidence: Evidence) -> Result<(), Sto
         let mut commit = service.store.begin();
         commit.put_enrollment(&mut enrollment);
         if let Some(host) = &mut host {
-            (host.admitted, host.identity_is_unproven, host.disk) = (true, false, enrollment.disk().cloned());
+            // A machine that was booted by hand and showed no UUID need not be the one on record.
+            if host.identity == enrollment.written_machine() {
+                host.identity_was_its_node = Some(true);
+            }
+            (host.admitted, host.disk) = (true, enrollment.disk().cloned());
             commit.put_host(host);
         }
         commit.finish().await

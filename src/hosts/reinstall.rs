@@ -124,7 +124,7 @@ pub async fn draft(
         enrollment: host.enrollment.clone(),
         marks: host.marks.clone(),
         pool_marks: host.pool_marks.clone(),
-        identity_is_unproven: host.identity_is_unproven,
+        identity_is_unproven: host.identity_is_unproven(),
         has_new_hardware: host.has_new_hardware,
         edits: host.edits,
         node_pool: host.node_pool.clone(),
@@ -149,7 +149,7 @@ fn request(host: &Host, asked: Reinstall) -> EnrollmentRequest {
     let bmc = host.bmc.clone().filter(|_| !asked.manual_boot);
     let live_checks = asked.live_checks.unwrap_or(old.live_checks);
     // An unproven UUID may be that of the very machine that the old serial keeps from being erased.
-    let proven_uuid = host.identity.clone().filter(|it| !host.identity_is_unproven && uuid_key(it).is_some());
+    let proven_uuid = host.identity.clone().filter(|it| !host.identity_is_unproven() && uuid_key(it).is_some());
     // Beside a proven one the old serial adds nothing, and the check-in, which may refuse it, comes after the node is gone.
     let serial = asked.serial.or(old.serial.filter(|_| proven_uuid.is_none()));
     EnrollmentRequest {
@@ -198,10 +198,13 @@ mod tests {
     fn the_old_serial_is_asked_for_unless_the_uuid_is_that_of_a_machine_that_joined() {
         let serial = |host: Host, asked| request(&host, asked).serial;
         assert_eq!(serial(joined(), Reinstall::default()), None);
-        assert_eq!(serial(Host { admitted: false, ..joined() }, Reinstall::default()), None);
+        let taken_down = Host { admitted: false, identity_was_its_node: Some(true), ..joined() };
+        assert_eq!(serial(taken_down, Reinstall::default()), None);
         assert_eq!(serial(joined(), Reinstall { serial: Some("NEW".into()), ..Reinstall::default() }).unwrap(), "NEW");
         for (case, host) in [
-            ("never joined", Host { identity_is_unproven: true, ..joined() }),
+            ("never joined", Host { identity_was_its_node: Some(false), ..joined() }),
+            ("an older record of a host that is no node", Host { admitted: false, ..joined() }),
+            ("an older record of replaced hardware", Host { has_new_hardware: true, ..joined() }),
             ("no identity", Host { identity: None, ..joined() }),
             ("no UUID", Host { identity: Some("192.0.2.7:443/redfish/v1/Systems/1".into()), ..joined() }),
         ] {
@@ -218,6 +221,6 @@ mod tests {
         };
         assert_eq!(named_by(joined(), None), (joined().identity, None));
         assert_eq!(named_by(joined(), Some("NEW")), (None, Some("NEW".into())));
-        assert_eq!(named_by(Host { identity_is_unproven: true, ..joined() }, None), (None, Some("OLD".into())));
+        assert_eq!(named_by(Host { identity_was_its_node: Some(false), ..joined() }, None), (None, Some("OLD".into())));
     }
 }

@@ -146,6 +146,7 @@ async fn vet(
     let identity = uuid.as_deref().and_then(uuid_key);
     if enrollment.request.identity.is_some() && enrollment.request.identity != identity {
         return Err(match &enrollment.replaces {
+            Some(old) if identity.is_none() => guards::no_uuid_shown(&old.hostname),
             Some(old) => guards::hardware_changed(&old.hostname),
             None => guards::machine_changed("another machine"),
         });

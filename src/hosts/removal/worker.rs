@@ -160,7 +160,7 @@ async fn power_off(service: &Service, removal: &mut Stored<Removal>, host: &Host
         }
         match is_its_machine(host, bmc.machine()) {
             Some(true) if host.identity.is_none() => bmc.check_serial_was_compared()?,
-            Some(true) if !host.identity_is_unproven || is_vouched_for(service, host, bmc.machine()).await? => {}
+            Some(true) if !host.identity_is_unproven() || is_vouched_for(service, host, bmc.machine()).await? => {}
             Some(false) => return Err(hardware_changed(&host.hostname)),
             Some(true) | None => return Err(unknown_machine(host)),
         }

@@ -26,9 +26,8 @@ pub struct Host {
     pub created_at: Timestamp,
     /// See [`identity_of`]. Unknown for a host without a BMC until it checks in.
     pub identity: Option<String>,
-    /// The machine of that identity has never been its node, so it may be a stranger's, reached by a mistyped address.
-    #[serde(default)]
-    pub identity_is_unproven: bool,
+    /// Read it through [`Host::identity_is_unproven`], as older records lack it.
+    pub identity_was_its_node: Option<bool>,
     pub bmc: Option<BmcRequest>,
     pub machine: Option<Machine>,
     pub node_pool: Option<Name>,
@@ -72,7 +71,7 @@ impl Host {
             hostname,
             created_at: Timestamp::now(),
             identity: None,
-            identity_is_unproven: false,
+            identity_was_its_node: None,
             bmc: None,
             machine: None,
             node_pool: None,
@@ -90,6 +89,11 @@ impl Host {
             edits: 0,
             removing: false,
         }
+    }
+
+    /// The machine of its identity has never been its node, so it may be a stranger's, reached by a mistyped address.
+    pub fn identity_is_unproven(&self) -> bool {
+        !self.identity_was_its_node.unwrap_or(self.admitted && !self.has_new_hardware)
     }
 
     /// Whether a Node of its name is its own.

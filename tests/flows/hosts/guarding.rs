@@ -84,6 +84,20 @@ async fn a_serial_or_a_first_join_proves_a_machine() {
 }
 
 #[tokio::test]
+async fn a_machine_that_joins_unseen_does_not_prove_the_one_on_record() {
+    let rig = Rig::new().await;
+    let (host, meant) = (mistyped(&rig, 0, json!({"serial": null})).await, server(1).await);
+    let writes = host.server.bmc().writes();
+    let id = host.reinstall(&rig, json!({"manual_boot": true, "live_checks": false, "install_disk": "/dev/sda"})).await;
+    let waiting = rig.until(&id, |it| it["step"] == "awaiting_host").await;
+    meant.boot_iso(text(&waiting["iso_url"]).parse().unwrap());
+    rig.reaches(&id, "ready").await;
+    rig.tidied(&id).await;
+    assert_eq!(host.remove(&rig, json!({"force": true})).await["state"], "removed");
+    assert_eq!(host.server.bmc().writes(), writes);
+}
+
+#[tokio::test]
 async fn replaced_hardware_is_not_proven_by_a_cancelled_reinstall() {
     let rig = Rig::new().await;
     let (host, stranger) = (Known::adopted(&rig, 0).await, server(1).await);
