@@ -102,6 +102,10 @@ async fn decide(service: &Service, cluster: &Registered, csr: &Csr, csrs: &[Csr]
     let Some(mut owner) = Owner::find(service, name, csr.node_name().unwrap_or_default()).await? else {
         return Ok(policy::judge(csr, None, &Surroundings { node_networks: &[], api_addresses: &[], taken: &[] }));
     };
+    // The records may already reflect its approval, and would then have it recorded again, or held.
+    if cluster.api.mirror().csr(&csr.name).is_none_or(|now| now.status != CsrStatus::Pending) {
+        return Ok(Verdict::Ignore);
+    }
     let facts = if csr.kind == CsrKind::Serving { cluster.api.describe().await? } else { Default::default() };
     let taken = service.store.addresses_taken(name, csr.ips(), &[&owner.host.id]).await?;
     let around = Surroundings {

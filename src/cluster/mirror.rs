@@ -63,6 +63,10 @@ impl Mirror {
         uuid_key(uuid).map(|key| self.nodes.with_key(&key)).unwrap_or_default()
     }
 
+    pub fn csr(&self, name: &str) -> Option<Csr> {
+        self.csrs.get(name)
+    }
+
     /// Oldest first.
     pub fn csrs(&self) -> Vec<Csr> {
         oldest_first(self.csrs.all())

@@ -34,7 +34,9 @@ async fn one_request_makes_a_ready_labelled_node_and_leaves_nothing_behind() {
     assert_eq!((server.bmc().inserted(), server.bmc().open_sessions(), rig.cluster().accounts()), (None, 0, vec![]));
     assert!(!server.installed_kubeconfig().unwrap().contains("client-key-data"));
 
-    let mut states: Vec<_> = rig.events(&id).await.into_iter().map(|event| event["state"].clone()).collect();
+    let events = rig.events(&id).await;
+    assert_eq!(events.iter().filter(|event| event["type"] == "csr.approved").count(), 2, "{events:#?}");
+    let mut states: Vec<_> = events.into_iter().map(|event| event["state"].clone()).collect();
     states.dedup();
     assert_eq!(states, ["queued", "checking", "booting", "installing", "joining", "ready"]);
     assert_eq!(rig.act(&id, "cancel").await.expect(409)["code"], "too_late_to_cancel");
