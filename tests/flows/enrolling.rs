@@ -191,7 +191,13 @@ async fn what_was_read_just_before_an_iso_ends_is_still_counted() {
     let rig = Rig::new().await;
     let id = rig.enroll(&request_with(&server(0).await, json!({"bmc": null}))).await;
     let url = rig.reaches(&id, "booting").await["iso_url"].as_str().unwrap().to_owned();
-    let read = async || rig.http.get(&url).header("Range", "bytes=0-2047").send().await.unwrap().status();
+    let read = async || {
+        let response = rig.http.get(&url).header("Range", "bytes=0-2047").send().await.unwrap();
+        let status = response.status();
+        // The head can leave first, and a body that nobody waits for is neither sent nor counted.
+        response.bytes().await.unwrap();
+        status
+    };
     assert_eq!(read().await, 206);
     rig.until(&id, |it| it["iso_bytes_read"] == 2048).await;
     assert_eq!(read().await, 206);
