@@ -132,6 +132,10 @@ impl Claim {
 /// Gives the host the enrollment's name and settings. From then on it is no node until it joins.
 pub fn assign(host: &mut Host, enrollment: &Enrollment) {
     let (request, prepared) = (&enrollment.request, enrollment.prepared.as_ref());
+    // A fresh enrollment takes over the record of whichever machine it reaches, even by a mistyped address.
+    let is_same_host =
+        enrollment.replaces.is_some() || (&host.cluster, &host.hostname) == (&request.cluster, &request.hostname);
+    host.identity_was_its_node = Some(is_same_host && !host.identity_is_unproven());
     (host.cluster, host.hostname) = (request.cluster.clone(), request.hostname.clone());
     // A reinstall's BMC is a copy of the host's, which may have been edited since.
     if enrollment.replaces.is_none() {
@@ -147,7 +151,6 @@ pub fn assign(host: &mut Host, enrollment: &Enrollment) {
     host.machine = enrollment.machine().cloned().or(host.machine.take());
     host.node_pool = prepared.map(|prepared| prepared.pool.clone());
     host.addresses = prepared.map(|prepared| prepared.setup.addresses.clone()).unwrap_or_default();
-    host.identity_was_its_node = Some(!host.identity_is_unproven());
     (host.admitted, host.adopted, host.learned_addresses) = (false, false, Vec::new());
     host.has_new_hardware = false;
 }

@@ -6,7 +6,7 @@ use futures::future::join_all;
 
 use super::asker::Asker;
 use crate::model::disk::Disk;
-use crate::model::enrollment::Enrollment;
+use crate::model::enrollment::{Enrollment, Replaced};
 use crate::model::host::identity_of;
 use crate::model::machine::{Machine, Power};
 use crate::model::names::{Hostname, Name};
@@ -62,6 +62,15 @@ pub fn hardware_changed(hostname: &Hostname) -> Snag {
     )
 }
 
+pub fn another_machine_booted(hostname: &Hostname) -> Snag {
+    Snag::lasting(
+        "hardware_changed",
+        format!("the machine that booted the ISO is not the one known as {hostname}"),
+        "Retry, and boot the right machine. If its hardware was replaced, say so with `rackjoin host replace`. No disk \
+         was written.",
+    )
+}
+
 pub fn no_uuid_shown(hostname: &Hostname) -> Snag {
     Snag::lasting(
         "hardware_changed",
@@ -84,8 +93,7 @@ pub fn may_power_off(enrollment: &Enrollment, machine: &Machine, left_running: O
     let request = &enrollment.request;
     let started_by_us = left_running == Some(&identity_of(machine));
     // A reinstall has been confirmed by hostname, which stands for a machine once that has been the host's node.
-    let proven = enrollment.replaces.as_ref().filter(|old| !old.identity_is_unproven);
-    let is_confirmed = proven.is_some_and(|old| old.identity == Some(identity_of(machine)));
+    let is_confirmed = enrollment.replaces.as_ref().and_then(Replaced::proven_identity) == Some(&identity_of(machine));
     let is_meant = request.serial.is_some() || request.force_power_off || is_confirmed;
     if machine.power == Power::Off || is_meant || started_by_us {
         return Ok(());

@@ -124,7 +124,7 @@ pub async fn draft(
         enrollment: host.enrollment.clone(),
         marks: host.marks.clone(),
         pool_marks: host.pool_marks.clone(),
-        identity_is_unproven: host.identity_is_unproven(),
+        identity_was_its_node: host.identity_was_its_node,
         has_new_hardware: host.has_new_hardware,
         edits: host.edits,
         node_pool: host.node_pool.clone(),

@@ -12,6 +12,7 @@ use super::claim::Claim;
 use super::{amend, guards, worker};
 use crate::ignition::{self, Callback, HostConfig};
 use crate::model::enrollment::{Enrollment, PermitHolder, Prepared, State};
+use crate::model::host::Host;
 use crate::model::host_report::{CheckIn, CheckInReply, InstallOrder};
 use crate::model::machine::uuid_key;
 use crate::model::node_address::{Surroundings, address_is_acceptable, is_family_constrained};
@@ -109,6 +110,10 @@ async fn vet(
     prepared: &Prepared,
     check_in: &CheckIn,
 ) -> Result<(InstallOrder, Option<Claim>), Snag> {
+    // First, or the owner of the wrong machine would be asked to pick one of its disks.
+    if prepared.machine.is_none() {
+        require_named_identity(service, enrollment, check_in).await?;
+    }
     let cluster = service.cluster(&enrollment.request.cluster).await?;
     let facts = cluster.api.describe().await?;
     let own: Vec<_> = enrollment.host.iter().collect();
@@ -144,14 +149,24 @@ async fn vet(
         return Ok((order, None));
     }
     let identity = uuid.as_deref().and_then(uuid_key);
-    if enrollment.request.identity.is_some() && enrollment.request.identity != identity {
-        return Err(match &enrollment.replaces {
-            Some(old) if identity.is_none() => guards::no_uuid_shown(&old.hostname),
-            Some(old) => guards::hardware_changed(&old.hostname),
-            None => guards::machine_changed("another machine"),
-        });
-    }
     Ok((order, Some(Claim::find(service, enrollment, identity.as_deref(), &prepared.setup.addresses).await?)))
+}
+
+async fn require_named_identity(service: &Service, enrollment: &Enrollment, check_in: &CheckIn) -> Result<(), Snag> {
+    let (named, shown) = (&enrollment.request.identity, check_in.uuid().as_deref().and_then(uuid_key));
+    if named.is_none() || *named == shown {
+        return Ok(());
+    }
+    let Some(old) = &enrollment.replaces else { return Err(guards::machine_changed("another machine")) };
+    if shown.is_some() {
+        return Err(guards::another_machine_booted(&old.hostname));
+    }
+    // A BMC may know a UUID that the firmware does not pass on.
+    let host = service.store.get::<Host>(old.host.as_str()).await?;
+    match host.and_then(|host| host.record.settings.serial) {
+        Some(serial) if check_in::has_serial(check_in, &serial) => Ok(()),
+        _ => Err(guards::no_uuid_shown(&old.hostname)),
+    }
 }
 
 fn has_left_live_system(enrollment: &Enrollment) -> bool {

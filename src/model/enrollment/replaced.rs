@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::model::disk::Disk;
-use crate::model::host::{Marks, is_own_node};
+use crate::model::host::{Marks, is_own_node, is_proven};
 use crate::model::id::Id;
 use crate::model::names::{Hostname, Name};
 use crate::model::node::NodeFacts;
@@ -19,8 +19,7 @@ pub struct Replaced {
     pub admitted: bool,
     pub enrollment: Option<Id>,
     /// Likewise, the host's fields of these names.
-    #[serde(default)]
-    pub identity_is_unproven: bool,
+    pub identity_was_its_node: Option<bool>,
     #[serde(default)]
     pub has_new_hardware: bool,
     #[serde(default)]
@@ -44,6 +43,11 @@ impl Replaced {
     /// Whether a Node of the old name is the host's own.
     pub fn owns(&self, node: &NodeFacts) -> bool {
         is_own_node(node, self.identity.as_deref(), self.admitted, self.has_new_hardware)
+    }
+
+    /// The host's identity, if that machine has been its node.
+    pub fn proven_identity(&self) -> Option<&str> {
+        self.identity.as_deref().filter(|_| is_proven(self.identity_was_its_node, self.admitted, self.has_new_hardware))
     }
 
     /// A pool that is not known could be any.

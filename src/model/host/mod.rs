@@ -93,7 +93,7 @@ impl Host {
 
     /// The machine of its identity has never been its node, so it may be a stranger's, reached by a mistyped address.
     pub fn identity_is_unproven(&self) -> bool {
-        !self.identity_was_its_node.unwrap_or(self.admitted && !self.has_new_hardware)
+        !is_proven(self.identity_was_its_node, self.admitted, self.has_new_hardware)
     }
 
     /// Whether a Node of its name is its own.
@@ -123,6 +123,11 @@ pub fn is_own_node(node: &NodeFacts, identity: Option<&str>, admitted: bool, has
         Some((shown, known)) => shown == known || admitted && has_new_hardware,
         None => admitted,
     }
+}
+
+/// An older record does not say whether the machine has been its node, so there only a present node counts.
+pub fn is_proven(identity_was_its_node: Option<bool>, admitted: bool, has_new_hardware: bool) -> bool {
+    identity_was_its_node.unwrap_or(admitted && !has_new_hardware)
 }
 
 /// What makes two sightings the same machine: its System UUID, failing that its BMC's address and System path.

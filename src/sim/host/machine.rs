@@ -140,7 +140,8 @@ impl Machine {
         } else {
             (self.bmc.spec().uuid.as_str(), self.bmc.spec().serial.as_str())
         };
-        Dmi { product_uuid: Some(uuid.to_lowercase()), product_serial: Some(serial.to_owned()), ..Dmi::default() }
+        let product_uuid = (!self.faults().hides_uuid).then(|| uuid.to_lowercase());
+        Dmi { product_uuid, product_serial: Some(serial.to_owned()), ..Dmi::default() }
     }
 
     /// The static addresses in `keyfiles`, or else those from DHCP.

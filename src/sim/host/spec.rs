@@ -101,6 +101,8 @@ pub struct HostFaults {
     pub stalls_at_first_boot: bool,
     /// Its firmware gives another UUID and serial than its BMC does.
     pub other_identity: bool,
+    /// Its firmware gives no UUID, though its BMC does.
+    pub hides_uuid: bool,
 }
 
 /// Where a machine is. From `Firmware` to `Kubelet` they come in this order, and it can be held at each.

@@ -98,6 +98,42 @@ async fn a_machine_that_joins_unseen_does_not_prove_the_one_on_record() {
 }
 
 #[tokio::test]
+async fn a_machine_that_was_one_hosts_node_is_not_proven_under_another_name() {
+    let rig = Rig::new().await;
+    let former = Known::adopted(&rig, 0).await;
+    rig.cluster().delete("nodes", &former.name);
+    eventually("its Node is gone", async || former.view(&rig).await["node"].is_null()).await;
+    former.server.set_faults(HostFaults { never_calls: true, ..Default::default() });
+    let mistake = json!({"hostname": "worker-9.example.com", "serial": null, "force_power_off": true});
+    let id = rig.enroll(&request_with(&former.server, mistake)).await;
+    let waiting = rig.until(&id, |it| it["step"] == "awaiting_host").await;
+    cancel_and_lose(&rig, &id, &former.server).await;
+
+    let host = Known { id: text(&waiting["host"]), name: text(&waiting["hostname"]), server: former.server };
+    let writes = host.server.bmc().writes();
+    rig.fails_with(&host.reinstall(&rig, json!({})).await, "host_powered_on").await;
+    assert_eq!(host.remove(&rig, json!({})).await["error"]["code"], "host_powered_on");
+    assert_eq!(host.server.bmc().writes(), writes);
+}
+
+#[tokio::test]
+async fn an_older_record_of_a_reinstall_proves_no_machine_that_never_joined() {
+    let rig = Rig::new().await;
+    let (host, store) = (mistyped(&rig, 0, json!({"serial": null})).await, &rig.service().store);
+    let id = host.reinstall(&rig, json!({})).await;
+    rig.fails_with(&id, "host_powered_on").await;
+    rig.tidied(&id).await;
+    let mut stored = store.get::<Enrollment>(&id).await.unwrap().unwrap();
+    stored.replaces.as_mut().unwrap().identity_was_its_node = None;
+    store.begin().put_enrollment(&mut stored).finish().await.unwrap();
+
+    let writes = host.server.bmc().writes();
+    rig.act(&id, "retry").await.expect(200);
+    rig.fails_with(&id, "host_powered_on").await;
+    assert_eq!(host.server.bmc().writes(), writes);
+}
+
+#[tokio::test]
 async fn replaced_hardware_is_not_proven_by_a_cancelled_reinstall() {
     let rig = Rig::new().await;
     let (host, stranger) = (Known::adopted(&rig, 0).await, server(1).await);

@@ -7,7 +7,7 @@ use rackjoin::model::host::Host;
 use rackjoin::sim::bmc::Faults;
 use rackjoin::sim::cluster::{ClusterOptions, SimCluster};
 use rackjoin::sim::gate::{Gate, Moment};
-use rackjoin::sim::host::{HostSpec, SimDisk};
+use rackjoin::sim::host::{HostFaults, HostSpec, SimDisk, SimServer};
 use serde_json::json;
 
 use super::{Known, is_blocked, running_server, text};
@@ -270,6 +270,25 @@ async fn another_machine_that_boots_a_manual_reinstalls_iso_is_not_erased() {
     let waiting = rig.until(&id, |it| it["step"] == "awaiting_host").await;
     stranger.boot_iso(text(&waiting["iso_url"]).parse().unwrap());
     rig.fails_with(&id, "hardware_changed").await;
+    assert!(stranger.installs().is_empty());
+}
+
+#[tokio::test]
+async fn the_serial_on_record_confirms_a_manual_boot_whose_firmware_shows_no_uuid() {
+    let (rig, hidden) = (Rig::new().await, HostFaults { hides_uuid: true, ..Default::default() });
+    let (host, stranger) = (Known::enrolled(&rig, 0, json!({})).await, server(1).await);
+    host.server.set_faults(hidden.clone());
+    stranger.set_faults(hidden);
+    let boot = async |server: &SimServer| {
+        let id = host.reinstall(&rig, json!({"manual_boot": true})).await;
+        let waiting = rig.until(&id, |it| it["step"] == "awaiting_host").await;
+        server.boot_iso(text(&waiting["iso_url"]).parse().unwrap());
+        id
+    };
+    let id = boot(&host.server).await;
+    rig.reaches(&id, "ready").await;
+    rig.tidied(&id).await;
+    assert!(rig.fails_with(&boot(&stranger).await, "hardware_changed").await.contains("no UUID"));
     assert!(stranger.installs().is_empty());
 }
 
