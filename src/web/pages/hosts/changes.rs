@@ -123,6 +123,7 @@ fn read_reinstall(form: &mut Form, host: &HostView) -> Option<Reinstall> {
         force: form.flag("force"),
         force_power_off: form.flag("force_power_off"),
         manual_boot: form.flag("manual_boot"),
+        serial: form.text("serial"),
         cluster: form.optional("cluster"),
         node_pool: form.optional("node_pool"),
         image: form.text("image"),
