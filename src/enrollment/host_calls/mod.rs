@@ -163,8 +163,8 @@ async fn require_named_identity(service: &Service, enrollment: &Enrollment, chec
     }
     // A BMC may know a UUID that the firmware does not pass on.
     let host = service.store.get::<Host>(old.host.as_str()).await?;
-    match host.and_then(|host| host.record.settings.serial) {
-        Some(serial) if check_in::has_serial(check_in, &serial) => Ok(()),
+    match host.as_ref().and_then(|host| host.serial_seen_at_bmc()) {
+        Some(serial) if check_in::has_serial(check_in, serial) => Ok(()),
         _ => Err(guards::no_uuid_shown(&old.hostname)),
     }
 }

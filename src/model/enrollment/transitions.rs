@@ -299,6 +299,8 @@ impl Enrollment {
             (self.progress, self.warnings) = Default::default();
             // The old system may have booted and registered again, so it is taken down again.
             if let Some(old) = self.replaces.as_mut().filter(|old| old.node_deleted) {
+                // The proof may rest on `admitted`, and must outlast it.
+                old.identity_was_its_node = Some(old.proven_identity().is_some());
                 (old.node_deleted, old.admitted, old.drain_was_blocked) = (false, false, false);
             }
             self.attempt += 1;

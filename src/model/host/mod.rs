@@ -96,6 +96,11 @@ impl Host {
         !is_proven(self.identity_was_its_node, self.admitted, self.has_new_hardware)
     }
 
+    /// The serial on record if its BMC showed it too. That of a manual boot may be one that no machine has confirmed.
+    pub fn serial_seen_at_bmc(&self) -> Option<&str> {
+        self.settings.serial.as_deref().filter(|serial| self.machine.as_ref().is_some_and(|it| it.has_serial(serial)))
+    }
+
     /// Whether a Node of its name is its own.
     pub fn owns(&self, node: &NodeFacts) -> bool {
         is_own_node(node, self.identity.as_deref(), self.admitted, self.has_new_hardware)

@@ -134,6 +134,35 @@ async fn an_older_record_of_a_reinstall_proves_no_machine_that_never_joined() {
 }
 
 #[tokio::test]
+async fn an_adopted_machine_stays_proven_when_its_reinstall_is_retried() {
+    let rig = Rig::new().await;
+    let host = Known::adopted(&rig, 0).await;
+    host.server.set_faults(HostFaults { never_calls: true, ..Default::default() });
+    let id = host.reinstall(&rig, json!({})).await;
+    rig.until(&id, |it| it["step"] == "awaiting_host").await;
+    cancel_and_lose(&rig, &id, &host.server).await;
+    rig.act(&id, "retry").await.expect(200);
+    rig.reaches(&id, "ready").await;
+}
+
+#[tokio::test]
+async fn a_serial_that_no_machine_confirmed_does_not_stand_in_for_the_uuid() {
+    let rig = Rig::new().await;
+    let host = Known::enrolled(&rig, 0, json!({})).await;
+    let stranger = faulty_server(1, HostFaults { hides_uuid: true, ..Default::default() }).await;
+    let id = host.reinstall(&rig, json!({"manual_boot": true, "serial": stranger.bmc().spec().serial})).await;
+    rig.until(&id, |it| it["step"] == "awaiting_host").await;
+    rig.act(&id, "cancel").await.expect(200);
+    rig.tidied(&id).await;
+
+    let id = host.reinstall(&rig, json!({"manual_boot": true})).await;
+    let waiting = rig.until(&id, |it| it["step"] == "awaiting_host").await;
+    stranger.boot_iso(text(&waiting["iso_url"]).parse().unwrap());
+    rig.fails_with(&id, "hardware_changed").await;
+    assert!(stranger.installs().is_empty());
+}
+
+#[tokio::test]
 async fn replaced_hardware_is_not_proven_by_a_cancelled_reinstall() {
     let rig = Rig::new().await;
     let (host, stranger) = (Known::adopted(&rig, 0).await, server(1).await);
