@@ -13,7 +13,7 @@ use crate::model::names::Name;
 use crate::model::secret::Secret;
 use crate::model::text::FieldError;
 use crate::model::token::{Role, Token};
-use crate::store::{Store, Stored, settle};
+use crate::store::{Store, Stored, retry_on_conflict};
 
 /// Each is a placeholder in every query that the token makes.
 const MAX_CLUSTERS: usize = 500;
@@ -82,7 +82,7 @@ pub async fn create(store: &Store, caller: &Caller, request: TokenRequest) -> Re
     }
     let secret = generate();
     let token = record(request, &secret, caller.name());
-    settle(|| async {
+    retry_on_conflict(|| async {
         let existing = store.get::<Token>(token.name.as_str()).await?;
         if existing.as_ref().is_some_and(|existing| existing.is_valid(Timestamp::now())) {
             let message = format!("a token named {} already exists", token.name);
@@ -99,7 +99,7 @@ pub async fn install_admin(store: &Store, secret: &Secret) -> Result<(), Refusal
     let name = FIRST_TOKEN.parse().map_err(|_| Refusal::not_found("token", FIRST_TOKEN))?;
     let token =
         record(TokenRequest { name, role: Role::Admin, clusters: Vec::new(), expires_at: None }, secret, "setup");
-    settle(|| async {
+    retry_on_conflict(|| async {
         if store.find::<Token>("hash", &token.hash).await?.is_some() {
             return Ok(());
         }
@@ -110,7 +110,7 @@ pub async fn install_admin(store: &Store, secret: &Secret) -> Result<(), Refusal
 
 pub async fn revoke(store: &Store, caller: &Caller, name: &str) -> Result<(), Refusal> {
     caller.require_whole_admin()?;
-    settle(|| async {
+    retry_on_conflict(|| async {
         let mut token = lookup::by_name::<Token>(store, "token", name).await?;
         if token.revoked_at.is_some() {
             return Ok(());

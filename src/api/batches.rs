@@ -15,7 +15,7 @@ use crate::edge::problem::Reply;
 use crate::edge::results_file;
 use crate::model::id::Id;
 use crate::model::page::{Page, page_size};
-use crate::service::Service;
+use crate::registry::Service;
 
 pub fn routes() -> Routes {
     Routes::new()

@@ -16,8 +16,8 @@ use crate::model::cluster_facts::ClusterFacts;
 use crate::model::held_csr::HeldCsr;
 use crate::model::names::{Hostname, Name};
 use crate::model::page::{Page, page_size};
-use crate::service::Service;
-use crate::service::clusters::{self, ClusterView};
+use crate::registry::Service;
+use crate::registry::clusters::{self, ClusterView};
 
 pub fn routes() -> Routes {
     Routes::new()

@@ -10,8 +10,8 @@ use super::extract::{Admin, Body, Key, Viewer};
 use crate::edge::problem::Reply;
 use crate::model::credential::CredentialSpec;
 use crate::model::page::Page;
-use crate::service::Service;
-use crate::service::credentials::{self, CredentialChange, CredentialView};
+use crate::registry::Service;
+use crate::registry::credentials::{self, CredentialChange, CredentialView};
 
 pub fn routes() -> Routes {
     Routes::new().routes(routes!(add_credential, list_credentials)).routes(routes!(

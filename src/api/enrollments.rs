@@ -19,8 +19,8 @@ use crate::model::names::{Hostname, Name};
 use crate::model::page::{Page, page_size};
 use crate::model::request::EnrollmentRequest;
 use crate::model::text::FieldError;
-use crate::service::Service;
-use crate::service::logins::Purpose;
+use crate::registry::Service;
+use crate::registry::logins::Purpose;
 use crate::store::EnrollmentFilter;
 
 const KEY_LIMIT: usize = 255;

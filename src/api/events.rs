@@ -22,7 +22,7 @@ use crate::model::id::Id;
 use crate::model::names::Name;
 use crate::model::page::{Page, page_size};
 use crate::model::text::FieldError;
-use crate::service::Service;
+use crate::registry::Service;
 use crate::store::{Change, EventFilter};
 
 pub fn routes() -> Routes {

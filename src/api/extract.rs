@@ -17,7 +17,7 @@ use crate::edge::problem::{Problem, Reply};
 use crate::edge::{BODY_LIMIT, client_of};
 use crate::model::text::from_json;
 use crate::model::token::Role;
-use crate::service::Service;
+use crate::registry::Service;
 
 const NO_TOKEN: Refusal = Refusal::Unauthenticated("the request carries no bearer token");
 

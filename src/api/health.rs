@@ -13,8 +13,9 @@ use utoipa_axum::routes;
 use super::Routes;
 use super::extract::{Admin, Viewer};
 use crate::edge::problem::Reply;
-use crate::service::diagnosis::{self, Diagnosis};
-use crate::service::{Service, metrics};
+use crate::monitoring::diagnosis::{self, Diagnosis};
+use crate::monitoring::metrics;
+use crate::registry::Service;
 use crate::store::StoreError;
 
 const PATIENCE: Duration = Duration::from_secs(3);

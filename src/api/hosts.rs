@@ -21,7 +21,7 @@ use crate::hosts::{self, HostQuery};
 use crate::model::id::Id;
 use crate::model::names::{Hostname, Name};
 use crate::model::page::{Page, page_size};
-use crate::service::Service;
+use crate::registry::Service;
 
 pub fn routes() -> Routes {
     Routes::new()

@@ -9,8 +9,8 @@ use super::Routes;
 use super::extract::{Admin, Body, Key, Viewer};
 use crate::edge::problem::Reply;
 use crate::model::image::{ImageInfo, ImageSource};
-use crate::service::Service;
-use crate::service::images::{self, ImageList};
+use crate::registry::Service;
+use crate::registry::images::{self, ImageList};
 
 pub fn routes() -> Routes {
     Routes::new().routes(routes!(add_image, list_images)).routes(routes!(show_image, remove_image))

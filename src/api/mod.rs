@@ -31,7 +31,7 @@ use utoipa_axum::router::OpenApiRouter;
 use crate::access::gate::Gate;
 use crate::edge::BODY_LIMIT;
 use crate::edge::problem::{self, Problem};
-use crate::service::Service;
+use crate::registry::Service;
 
 type Routes = OpenApiRouter<Arc<Service>>;
 type Located<T> = (StatusCode, [(HeaderName, String); 1], Json<T>);

@@ -20,7 +20,7 @@ use crate::inventory::{Defaults, MAX_FILE_BYTES};
 use crate::model::batch::Outcome;
 use crate::model::page::{Page, page_size};
 use crate::model::text::{FieldError, from_json, one_line};
-use crate::service::Service;
+use crate::registry::Service;
 
 pub fn routes() -> Routes {
     Routes::new()

@@ -15,7 +15,7 @@ use crate::edge::problem::{Problem, Reply};
 use crate::model::page::{Page, page_size};
 use crate::model::source::SourceSpec;
 use crate::netbox::hook::SIGNATURE_HEADER;
-use crate::service::Service;
+use crate::registry::Service;
 use crate::sources::pull::{self, PullRequest};
 use crate::sources::{self, DeviceView, SourceView};
 

@@ -10,7 +10,7 @@ use super::extract::{Admin, Body, Key};
 use crate::access::tokens::{self, NewToken, TokenRequest, TokenView};
 use crate::edge::problem::Reply;
 use crate::model::page::Page;
-use crate::service::Service;
+use crate::registry::Service;
 
 pub fn routes() -> Routes {
     Routes::new().routes(routes!(create_token, list_tokens)).routes(routes!(revoke_token))

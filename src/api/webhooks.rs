@@ -10,8 +10,8 @@ use super::extract::{Admin, Body, Key, Viewer};
 use crate::edge::problem::Reply;
 use crate::model::page::Page;
 use crate::model::webhook::WebhookSpec;
-use crate::service::Service;
-use crate::service::webhooks::{self, WebhookChange, WebhookView};
+use crate::registry::Service;
+use crate::registry::webhooks::{self, WebhookChange, WebhookView};
 
 pub fn routes() -> Routes {
     Routes::new()

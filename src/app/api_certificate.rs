@@ -14,8 +14,8 @@ use super::api_listener::Api;
 use super::storage::read_text;
 use crate::crypto::authority::TlsIdentity;
 use crate::model::secret::Secret;
-use crate::service::Service;
-use crate::service::expiry::certificate_expiry;
+use crate::monitoring::expiry::certificate_expiry;
+use crate::registry::Service;
 
 #[derive(Debug)]
 pub struct ApiCertificate {

@@ -12,7 +12,7 @@ use ipnet::IpNet;
 use crate::access::gate::Gate;
 use crate::model::network::parse_network;
 use crate::model::secret::Secret;
-use crate::service::Service;
+use crate::registry::Service;
 use crate::{api, store, web};
 
 #[derive(Debug, Clone, Args)]

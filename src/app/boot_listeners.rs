@@ -10,7 +10,7 @@ use url::{Host, Url};
 use super::settings::Boot;
 use crate::model::enrollment::Enrollment;
 use crate::net::serve;
-use crate::service::BootUrls;
+use crate::registry::BootUrls;
 use crate::store::{Store, StoreError};
 
 const HTTP_PORT: u16 = 8081;

@@ -9,21 +9,21 @@ use tokio_util::sync::CancellationToken;
 use crate::approval;
 use crate::enrollment::supervisor::Supervisor;
 use crate::model::id::Id;
-use crate::service::Service;
+use crate::registry::Service;
 
 /// Everything that only the leader does. It never returns, and dropping it stops all of it.
 async fn lead(service: &Arc<Service>) {
     let _leading = service.vitals.lead();
     let supervisor = Arc::new(Supervisor::new(service.clone()));
     tokio::join!(
-        crate::service::metrics::steps::run(service),
-        crate::service::upkeep::run(service),
+        crate::monitoring::metrics::steps::run(service),
+        crate::registry::upkeep::run(service),
         supervisor.run(),
         approval::controller::run(service.clone(), supervisor.clone()),
         crate::batches::run(service),
         crate::hosts::run(service),
         crate::sources::worker::run(service),
-        crate::service::webhooks::outbox::run(service)
+        crate::registry::webhooks::outbox::run(service)
     );
 }
 

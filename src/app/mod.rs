@@ -31,7 +31,8 @@ use crate::image::Library;
 use crate::net::outbound::Outbound;
 use crate::net::serve::serve;
 use crate::redfish::{AddressPolicy, Bmcs, Patience, Profiles};
-use crate::service::{Service, Tuning};
+use crate::registry::Service;
+use crate::runtime::Tuning;
 use crate::store::CommitHook;
 
 /// Waits that suit real hardware, which tests and the demo shorten.

@@ -8,7 +8,7 @@ use crate::model::event::Event;
 use crate::model::failure::Failure;
 use crate::model::id::Id;
 use crate::store::tables::{Installation, Restored};
-use crate::store::{Store, StoreError, settle};
+use crate::store::{Store, StoreError, retry_on_conflict};
 
 const AT_ONCE: usize = 64;
 
@@ -37,7 +37,7 @@ pub async fn complete(store: &Store) -> Result<(), StoreError> {
 }
 
 async fn end(store: &Store, id: &Id) -> Result<(), StoreError> {
-    settle(|| async {
+    retry_on_conflict(|| async {
         let Some(mut enrollment) = store.get::<Enrollment>(id.as_str()).await? else { return Ok(()) };
         abandon(&mut enrollment, Timestamp::now());
         store.begin().put_enrollment(&mut enrollment).finish().await

@@ -17,8 +17,8 @@ use crate::model::csr::CsrStatus;
 use crate::model::host::Host;
 use crate::model::names::Name;
 use crate::model::page::MAX_PAGE_SIZE;
-use crate::service::Service;
-use crate::service::workers::{Next, Workers};
+use crate::registry::Service;
+use crate::runtime::workers::{Next, Workers};
 use crate::store::StoreError;
 
 /// A held CSR is judged again this often, since the HostedCluster's networks can change without notice.
@@ -115,9 +115,9 @@ fn watch(service: &Arc<Service>, supervisor: &Arc<Supervisor>, name: Name, api: 
             let edits = held.lock().edits;
             match Box::pin(review(service, supervisor, cluster, &node)).await {
                 Ok(count) => held.lock().note(node, count, edits),
-                Err(snag) => {
-                    tracing::warn!(%cluster, node, error = snag.failure.message, "cannot judge CSRs for now");
-                    Next::After(service.tuning.first_retry * if snag.transient { 1 } else { 10 })
+                Err(error) => {
+                    tracing::warn!(%cluster, node, error = error.failure.message, "cannot judge CSRs for now");
+                    Next::After(service.tuning.first_retry * if error.transient { 1 } else { 10 })
                 }
             }
         })

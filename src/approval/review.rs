@@ -14,13 +14,18 @@ use crate::model::names::{Hostname, Name};
 use crate::model::node_address::Surroundings;
 use crate::model::page::MAX_PAGE_SIZE;
 use crate::model::text::one_line;
-use crate::service::Service;
-use crate::service::clusters::Registered;
-use crate::service::snag::Snag;
-use crate::store::{Record, Stored, settle};
+use crate::registry::Service;
+use crate::registry::clusters::Registered;
+use crate::runtime::error::WorkError;
+use crate::store::{Record, Stored, retry_on_conflict};
 
 /// Returns how many stay pending. It also wakes that name's enrollment, whose evidence has changed.
-pub async fn review(service: &Service, supervisor: &Supervisor, cluster: &Name, node: &str) -> Result<usize, Snag> {
+pub async fn review(
+    service: &Service,
+    supervisor: &Supervisor,
+    cluster: &Name,
+    node: &str,
+) -> Result<usize, WorkError> {
     let cluster = service.cluster(cluster).await?;
     let mirror = cluster.api.mirror();
     mirror.synced().await?;
@@ -35,7 +40,7 @@ pub async fn review(service: &Service, supervisor: &Supervisor, cluster: &Name, 
     }
     let mut held = Vec::new();
     for csr in csrs.iter().filter(|csr| csr.status == CsrStatus::Pending) {
-        match settle(|| decide(service, &cluster, csr, &csrs)).await? {
+        match retry_on_conflict(|| decide(service, &cluster, csr, &csrs)).await? {
             Verdict::Approve => {
                 cluster.api.approve(csr, &format!("{node} is a host that rackjoin knows")).await?;
                 tracing::info!(cluster = %cluster.spec.name, node, csr = csr.name, "approved a CSR");
@@ -63,7 +68,7 @@ struct Owner {
 }
 
 impl Owner {
-    async fn find(service: &Service, cluster: &Name, node: &str) -> Result<Option<Self>, Snag> {
+    async fn find(service: &Service, cluster: &Name, node: &str) -> Result<Option<Self>, WorkError> {
         let Some(hostname) = node.parse::<Hostname>().ok().filter(|hostname| hostname.as_str() == node) else {
             return Ok(None);
         };
@@ -97,7 +102,7 @@ impl Owner {
 
 /// An approval is stored before it is sent, against the very records that it was judged on. So a cancel or an edit
 /// either comes first and is seen, or comes second and knows.
-async fn decide(service: &Service, cluster: &Registered, csr: &Csr, csrs: &[Csr]) -> Result<Verdict, Snag> {
+async fn decide(service: &Service, cluster: &Registered, csr: &Csr, csrs: &[Csr]) -> Result<Verdict, WorkError> {
     let name = &cluster.spec.name;
     let Some(mut owner) = Owner::find(service, name, csr.node_name().unwrap_or_default()).await? else {
         return Ok(policy::judge(csr, None, &Surroundings { node_networks: &[], api_addresses: &[], taken: &[] }));
@@ -156,7 +161,7 @@ async fn show_held(
     node: &str,
     held: &[HeldCsr],
     enrollment: Option<&Enrollment>,
-) -> Result<(), Snag> {
+) -> Result<(), WorkError> {
     let node = on_record(node);
     let shown = service.store.held_csrs(std::slice::from_ref(cluster), Some(&node), None, MAX_PAGE_SIZE).await?.items;
     let held = &held[..held.len().min(MAX_PAGE_SIZE as usize)];

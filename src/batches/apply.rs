@@ -14,8 +14,8 @@ use crate::model::enrollment::Enrollment;
 use crate::model::id::Id;
 use crate::model::text::FieldError;
 use crate::model::token::Role;
-use crate::service::Service;
-use crate::store::{Stored, settle};
+use crate::registry::Service;
+use crate::store::{Stored, retry_on_conflict};
 
 pub const DEFAULT_IN_FLIGHT: u32 = 20;
 pub const DEFAULT_FAILURES: u32 = 3;
@@ -39,7 +39,7 @@ pub struct Apply {
 /// A repeat returns the batch that the first call made.
 pub async fn apply(service: &Service, caller: &Caller, plan: &str, order: &Apply) -> Result<BatchView, Refusal> {
     caller.require(Role::Operator)?;
-    let batch = settle(|| create(service, caller, plan, order)).await?;
+    let batch = retry_on_conflict(|| create(service, caller, plan, order)).await?;
     super::show(service, caller, batch.as_str()).await
 }
 

@@ -12,8 +12,8 @@ use crate::model::failure::Failure;
 use crate::model::host::{Host, identity_of};
 use crate::model::machine::{Machine, same_serial, uuid_key};
 use crate::model::request::EnrollmentRequest;
-use crate::service::Service;
-use crate::service::logins::Purpose;
+use crate::registry::Service;
+use crate::registry::logins::Purpose;
 use crate::store::StoreError;
 
 /// The checks that fail because of another host, rather than because of this one.

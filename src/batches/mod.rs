@@ -24,8 +24,8 @@ use crate::model::id::Id;
 use crate::model::page::Page;
 use crate::model::text::FieldError;
 use crate::model::token::Role;
-use crate::service::Service;
-use crate::store::{EnrollmentFilter, StoreError, Stored, settle};
+use crate::registry::Service;
+use crate::store::{EnrollmentFilter, StoreError, Stored, retry_on_conflict};
 
 /// What the leader does for plans and batches, apart from admission. Never returns.
 pub async fn run(service: &Arc<Service>) {
@@ -90,21 +90,21 @@ enum Command<'a> {
 
 /// Hosts in flight go on; no more start.
 pub async fn pause(service: &Service, caller: &Caller, id: &str) -> Result<BatchView, Refusal> {
-    settle(|| carry_out(service, caller, id, Command::Pause)).await
+    retry_on_conflict(|| carry_out(service, caller, id, Command::Pause)).await
 }
 
 /// The failures so far no longer count.
 pub async fn resume(service: &Service, caller: &Caller, id: &str) -> Result<BatchView, Refusal> {
-    settle(|| carry_out(service, caller, id, Command::Resume)).await
+    retry_on_conflict(|| carry_out(service, caller, id, Command::Resume)).await
 }
 
 /// Hosts in flight go on, since stopping an install leaves a machine with no system; the rest are cancelled.
 pub async fn cancel(service: &Service, caller: &Caller, id: &str) -> Result<BatchView, Refusal> {
-    settle(|| carry_out(service, caller, id, Command::Cancel)).await
+    retry_on_conflict(|| carry_out(service, caller, id, Command::Cancel)).await
 }
 
 pub async fn change(service: &Service, caller: &Caller, id: &str, limits: &PaceChange) -> Result<BatchView, Refusal> {
-    settle(|| carry_out(service, caller, id, Command::Change(limits))).await
+    retry_on_conflict(|| carry_out(service, caller, id, Command::Change(limits))).await
 }
 
 async fn carry_out(service: &Service, caller: &Caller, id: &str, command: Command<'_>) -> Result<BatchView, Refusal> {
@@ -158,7 +158,7 @@ async fn describe(service: &Service, batch: &Batch) -> Result<BatchView, StoreEr
     if view.kind == Kind::Reinstall && view.state == BatchState::Running {
         let mut next = service.store.queued(&Queue::Retried(batch.id.clone()), 1).await?;
         next.extend(service.store.queued(&Queue::Batch(batch.id.clone()), 1).await?);
-        view.delayed_by = next.into_iter().next().and_then(|next| next.record.setback).map(|setback| setback.failure);
+        view.delayed_by = next.into_iter().next().and_then(|next| next.record.delay).map(|delay| delay.failure);
     }
     Ok(view)
 }

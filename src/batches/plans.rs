@@ -18,8 +18,8 @@ use crate::model::page::Page;
 use crate::model::request::EnrollmentRequest;
 use crate::model::text::{FieldError, one_line};
 use crate::model::token::Role;
-use crate::service::Service;
-use crate::store::{StoreError, Stored, settle};
+use crate::registry::Service;
+use crate::store::{StoreError, Stored, retry_on_conflict};
 
 /// A batch is made in one transaction, and every other write waits for it.
 pub const MAX_ROWS: u32 = 25_000;
@@ -131,7 +131,7 @@ pub async fn rows(
 /// Stops its checks too. A batch that it became is not affected.
 pub async fn discard(service: &Service, caller: &Caller, id: &str) -> Result<(), Refusal> {
     caller.require(Role::Operator)?;
-    settle(|| async {
+    retry_on_conflict(|| async {
         let plan = find(service, caller, id).await?;
         let event = Event::new("plan.discarded", format!("discarded the plan {} ({})", plan.id, plan.title));
         Ok(service.store.begin().delete(&plan).event(event.by(caller.name())).finish().await?)

@@ -4,7 +4,7 @@ use crate::access::Caller;
 use crate::access::refusal::Refusal;
 use crate::model::enrollment::Enrollment;
 use crate::model::text::one_line;
-use crate::service::Service;
+use crate::registry::Service;
 
 pub const CONTENT_TYPE: &str = "text/csv; charset=utf-8";
 /// Without it, Excel does not read the file as UTF-8.

@@ -10,9 +10,9 @@ use super::findings;
 use crate::model::batch::{Outcome, Plan, PlanRow, PlanState};
 use crate::model::failure::Failure;
 use crate::model::id::Id;
-use crate::service::Service;
-use crate::service::followers::wake_on_change;
-use crate::service::workers::{Next, Workers};
+use crate::registry::Service;
+use crate::runtime::followers::wake_on_change;
+use crate::runtime::workers::{Next, Workers};
 use crate::store::{StoreError, Stored};
 
 /// Over all plans. A turn that comes free goes to the longest waiter, so a small plan does not wait for a large one.

@@ -20,8 +20,8 @@ use crate::model::page::MAX_PAGE_SIZE;
 use crate::model::request::EnrollmentRequest;
 use crate::model::text::FieldError;
 use crate::model::token::Role;
-use crate::service::Service;
-use crate::service::snag::Snag;
+use crate::registry::Service;
+use crate::runtime::error::WorkError;
 use crate::store::{HostFilter, StoreError};
 
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
@@ -87,7 +87,7 @@ pub(super) async fn finding(
     let lags = match lags(service, &host).await {
         Ok(Some(false)) if !plan.includes_current => return Ok(Finding::of(Outcome::UpToDate)),
         Ok(lags) => lags,
-        Err(snag) => return Ok(Finding::failed(snag.failure)),
+        Err(error) => return Ok(Finding::failed(error.failure)),
     };
     if host.bmc.is_none() {
         let hint = "Give the host a BMC, or reinstall it on its own and boot the ISO yourself.";
@@ -105,11 +105,11 @@ pub(super) async fn finding(
 }
 
 /// A node that is down already is a fault: whoever takes down its neighbours should know of it.
-async fn lags(service: &Service, host: &Host) -> Result<Option<bool>, Snag> {
+async fn lags(service: &Service, host: &Host) -> Result<Option<bool>, WorkError> {
     let node = guards::node_named(service, &host.cluster, host.hostname.as_str()).await?;
     let Some(node) = node.filter(|node| node.ready && host.admitted) else {
         let hint = "Mend, reinstall or remove this host on its own first.";
-        return Err(Snag::lasting("node_not_ready", "the host is not a Ready node", hint));
+        return Err(WorkError::permanent("node_not_ready", "the host is not a Ready node", hint));
     };
     let facts = service.cluster(&host.cluster).await?.api.describe().await?;
     let pool = facts.pools.iter().find(|pool| host.node_pool.as_ref() == Some(&pool.name));

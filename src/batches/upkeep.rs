@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use crate::model::batch::{Batch, Mode, Plan, Queue};
 use crate::model::enrollment::{Enrollment, State};
-use crate::service::Service;
+use crate::registry::Service;
 use crate::store::{Changes, Store, StoreError, Stored};
 
 /// Small enough that other writes get their turn.

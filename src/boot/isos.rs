@@ -18,7 +18,7 @@ use crate::image::HostIso;
 use crate::model::enrollment::{Enrollment, State};
 use crate::model::failure::Explain;
 use crate::model::id::Id;
-use crate::service::Service;
+use crate::registry::Service;
 use crate::store::StoreError;
 use crate::store::tables::StoredOverlay;
 

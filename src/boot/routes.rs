@@ -15,7 +15,7 @@ use http::header::{CACHE_CONTROL, RETRY_AFTER};
 use super::isos::ServedIsos;
 use super::range;
 use crate::enrollment::host_calls::{self, CallError};
-use crate::service::Service;
+use crate::registry::Service;
 
 const CHECK_IN_LIMIT: usize = 1 << 20;
 const REPORT_LIMIT: usize = 256 << 10;

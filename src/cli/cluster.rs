@@ -16,7 +16,7 @@ use crate::model::names::Name;
 use crate::model::network::{Subnet, parse_network};
 use crate::model::page::Page;
 use crate::model::text::joined;
-use crate::service::clusters::ClusterView;
+use crate::registry::clusters::ClusterView;
 
 #[derive(clap::Subcommand)]
 pub enum Command {

@@ -10,7 +10,7 @@ use crate::model::names::Name;
 use crate::model::network::parse_network;
 use crate::model::page::Page;
 use crate::model::text::joined;
-use crate::service::credentials::{CredentialChange, CredentialView};
+use crate::registry::credentials::{CredentialChange, CredentialView};
 
 #[derive(clap::Subcommand)]
 pub enum Command {

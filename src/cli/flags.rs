@@ -17,7 +17,7 @@ use crate::model::names::Name;
 use crate::model::page::Page;
 use crate::model::request::Timeouts;
 use crate::model::text::{from_json, joined};
-use crate::service::clusters::ClusterView;
+use crate::registry::clusters::ClusterView;
 
 #[derive(clap::Args)]
 pub struct ClusterArg {

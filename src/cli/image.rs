@@ -7,7 +7,7 @@ use super::client::Client;
 use super::output;
 use super::progress::POLL_INTERVAL;
 use crate::model::image::{ImageInfo, ImageState, Sha256};
-use crate::service::images::ImageList;
+use crate::registry::images::ImageList;
 
 #[derive(clap::Subcommand)]
 pub enum Command {

@@ -9,7 +9,7 @@ use crate::app::settings::Storage;
 use crate::app::storage::{explained, read_text, write_secret};
 use crate::crypto::seal::Key;
 use crate::model::secret::Secret;
-use crate::service::upkeep::move_to_newest_key;
+use crate::registry::upkeep::move_to_newest_key;
 use crate::store::keys;
 
 #[derive(clap::Subcommand)]

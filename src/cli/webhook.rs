@@ -10,7 +10,7 @@ use crate::model::page::Page;
 use crate::model::secret::Secret;
 use crate::model::text::joined;
 use crate::model::webhook::{SigningSecret, TypePattern, WebUrl, WebhookSpec};
-use crate::service::webhooks::{WebhookChange, WebhookView};
+use crate::registry::webhooks::{WebhookChange, WebhookView};
 
 const URL_VARIABLE: &str = "RACKJOIN_WEBHOOK_URL";
 const SECRET_VARIABLE: &str = "RACKJOIN_WEBHOOK_SECRET";

@@ -7,9 +7,9 @@ use crate::model::batch::{Batch, Kind, Mode, Queue};
 use crate::model::enrollment::{Enrollment, State, Step};
 use crate::model::failure::Failure;
 use crate::model::id::Id;
-use crate::model::setback::Setback;
-use crate::service::Service;
-use crate::store::{Store, StoreError, Stored, settle};
+use crate::model::retry::Retry;
+use crate::registry::Service;
+use crate::store::{Store, StoreError, Stored, retry_on_conflict};
 
 const FAILURES_NAMED: usize = 3;
 /// A host that was next is still this near the head of its queue, since every retry brings a new round of admission.
@@ -18,7 +18,7 @@ const QUEUE_HEAD: i64 = 16;
 /// Starts at most `free` hosts, from the oldest batch first.
 pub async fn admit(service: &Service, mut free: i64) -> Result<(), StoreError> {
     for batch in service.store.batches_with_queues().await? {
-        free -= settle(|| admit_from(&service.store, &batch, free)).await?;
+        free -= retry_on_conflict(|| admit_from(&service.store, &batch, free)).await?;
     }
     Ok(())
 }
@@ -74,13 +74,13 @@ async fn is_pool_busy(store: &Store, batch: &Batch, next: &mut Stored<Enrollment
     let mut running = store.running_reinstalls().await?;
     running.retain(|other| other.replaces.as_ref().is_some_and(|other| other.may_share_pool_with(old)));
     let cause = running.iter().find(|other| other.batch != next.batch).map(|other| pool_busy(other));
-    if cause.as_ref() != next.setback.as_ref().map(|setback| &setback.failure) {
+    if cause.as_ref() != next.delay.as_ref().map(|delay| &delay.failure) {
         let mut commit = store.begin();
         if let Some(cause) = &cause {
             commit.event(batch.event("batch.waiting", &cause.message));
             next.note("enrollment.delayed", cause.message.as_str());
         }
-        next.setback = cause.map(|failure| Setback { failure, count: 1, retry_at: None });
+        next.delay = cause.map(|failure| Retry { failure, count: 1, retry_at: None });
         commit.put_enrollment(next).finish().await?;
     }
     Ok(!running.is_empty())
@@ -91,8 +91,8 @@ async fn clear_stale_waits(store: &Store, batch: &Id, next: Option<&Id>) -> Resu
     let mut queued = store.queued(&Queue::Retried(batch.clone()), QUEUE_HEAD).await?;
     queued.extend(store.queued(&Queue::Batch(batch.clone()), 1).await?);
     let mut commit = store.begin();
-    for stale in queued.iter_mut().filter(|it| it.setback.is_some() && Some(&it.id) != next) {
-        stale.setback = None;
+    for stale in queued.iter_mut().filter(|it| it.delay.is_some() && Some(&it.id) != next) {
+        stale.delay = None;
         commit.put_enrollment(stale);
     }
     commit.finish().await

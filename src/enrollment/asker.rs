@@ -6,7 +6,7 @@ use crate::model::enrollment::Enrollment;
 use crate::model::host::Removal;
 use crate::model::names::Name;
 use crate::model::token::{Scope, Token};
-use crate::service::Service;
+use crate::registry::Service;
 use crate::store::StoreError;
 
 #[derive(Clone, Copy)]

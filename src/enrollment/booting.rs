@@ -9,14 +9,14 @@ use crate::model::enrollment::{Enrollment, State, Step};
 use crate::model::host::{Host, Marks};
 use crate::model::machine::Power;
 use crate::redfish::Bmc;
-use crate::service::Service;
-use crate::service::logins::Purpose;
-use crate::service::snag::Snag;
-use crate::store::{Stored, settle};
+use crate::registry::Service;
+use crate::registry::logins::Purpose;
+use crate::runtime::error::WorkError;
+use crate::store::{Stored, retry_on_conflict};
 
 /// Takes steps until the host is on its way or something else changes the record, in one conversation with the BMC.
-/// `enrollment` follows along, so that a snag is laid at the step that met it.
-pub async fn drive(service: &Service, enrollment: &mut Stored<Enrollment>) -> Result<(), Snag> {
+/// `enrollment` follows along, so that a error is laid at the step that met it.
+pub async fn drive(service: &Service, enrollment: &mut Stored<Enrollment>) -> Result<(), WorkError> {
     let mut session = None;
     let outcome = take_steps(service, enrollment, &mut session).await;
     if let Some(bmc) = session {
@@ -29,7 +29,7 @@ async fn take_steps(
     service: &Service,
     enrollment: &mut Stored<Enrollment>,
     session: &mut Option<Bmc>,
-) -> Result<(), Snag> {
+) -> Result<(), WorkError> {
     while enrollment.state == State::Booting && enrollment.step != Step::AwaitingHost {
         let next = match enrollment.step {
             Step::CreateAccount => create_account(service, enrollment).await?,
@@ -43,7 +43,7 @@ async fn take_steps(
     Ok(())
 }
 
-type Advanced = Result<Option<Stored<Enrollment>>, Snag>;
+type Advanced = Result<Option<Stored<Enrollment>>, WorkError>;
 
 async fn create_account(service: &Service, enrollment: &Enrollment) -> Advanced {
     let account = match &enrollment.owed.account {
@@ -59,7 +59,7 @@ async fn create_account(service: &Service, enrollment: &Enrollment) -> Advanced 
 
 async fn operate(service: &Service, enrollment: &Enrollment, session: &mut Option<Bmc>) -> Advanced {
     let (Some(request), Some(media)) = (&enrollment.request.bmc, &enrollment.media) else {
-        return Err(Snag::lasting("iso_expired", "the host's ISO is no longer served", "Retry."));
+        return Err(WorkError::permanent("iso_expired", "the host's ISO is no longer served", "Retry."));
     };
     let mut warnings = Vec::new();
     let bmc = match session {
@@ -126,7 +126,7 @@ async fn drain(service: &Service, enrollment: &Enrollment) -> Advanced {
         amend(service, enrollment, |current| current.replaces.iter_mut().for_each(|old| old.drain_was_blocked = true))
             .await?;
     }
-    let undone = pass.or_skip_drain(old.force && !was_blocked, enrollment.setback.as_ref())?;
+    let undone = pass.or_skip_drain(old.force && !was_blocked, enrollment.delay.as_ref())?;
     Ok(amend(service, enrollment, |current| {
         if let Some((old, kept)) = current.replaces.as_mut().zip(kept.clone()) {
             old.marks = kept;
@@ -144,8 +144,8 @@ async fn delete_node(service: &Service, enrollment: &Enrollment) -> Advanced {
         return Ok(amend(service, enrollment, Enrollment::advance).await?);
     };
     let deleted = takedown::delete_node(service, &old.cluster, &old.hostname, |node| old.owns(node)).await;
-    let undone = deleted.or_skip(takedown::NOT_DELETED, old.force, enrollment.setback.as_ref())?;
-    settle(|| async {
+    let undone = deleted.or_skip(takedown::NOT_DELETED, old.force, enrollment.delay.as_ref())?;
+    retry_on_conflict(|| async {
         let Some(mut current) = reload(service, enrollment).await? else { return Ok(None) };
         current.replaces.iter_mut().for_each(|old| old.node_deleted = true);
         current.owed.uncordon = false;

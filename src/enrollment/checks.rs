@@ -18,11 +18,11 @@ use crate::model::host_setup::HostSetup;
 use crate::model::machine::{Architecture, Machine};
 use crate::model::names::Name;
 use crate::model::network::{Mac, Network};
-use crate::service::Service;
-use crate::service::clusters::Registered;
-use crate::service::images::Choice;
-use crate::service::logins::Purpose;
-use crate::service::snag::Snag;
+use crate::registry::Service;
+use crate::registry::clusters::Registered;
+use crate::registry::images::Choice;
+use crate::registry::logins::Purpose;
+use crate::runtime::error::WorkError;
 use crate::store::tables::KnownImage;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
@@ -67,19 +67,19 @@ pub enum Verdict {
     Go(Box<Preparation>),
     /// All is well so far, but the image is not here yet.
     Download(KnownImage),
-    Stop(Snag),
+    Stop(WorkError),
 }
 
 pub async fn examine(service: &Service, enrollment: &Enrollment, purpose: Purpose) -> (CheckReport, Verdict) {
     let mut examination =
-        Examination { service, enrollment, purpose, report: CheckReport::default(), snags: Vec::new() };
+        Examination { service, enrollment, purpose, report: CheckReport::default(), errors: Vec::new() };
     let verdict = Box::pin(examination.run()).await;
-    let Examination { mut report, snags, .. } = examination;
+    let Examination { mut report, errors, .. } = examination;
     // Waiting out a temporary fault is pointless when another will last.
-    let snag = snags.into_iter().min_by_key(|snag| snag.transient);
-    (report.ok, report.error) = (snag.is_none(), snag.as_ref().map(|snag| snag.failure.clone()));
-    let incomplete = || Verdict::Stop(Snag::passing("checks_incomplete", "the checks did not finish", "Retry."));
-    (report, snag.map(Verdict::Stop).or(verdict).unwrap_or_else(incomplete))
+    let error = errors.into_iter().min_by_key(|error| error.transient);
+    (report.ok, report.error) = (error.is_none(), error.as_ref().map(|error| error.failure.clone()));
+    let incomplete = || Verdict::Stop(WorkError::transient("checks_incomplete", "the checks did not finish", "Retry."));
+    (report, error.map(Verdict::Stop).or(verdict).unwrap_or_else(incomplete))
 }
 
 struct Examination<'a> {
@@ -87,7 +87,7 @@ struct Examination<'a> {
     enrollment: &'a Enrollment,
     purpose: Purpose,
     report: CheckReport,
-    snags: Vec<Snag>,
+    errors: Vec<WorkError>,
 }
 
 impl Examination<'_> {
@@ -108,7 +108,7 @@ impl Examination<'_> {
         };
         let is_downloading = matches!(software, Some((.., Choice::ToDownload(_))));
         // A person wants every answer at once; an enrollment leaves the BMC alone until the rest is in order.
-        if !needs_machine_first && (self.purpose != Purpose::Enroll || self.snags.is_empty() && !is_downloading) {
+        if !needs_machine_first && (self.purpose != Purpose::Enroll || self.errors.is_empty() && !is_downloading) {
             self.machine().await;
         }
         let machine = self.report.machine.clone();
@@ -152,10 +152,11 @@ impl Examination<'_> {
                 )
             })?;
         self.report.node_pool = Some(pool.name.clone());
-        let payload = cluster.api.payload(&pool.name).await.map_err(Snag::from);
+        let payload = cluster.api.payload(&pool.name).await.map_err(WorkError::from);
         self.record("ignition", payload, |_| "the pool's ignition can be fetched".into());
-        let setup = ignition::host_setup(request, &cluster.spec)
-            .map_err(|problem| Snag::lasting("invalid_request", problem.to_string(), "Correct it and enroll again."));
+        let setup = ignition::host_setup(request, &cluster.spec).map_err(|problem| {
+            WorkError::permanent("invalid_request", problem.to_string(), "Correct it and enroll again.")
+        });
         let setup = self.record("network", setup, |_| "the network settings are complete".into());
         let service = self.service;
         let choice = service.choose_image(request.image.as_deref(), cluster, &pool).await;
@@ -183,7 +184,7 @@ impl Examination<'_> {
         if let Some((machine, warnings, compared)) = self.record("bmc", outcome.await, summary) {
             // Once is enough, as the later steps demand the identity that is seen here.
             if compared.is_err() && self.enrollment.request.serial.is_some() {
-                self.record("serial", compared.map_err(Snag::from), |()| String::new());
+                self.record("serial", compared.map_err(WorkError::from), |()| String::new());
             }
             self.warn("inventory", warnings);
             self.report.identity = Some(identity_of(&machine));
@@ -228,13 +229,18 @@ impl Examination<'_> {
         self.record("iso", outcome, |_| "the host's settings fit the image".into())
     }
 
-    fn record<T>(&mut self, name: &str, outcome: Result<T, Snag>, summary: impl FnOnce(&T) -> String) -> Option<T> {
+    fn record<T>(
+        &mut self,
+        name: &str,
+        outcome: Result<T, WorkError>,
+        summary: impl FnOnce(&T) -> String,
+    ) -> Option<T> {
         let (status, message, error) = match &outcome {
             Ok(found) => (CheckStatus::Passed, summary(found), None),
-            Err(snag) => (CheckStatus::Failed, snag.failure.message.clone(), Some(snag.failure.clone())),
+            Err(error) => (CheckStatus::Failed, error.failure.message.clone(), Some(error.failure.clone())),
         };
         self.report.checks.push(Check { name: name.to_owned(), status, message, error });
-        outcome.map_err(|snag| self.snags.push(snag)).ok()
+        outcome.map_err(|error| self.errors.push(error)).ok()
     }
 
     fn warn(&mut self, name: &str, warnings: Vec<String>) {
@@ -266,7 +272,7 @@ fn choose_pool(
     pools: &[PoolFacts],
     named: Option<&Name>,
     architecture: Option<Architecture>,
-) -> Result<PoolFacts, Snag> {
+) -> Result<PoolFacts, WorkError> {
     let fits = |pool: &&PoolFacts| match named {
         Some(name) => pool.name == *name,
         None => architecture.is_none_or(|architecture| architecture == pool.architecture),
@@ -277,7 +283,7 @@ fn choose_pool(
     };
     match pools.iter().filter(fits).collect::<Vec<_>>().as_slice() {
         [pool] => pool.problem.clone().map_or_else(|| Ok((*pool).clone()), |problem| Err(problem.into())),
-        [] => Err(Snag::lasting(
+        [] => Err(WorkError::permanent(
             "pool_not_found",
             match named {
                 Some(name) => format!("the cluster has no NodePool {name}; it has {}", all()),
@@ -285,7 +291,7 @@ fn choose_pool(
             },
             "Name one as `node_pool`, or create a NodePool with platform None (replicas may be 0).",
         )),
-        _ => Err(Snag::lasting(
+        _ => Err(WorkError::permanent(
             "pool_ambiguous",
             format!("several NodePools fit: {}", all()),
             "Name one as `node_pool`.",
@@ -293,10 +299,10 @@ fn choose_pool(
     }
 }
 
-fn same_architecture(machine: &Machine, pool: Option<&PoolFacts>) -> Result<(), Snag> {
+fn same_architecture(machine: &Machine, pool: Option<&PoolFacts>) -> Result<(), WorkError> {
     match machine.architecture.zip(pool).filter(|(architecture, pool)| *architecture != pool.architecture) {
         None => Ok(()),
-        Some((architecture, pool)) => Err(Snag::lasting(
+        Some((architecture, pool)) => Err(WorkError::permanent(
             "wrong_architecture",
             format!("the machine is {architecture}, but the pool {} is {}", pool.name, pool.architecture),
             "Name a pool of the machine's architecture as `node_pool`.",

@@ -7,28 +7,28 @@ use super::{guards, update};
 use crate::model::enrollment::Enrollment;
 use crate::model::host::{Host, identity_of};
 use crate::model::machine::Machine;
-use crate::model::setback::Setback;
+use crate::model::retry::Retry;
 use crate::redfish::Bmc;
-use crate::service::Service;
-use crate::service::logins::{LOGIN_REJECTED, Purpose};
-use crate::service::snag::Snag;
+use crate::registry::Service;
+use crate::registry::logins::{LOGIN_REJECTED, Purpose};
+use crate::runtime::error::WorkError;
 use crate::store::StoreError;
 
 pub async fn tidy(service: &Service, enrollment: &Enrollment, chore: Chore) -> Result<(), StoreError> {
     let with_bmc = matches!(chore, Chore::PowerOff | Chore::Release | Chore::PowerOn);
     let outcome =
         if with_bmc { at_bmc(service, enrollment).await } else { in_cluster(service, enrollment, chore).await };
-    let Err(snag) = outcome else { return Ok(()) };
+    let Err(error) = outcome else { return Ok(()) };
     update(service, &enrollment.id, |current| {
         let owed = &mut current.owed;
-        let slot = if with_bmc { &mut owed.bmc_setback } else { &mut owed.cluster_setback };
-        let is_news = slot.as_ref().is_none_or(|earlier| earlier.failure.code != snag.failure.code);
-        let setback =
-            Setback::after(slot.as_ref(), snag.failure.clone(), service.tuning.clean_up_backoff(), Timestamp::now());
+        let slot = if with_bmc { &mut owed.bmc_delay } else { &mut owed.cluster_delay };
+        let is_news = slot.as_ref().is_none_or(|earlier| earlier.failure.code != error.failure.code);
+        let delay =
+            Retry::after(slot.as_ref(), error.failure.clone(), service.tuning.clean_up_backoff(), Timestamp::now());
         // Trying a rejected password again could lock the account.
-        *slot = Some(Setback { retry_at: setback.retry_at.filter(|_| snag.failure.code != LOGIN_REJECTED), ..setback });
+        *slot = Some(Retry { retry_at: delay.retry_at.filter(|_| error.failure.code != LOGIN_REJECTED), ..delay });
         if is_news {
-            current.note("cleanup.delayed", format!("clean-up has to wait: {}", snag.failure.message));
+            current.note("cleanup.delayed", format!("clean-up has to wait: {}", error.failure.message));
         }
         true
     })
@@ -36,7 +36,7 @@ pub async fn tidy(service: &Service, enrollment: &Enrollment, chore: Chore) -> R
     .map(drop)
 }
 
-async fn at_bmc(service: &Service, enrollment: &Enrollment) -> Result<(), Snag> {
+async fn at_bmc(service: &Service, enrollment: &Enrollment) -> Result<(), WorkError> {
     let host = match &enrollment.host {
         Some(id) => service.store.get::<Host>(id.as_str()).await?,
         None => None,
@@ -57,7 +57,7 @@ async fn at_bmc(service: &Service, enrollment: &Enrollment) -> Result<(), Snag> 
 }
 
 /// Reads the record afresh while it holds the BMC's turn, as a later enrollment may have taken the machine over.
-async fn work_through(service: &Service, enrollment: &Enrollment, bmc: &mut Bmc) -> Result<(), Snag> {
+async fn work_through(service: &Service, enrollment: &Enrollment, bmc: &mut Bmc) -> Result<(), WorkError> {
     let mut current = service.store.get::<Enrollment>(enrollment.id.as_str()).await?;
     while let Some(record) = &current
         && let Some((chore, _)) = decide::bmc_chore(record).filter(|(_, due)| *due <= Timestamp::now())
@@ -93,28 +93,29 @@ async fn doubt_about_power(
     service: &Service,
     enrollment: &Enrollment,
     machine: &Machine,
-) -> Result<Option<String>, Snag> {
+) -> Result<Option<String>, WorkError> {
     if enrollment.left_running(Timestamp::now()).is_none() {
         return Ok(Some("it has been out of our hands for too long".to_owned()));
     }
     let Some(uuid) = &machine.uuid else { return Ok(None) };
     match guards::is_no_node(service, enrollment, uuid).await {
         Ok(_) => Ok(None),
-        Err(snag) if snag.failure.code == guards::ALREADY_A_NODE => Ok(Some(snag.failure.message)),
+        Err(error) if error.failure.code == guards::ALREADY_A_NODE => Ok(Some(error.failure.message)),
         // A cancel must be able to stop a running install while the cluster is down.
         Err(_) if enrollment.was_just_seen(Timestamp::now()) => Ok(None),
-        Err(mut snag) => {
-            let cause = &snag.failure.message;
-            snag.failure.message = format!("the power stays on until it is known that the machine is no node: {cause}");
-            Err(snag)
+        Err(mut error) => {
+            let cause = &error.failure.message;
+            error.failure.message =
+                format!("the power stays on until it is known that the machine is no node: {cause}");
+            Err(error)
         }
     }
 }
 
-async fn abandon(service: &Service, enrollment: &Enrollment, reason: &str) -> Result<(), Snag> {
+async fn abandon(service: &Service, enrollment: &Enrollment, reason: &str) -> Result<(), WorkError> {
     update(service, &enrollment.id, |current| {
         let owed = &mut current.owed;
-        (owed.power_off, owed.release, owed.power_on, owed.bmc_setback) = (false, None, false, None);
+        (owed.power_off, owed.release, owed.power_on, owed.bmc_delay) = (false, None, false, None);
         current.media = None;
         current.warn(format!("the ISO was not ejected: {reason}"));
         true
@@ -123,7 +124,7 @@ async fn abandon(service: &Service, enrollment: &Enrollment, reason: &str) -> Re
     Ok(())
 }
 
-async fn in_cluster(service: &Service, enrollment: &Enrollment, chore: Chore) -> Result<(), Snag> {
+async fn in_cluster(service: &Service, enrollment: &Enrollment, chore: Chore) -> Result<(), WorkError> {
     match (chore, &enrollment.owed.account, enrollment.old_node()) {
         (Chore::DeleteAccount, Some(name), _) => {
             service.cluster(&enrollment.request.cluster).await?.api.delete_account(name).await?;
@@ -147,25 +148,25 @@ fn settle_chore(enrollment: &mut Enrollment, chore: Chore) {
     let done = match chore {
         Chore::PowerOff => {
             // Off now, so whatever was seen meanwhile, a host that is due to join must be started again.
-            (owed.power_off, owed.power_on, owed.bmc_setback) =
+            (owed.power_off, owed.power_on, owed.bmc_delay) =
                 (false, enrollment.permit.is_some() && !enrollment.closed, None);
             enrollment.powered_on.take_if(|_| !owed.power_on);
             "powered the host off"
         }
         Chore::Release => {
-            (owed.release, owed.bmc_setback, enrollment.media) = (None, None, None);
+            (owed.release, owed.bmc_delay, enrollment.media) = (None, None, None);
             "ejected the ISO"
         }
         Chore::PowerOn => {
-            (owed.power_on, owed.bmc_setback) = (false, None);
+            (owed.power_on, owed.bmc_delay) = (false, None);
             "started the host from its disk"
         }
         Chore::DeleteAccount => {
-            (owed.account, owed.cluster_setback) = (None, None);
+            (owed.account, owed.cluster_delay) = (None, None);
             "deleted the bootstrap account"
         }
         Chore::Uncordon => {
-            (owed.uncordon, owed.cluster_setback) = (false, None);
+            (owed.uncordon, owed.cluster_delay) = (false, None);
             "lifted its cordon on the node"
         }
     };

@@ -9,8 +9,8 @@ use super::guards::{ALREADY_A_NODE, belongs_elsewhere, hardware_changed, node_na
 use crate::model::enrollment::{Enrollment, Replaced};
 use crate::model::host::Host;
 use crate::model::request::EnrollmentRequest;
-use crate::service::Service;
-use crate::service::snag::Snag;
+use crate::registry::Service;
+use crate::runtime::error::WorkError;
 use crate::store::{Commit, Stored};
 
 /// What claiming would change. The store's unique indexes and versions make it fail if another gets there first.
@@ -31,7 +31,7 @@ impl Claim {
         enrollment: &Enrollment,
         identity: Option<&str>,
         addresses: &[IpAddr],
-    ) -> Result<Self, Snag> {
+    ) -> Result<Self, WorkError> {
         let (store, request) = (&service.store, &enrollment.request);
         let identified = match identity {
             Some(identity) => store.host_with_identity(identity).await?,
@@ -52,7 +52,7 @@ impl Claim {
         let displaced: Vec<_> = named.into_iter().filter(|named| named.id != host.id).collect();
         if let Some(leaving) = displaced.iter().chain([&host]).find(|host| host.removing) {
             let message = format!("the host {} is being removed", leaving.hostname);
-            return Err(Snag::lasting("host_busy", message, "Wait for that to end, or cancel it; then retry."));
+            return Err(WorkError::permanent("host_busy", message, "Wait for that to end, or cancel it; then retry."));
         }
         let mut previous = Vec::new();
         for other in displaced.iter().chain([&host]).filter(|other| !is_own(other)) {
@@ -87,7 +87,7 @@ impl Claim {
         consult_history(service, enrollment, identity, &host).await?;
         let ours: Vec<_> = displaced.iter().chain([&host]).map(|host| &host.id).collect();
         if let Some(address) = store.addresses_taken(&request.cluster, addresses, &ours).await?.first() {
-            return Err(Snag::lasting(
+            return Err(WorkError::permanent(
                 "address_taken",
                 format!("another host of the cluster {} has declared {address}", request.cluster),
                 "Give this host another address, or change or remove that host.",
@@ -162,12 +162,12 @@ async fn reinstalled_host(
     old: &Replaced,
     identity: Option<&str>,
     identified: Option<&Host>,
-) -> Result<Stored<Host>, Snag> {
+) -> Result<Stored<Host>, WorkError> {
     let host = service.store.get::<Host>(old.host.as_str()).await?;
-    let host = host.ok_or_else(|| Snag::lasting("host_removed", "the host was removed", "Enroll it afresh."))?;
+    let host = host.ok_or_else(|| WorkError::permanent("host_removed", "the host was removed", "Enroll it afresh."))?;
     let was_claimed_since = host.enrollment != old.enrollment && host.enrollment.as_ref() != Some(&enrollment.id);
     if was_claimed_since || host.edits != old.edits || host.hardware_replaced_at > Some(enrollment.created_at) {
-        return Err(Snag::lasting(
+        return Err(WorkError::permanent(
             "host_changed",
             format!(
                 "{} was edited, enrolled again or given new hardware after this reinstall was asked for",
@@ -191,7 +191,7 @@ async fn consult_history(
     enrollment: &Enrollment,
     identity: Option<&str>,
     host: &Host,
-) -> Result<(), Snag> {
+) -> Result<(), WorkError> {
     let (store, request) = (&service.store, &enrollment.request);
     let writers = match identity {
         Some(identity) => store.enrollments_that_wrote(identity).await?,
@@ -213,7 +213,7 @@ async fn consult_history(
     if let Some(removal) = removal.filter(|removal| removal.bars_a_source(forgotten_at)) {
         let message =
             format!("this was the host {}, which was removed, so a source does not enroll it", removal.hostname);
-        return Err(Snag::lasting("host_removed", message, hint));
+        return Err(WorkError::permanent("host_removed", message, hint));
     }
     // A host that lost its name or its hardware leaves no removal behind.
     match writers.iter().find(|writer| forgotten_at.is_none_or(|forgotten| writer.was_permitted_after(forgotten))) {
@@ -221,32 +221,32 @@ async fn consult_history(
             let EnrollmentRequest { hostname, cluster, .. } = &writer.request;
             let message =
                 format!("this machine was installed as {hostname} in {cluster}, so a source does not enroll it");
-            Err(Snag::lasting(ALREADY_A_NODE, message, hint))
+            Err(WorkError::permanent(ALREADY_A_NODE, message, hint))
         }
         None => Ok(()),
     }
 }
 
-fn written_since(writer: &Enrollment) -> Snag {
-    Snag::lasting(
+fn written_since(writer: &Enrollment) -> WorkError {
+    WorkError::permanent(
         "host_changed",
         format!("enrollment {} has written {}'s disk since this one was asked for", writer.id, writer.request.hostname),
         "If it should still be erased, enroll it afresh. Nothing was changed.",
     )
 }
 
-fn host_busy(other: &Enrollment, same_machine: bool) -> Snag {
+fn host_busy(other: &Enrollment, same_machine: bool) -> WorkError {
     let what = if same_machine { "this machine" } else { "that name" };
-    Snag::lasting(
+    WorkError::permanent(
         "host_busy",
         format!("{what} is already being enrolled as {} (enrollment {})", other.request.hostname, other.id),
         "Two addresses may lead to one BMC. Check the address, or cancel that enrollment. Nothing was changed.",
     )
 }
 
-fn already_enrolled(host: &Host, same_machine: bool) -> Snag {
+fn already_enrolled(host: &Host, same_machine: bool) -> WorkError {
     let what = if same_machine { "this machine" } else { "another machine" };
-    Snag::lasting(
+    WorkError::permanent(
         ALREADY_A_NODE,
         format!("{what} is already enrolled as {} in the cluster {}", host.hostname, host.cluster),
         "To erase that node on purpose, reinstall it or remove it first. Nothing was changed.",

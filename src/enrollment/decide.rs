@@ -7,7 +7,7 @@ use crate::model::csr::{Csr, CsrKind, CsrStatus, JOIN_WINDOW};
 use crate::model::enrollment::{Enrollment, State, Step};
 use crate::model::failure::Failure;
 use crate::model::node::NodeFacts;
-use crate::model::setback::Setback;
+use crate::model::retry::Retry;
 
 /// A CSR is dated by the cluster's clock, in whole seconds; the permit by ours.
 const CLOCK_SKEW: SignedDuration = SignedDuration::from_mins(1);
@@ -65,17 +65,17 @@ pub fn next(enrollment: &Enrollment, seen: &Seen, now: Timestamp) -> Action {
         _ => (node.is_some() && !progress.decorated).then_some(Action::Decorate),
     };
     // A download has no deadline of its own: it ends or it fails.
-    let is_downloading = enrollment.step == Step::DownloadingImage && enrollment.setback.is_none();
+    let is_downloading = enrollment.step == Step::DownloadingImage && enrollment.delay.is_none();
     let expiry = enrollment.permit.as_ref().map(|permit| permit.granted_at + JOIN_WINDOW);
-    let tidy = |(chore, due), setback| (Action::Tidy(chore), after(setback, now).map(|at| at.max(due)));
+    let tidy = |(chore, due), delay| (Action::Tidy(chore), after(delay, now).map(|at| at.max(due)));
 
     // In order of priority, each with the time from which it may be done.
     let candidates = [
         evidence(enrollment, seen).map(|evidence| (Action::Learn(evidence), Some(now))),
         (!is_done && !is_downloading).then_some((Action::GiveUp, enrollment.deadline)),
-        own_work.map(|action| (action, after(enrollment.setback.as_ref(), now))),
-        bmc_chore(enrollment).map(|chore| tidy(chore, owed.bmc_setback.as_ref())),
-        cluster_chore(enrollment, expiry).map(|chore| tidy(chore, owed.cluster_setback.as_ref())),
+        own_work.map(|action| (action, after(enrollment.delay.as_ref(), now))),
+        bmc_chore(enrollment).map(|chore| tidy(chore, owed.bmc_delay.as_ref())),
+        cluster_chore(enrollment, expiry).map(|chore| tidy(chore, owed.cluster_delay.as_ref())),
         is_done.then_some((Action::Finish, Some(now))),
         (joining && enrollment.state == State::Failed && !progress.client_issued).then_some((Action::Close, expiry)),
         enrollment.media.as_ref().map(|media| (Action::DropMedia, Some(media.expires_at))),
@@ -91,8 +91,8 @@ pub fn next(enrollment: &Enrollment, seen: &Seen, now: Timestamp) -> Action {
     Action::Wait(soonest)
 }
 
-fn after(setback: Option<&Setback>, now: Timestamp) -> Option<Timestamp> {
-    setback.map_or(Some(now), |setback| setback.retry_at)
+fn after(delay: Option<&Retry>, now: Timestamp) -> Option<Timestamp> {
+    delay.map_or(Some(now), |delay| delay.retry_at)
 }
 
 /// Power goes off before the ISO comes out, and on again only after.

@@ -12,9 +12,9 @@ use crate::model::machine::{Machine, Power};
 use crate::model::names::{Hostname, Name};
 use crate::model::node::NodeFacts;
 use crate::model::text::one_line;
-use crate::service::Service;
-use crate::service::clusters::Registered;
-use crate::service::snag::Snag;
+use crate::registry::Service;
+use crate::registry::clusters::Registered;
+use crate::runtime::error::WorkError;
 
 pub const ALREADY_A_NODE: &str = "already_a_node";
 /// How long a cluster that the host is not joining may hold it up.
@@ -32,7 +32,7 @@ pub fn describe(machine: &Machine) -> String {
 }
 
 /// The machine is the one that the request names.
-pub fn is_the_one_named(enrollment: &Enrollment, machine: &Machine) -> Result<(), Snag> {
+pub fn is_the_one_named(enrollment: &Enrollment, machine: &Machine) -> Result<(), WorkError> {
     if let Some(serial) = enrollment.request.serial.as_deref().filter(|serial| !machine.has_serial(serial)) {
         let hint = match machine.serial.is_some() || machine.sku.is_some() {
             true => "Check the BMC address and the serial. Nothing was changed.",
@@ -41,7 +41,7 @@ pub fn is_the_one_named(enrollment: &Enrollment, machine: &Machine) -> Result<()
                  `serial`. Nothing was changed."
             }
         };
-        return Err(Snag::lasting(
+        return Err(WorkError::permanent(
             "serial_mismatch",
             format!("the request names serial {}, but the BMC belongs to {}", one_line(serial, 80), describe(machine)),
             hint,
@@ -54,16 +54,16 @@ pub fn is_the_one_named(enrollment: &Enrollment, machine: &Machine) -> Result<()
     }
 }
 
-pub fn hardware_changed(hostname: &Hostname) -> Snag {
-    Snag::lasting(
+pub fn hardware_changed(hostname: &Hostname) -> WorkError {
+    WorkError::permanent(
         "hardware_changed",
         format!("the machine that answered is not the one known as {hostname}"),
         "Check the host's BMC address. If its hardware was replaced, say so with `rackjoin host replace`.",
     )
 }
 
-pub fn another_machine_booted(hostname: &Hostname) -> Snag {
-    Snag::lasting(
+pub fn another_machine_booted(hostname: &Hostname) -> WorkError {
+    WorkError::permanent(
         "hardware_changed",
         format!("the machine that booted the ISO is not the one known as {hostname}"),
         "Retry, and boot the right machine. If its hardware was replaced, say so with `rackjoin host replace`. No disk \
@@ -71,16 +71,16 @@ pub fn another_machine_booted(hostname: &Hostname) -> Snag {
     )
 }
 
-pub fn no_uuid_shown(hostname: &Hostname) -> Snag {
-    Snag::lasting(
+pub fn no_uuid_shown(hostname: &Hostname) -> WorkError {
+    WorkError::permanent(
         "hardware_changed",
         format!("the machine that booted the ISO has no UUID to show that it is {hostname}"),
         "If it is the right machine, reinstall again with its `serial`. No disk was written.",
     )
 }
 
-pub fn machine_changed(now: &str) -> Snag {
-    Snag::lasting(
+pub fn machine_changed(now: &str) -> WorkError {
+    WorkError::permanent(
         "machine_changed",
         format!("{now} answered, which is not the machine that was checked"),
         "Check the address, then enroll again. Nothing was changed.",
@@ -89,7 +89,11 @@ pub fn machine_changed(now: &str) -> Snag {
 
 /// A running machine may be someone's server, so the request must show that this very one is meant.
 /// `left_running` is the machine that an earlier attempt or enrollment powered on.
-pub fn may_power_off(enrollment: &Enrollment, machine: &Machine, left_running: Option<&String>) -> Result<(), Snag> {
+pub fn may_power_off(
+    enrollment: &Enrollment,
+    machine: &Machine,
+    left_running: Option<&String>,
+) -> Result<(), WorkError> {
     let request = &enrollment.request;
     let started_by_us = left_running == Some(&identity_of(machine));
     // A reinstall has been confirmed by hostname, which stands for a machine once that has been the host's node.
@@ -99,7 +103,7 @@ pub fn may_power_off(enrollment: &Enrollment, machine: &Machine, left_running: O
         return Ok(());
     }
     let state = if machine.power == Power::On { "is powered on" } else { "may be powered on" };
-    Err(Snag::lasting(
+    Err(WorkError::permanent(
         "host_powered_on",
         format!("{} {state} and may be in use", describe(machine)),
         "If it is the right machine, ask again with its `serial`, or with `force_power_off`. Nothing was changed.",
@@ -107,13 +111,13 @@ pub fn may_power_off(enrollment: &Enrollment, machine: &Machine, left_running: O
 }
 
 /// The live system would find this out too, but only once a reinstall has taken the old node down.
-pub fn disk_is_clear(enrollment: &Enrollment, machine: &Machine) -> Result<(), Snag> {
+pub fn disk_is_clear(enrollment: &Enrollment, machine: &Machine) -> Result<(), WorkError> {
     let is_unknown = enrollment.replaces.as_ref().is_some_and(|old| !old.disk.as_ref().is_some_and(Disk::is_recorded));
     let is_named = enrollment.request.install_disk.as_ref().is_some_and(|hints| !hints.is_empty());
     if !is_unknown || is_named || machine.drives.len() < 2 {
         return Ok(());
     }
-    Err(Snag::lasting(
+    Err(WorkError::permanent(
         "disk_ambiguous",
         format!("the BMC lists {} disks and install_disk is not given", machine.drives.len()),
         "Name one in `install_disk`, best by `serial` or `wwn`; a dry run lists them. Nothing was changed.",
@@ -121,17 +125,17 @@ pub fn disk_is_clear(enrollment: &Enrollment, machine: &Machine) -> Result<(), S
 }
 
 /// The Node of that name, from a mirror that is known to be current.
-pub async fn node_named(service: &Service, cluster: &Name, name: &str) -> Result<Option<NodeFacts>, Snag> {
+pub async fn node_named(service: &Service, cluster: &Name, name: &str) -> Result<Option<NodeFacts>, WorkError> {
     let mirror = service.cluster(cluster).await?.api.mirror();
     mirror.synced().await?;
     Ok(mirror.node(name))
 }
 
 /// No Node has the hostname, save the one that a reinstall replaces.
-pub async fn name_is_free(service: &Service, enrollment: &Enrollment) -> Result<(), Snag> {
+pub async fn name_is_free(service: &Service, enrollment: &Enrollment) -> Result<(), WorkError> {
     let (cluster, hostname) = (&enrollment.request.cluster, &enrollment.request.hostname);
     match node_named(service, cluster, hostname.as_str()).await? {
-        Some(node) if !is_replaced(enrollment, cluster, &node) => Err(Snag::lasting(
+        Some(node) if !is_replaced(enrollment, cluster, &node) => Err(WorkError::permanent(
             "node_exists",
             format!("the cluster {cluster} already has a Node named {hostname}"),
             "Pick another name. If that Node is this machine, reinstall it; if it is stale, delete it and retry.",
@@ -140,13 +144,13 @@ pub async fn name_is_free(service: &Service, enrollment: &Enrollment) -> Result<
     }
 }
 
-pub fn belongs_elsewhere() -> Snag {
+pub fn belongs_elsewhere() -> WorkError {
     let message = "this machine belongs to a cluster that the token may not use";
-    Snag::lasting(ALREADY_A_NODE, message, "Check the BMC address, or ask an admin. Nothing was changed.")
+    WorkError::permanent(ALREADY_A_NODE, message, "Check the BMC address, or ask an admin. Nothing was changed.")
 }
 
 /// The machine is no Node of any cluster that we can see. Returns a warning for each that cannot be read.
-pub async fn is_no_node(service: &Service, enrollment: &Enrollment, uuid: &str) -> Result<Vec<String>, Snag> {
+pub async fn is_no_node(service: &Service, enrollment: &Enrollment, uuid: &str) -> Result<Vec<String>, WorkError> {
     let is_own = |cluster: &Name, node: &NodeFacts| is_replaced(enrollment, cluster, node);
     is_no_other_node(service, Asker::of(enrollment), &is_own, uuid).await
 }
@@ -157,13 +161,13 @@ pub async fn is_no_other_node(
     asker: Asker<'_>,
     is_own: &(impl Fn(&Name, &NodeFacts) -> bool + Sync),
     uuid: &str,
-) -> Result<Vec<String>, Snag> {
+) -> Result<Vec<String>, WorkError> {
     let clusters = service.all_clusters().await?;
     let searches = clusters.iter().flat_map(|cluster| [(cluster, false), (cluster, true)]);
     let searches = searches.map(|(cluster, management)| search(service, asker, is_own, cluster, management, uuid));
     let mut outcomes = join_all(searches).await;
     // A Node that was found settles it, whichever other cluster could not be read.
-    outcomes.sort_by_key(|outcome| !outcome.as_ref().is_err_and(|snag| snag.failure.code == ALREADY_A_NODE));
+    outcomes.sort_by_key(|outcome| !outcome.as_ref().is_err_and(|error| error.failure.code == ALREADY_A_NODE));
     outcomes.into_iter().filter_map(Result::transpose).collect()
 }
 
@@ -174,7 +178,7 @@ async fn search(
     cluster: &Registered,
     management: bool,
     uuid: &str,
-) -> Result<Option<String>, Snag> {
+) -> Result<Option<String>, WorkError> {
     let name = &cluster.spec.name;
     let place = if management { format!("the management cluster of {name}") } else { format!("the cluster {name}") };
     let lookup = async {
@@ -185,13 +189,13 @@ async fn search(
         mirror.synced().await?;
         // Its own Node may be a stale one, beside a live one of another name.
         let node = mirror.nodes_with_uuid(uuid).into_iter().find(|node| !is_own(name, node));
-        Ok::<_, Snag>(node.map(|node| node.name))
+        Ok::<_, WorkError>(node.map(|node| node.name))
     };
     let is_target = asker.needs_answer && asker.cluster == name;
     let found = if is_target {
         lookup.await
     } else {
-        let slow = |_| Err(Snag::passing("timed_out", "it did not answer in time", ""));
+        let slow = |_| Err(WorkError::transient("timed_out", "it did not answer in time", ""));
         tokio::time::timeout(BYSTANDER_PATIENCE, lookup).await.unwrap_or_else(slow)
     };
     match found {
@@ -200,14 +204,14 @@ async fn search(
         Err(_) if asker.may_not_see(service, name).await? => {
             Ok(Some("cannot tell whether the machine is a node of another cluster".to_owned()))
         }
-        Ok(Some(node)) => Err(Snag::lasting(
+        Ok(Some(node)) => Err(WorkError::permanent(
             ALREADY_A_NODE,
             format!("this machine is the Node {node} of {place}"),
             "Check the BMC address. To erase that node on purpose, reinstall it or remove it first. Nothing was changed.",
         )),
-        Err(snag) if is_target && (snag.transient || !management) => Err(snag),
-        Err(snag) => {
-            Ok(Some(format!("cannot tell whether the machine is a node of {place}: {}", snag.failure.message)))
+        Err(error) if is_target && (error.transient || !management) => Err(error),
+        Err(error) => {
+            Ok(Some(format!("cannot tell whether the machine is a node of {place}: {}", error.failure.message)))
         }
     }
 }

@@ -16,10 +16,10 @@ use crate::model::request::{EnrollmentRequest, LONGEST_TIMEOUT_SECONDS};
 use crate::model::text::FieldError;
 use crate::model::token::Role;
 use crate::model::{kernel_arg, node};
-use crate::service::Service;
-use crate::service::logins::Purpose;
+use crate::registry::Service;
+use crate::registry::logins::Purpose;
 use crate::store::tables::IdempotencyKey;
-use crate::store::{StoreError, Stored, settle};
+use crate::store::{StoreError, Stored, retry_on_conflict};
 
 const KEY_LIFE: SignedDuration = SignedDuration::from_hours(24);
 /// Without a BMC, booting waits for a person.
@@ -37,7 +37,7 @@ pub async fn create(
     let key_hash = key.map(|key| sha256_hex(format!("{}/{key}", caller.token().id)));
     let request_hash = sha256_hex(serde_json::json!(request).to_string());
     let enrollment = draft_for(service, request, caller);
-    settle(|| async {
+    retry_on_conflict(|| async {
         // Read before the key: if a twin request commits in between, the key is found.
         let clash = name_clash(service, &enrollment.request).await?;
         let mut commit = service.store.begin();

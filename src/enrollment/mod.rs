@@ -29,8 +29,8 @@ use crate::model::enrollment::Enrollment;
 use crate::model::id::Id;
 use crate::model::page::Page;
 use crate::model::token::Role;
-use crate::service::Service;
-use crate::store::{EnrollmentFilter, StoreError, Stored, settle};
+use crate::registry::Service;
+use crate::store::{EnrollmentFilter, StoreError, Stored, retry_on_conflict};
 
 pub async fn show(service: &Service, caller: &Caller, id: &str) -> Result<EnrollmentView, Refusal> {
     Ok(describe(service, caller, &*find(service, caller, id).await?).await?)
@@ -55,7 +55,7 @@ async fn describe(service: &Service, caller: &Caller, enrollment: &Enrollment) -
 
 pub async fn cancel(service: &Service, caller: &Caller, id: &str) -> Result<EnrollmentView, Refusal> {
     caller.require(Role::Operator)?;
-    settle(|| async {
+    retry_on_conflict(|| async {
         let mut enrollment = find(service, caller, id).await?;
         if let Some(obstacle) = enrollment.cancel_obstacle() {
             let hint = "To take the node out of the cluster, remove the host.";
@@ -70,7 +70,7 @@ pub async fn cancel(service: &Service, caller: &Caller, id: &str) -> Result<Enro
 
 pub async fn retry(service: &Service, caller: &Caller, id: &str) -> Result<EnrollmentView, Refusal> {
     caller.require(Role::Operator)?;
-    settle(|| async {
+    retry_on_conflict(|| async {
         let mut enrollment = find(service, caller, id).await?;
         let around = Circumstances::of(&service.store, &[&enrollment.record]).await?;
         if let Some(obstacle) = around.retry_obstacle(&enrollment) {
@@ -100,7 +100,7 @@ pub async fn update(
     id: &Id,
     change: impl Fn(&mut Enrollment) -> bool,
 ) -> Result<Option<Stored<Enrollment>>, StoreError> {
-    settle(|| async {
+    retry_on_conflict(|| async {
         let Some(mut current) = service.store.get::<Enrollment>(id.as_str()).await? else { return Ok(None) };
         if !change(&mut current) {
             return Ok(None);

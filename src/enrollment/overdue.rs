@@ -18,7 +18,7 @@ pub fn diagnose(enrollment: &Enrollment, seen: &Seen, held: &[HeldCsr]) -> Failu
 }
 
 fn cause(enrollment: &Enrollment, seen: &Seen, held: &[HeldCsr]) -> Failure {
-    if let Some(failure) = enrollment.setback.as_ref().map(|setback| &setback.failure).or(seen.problem.as_ref()) {
+    if let Some(failure) = enrollment.delay.as_ref().map(|delay| &delay.failure).or(seen.problem.as_ref()) {
         return failure.clone();
     }
     let progress = &enrollment.progress;
@@ -64,8 +64,8 @@ fn never_called(enrollment: &Enrollment) -> Failure {
 
 fn not_seen_since_install(enrollment: &Enrollment) -> Failure {
     let late = "It still turns ready if it joins late.";
-    let (code, message, hint) = if let Some(setback) = &enrollment.owed.bmc_setback {
-        return setback.failure.clone();
+    let (code, message, hint) = if let Some(delay) = &enrollment.owed.bmc_delay {
+        return delay.failure.clone();
     } else if enrollment.permit.as_ref().is_some_and(|permit| permit.ignition_served_at.is_none()) {
         return Failure::new(
             "ignition_not_fetched",

@@ -14,8 +14,8 @@ use crate::model::host::{Marks, identity_of};
 use crate::model::host_setup::HostSetup;
 use crate::model::machine::Machine;
 use crate::model::media_urls::MediaUrls;
-use crate::service::Service;
-use crate::service::snag::Snag;
+use crate::registry::Service;
+use crate::runtime::error::WorkError;
 use crate::store::Stored;
 use crate::store::tables::StoredOverlay;
 
@@ -37,9 +37,9 @@ pub fn prepare(
     setup: HostSetup,
     image: &Image,
     machine: Option<Machine>,
-) -> Result<Preparation, Snag> {
+) -> Result<Preparation, WorkError> {
     let urls = service.boot_urls.as_ref().ok_or_else(|| {
-        Snag::lasting(
+        WorkError::permanent(
             "not_advertised",
             "the boot listeners are closed, so no machine can reach this service",
             "Start `rackjoin serve` with --advertise and the address at which BMCs and hosts reach it; then retry.",
@@ -89,7 +89,7 @@ pub async fn begin_booting(
     mut enrollment: Stored<Enrollment>,
     preparation: &Preparation,
     warnings: impl Iterator<Item = String>,
-) -> Result<(), Snag> {
+) -> Result<(), WorkError> {
     let Preparation { prepared, media, overlay } = preparation;
     let identity = prepared.machine.as_ref().map(identity_of);
     let claim = Claim::find(service, &enrollment, identity.as_deref(), &prepared.setup.addresses).await?;

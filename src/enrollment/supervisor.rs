@@ -12,9 +12,9 @@ use super::{amend, worker};
 use crate::model::batch::{Batch, Queue};
 use crate::model::enrollment::{Enrollment, State, Step};
 use crate::model::id::Id;
-use crate::service::Service;
-use crate::service::followers::wake_on_change;
-use crate::service::workers::{Next, Workers};
+use crate::registry::Service;
+use crate::runtime::followers::wake_on_change;
+use crate::runtime::workers::{Next, Workers};
 use crate::store::StoreError;
 
 pub struct Supervisor {

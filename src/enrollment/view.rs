@@ -110,16 +110,12 @@ impl EnrollmentView {
             disk: enrollment.disk().cloned(),
             labels: request.labels.clone(),
             error: enrollment.error.clone(),
-            delayed_by: enrollment.setback.as_ref().map(|setback| setback.failure.clone()),
+            delayed_by: enrollment.delay.as_ref().map(|delay| delay.failure.clone()),
             warnings: enrollment.warnings.clone(),
             last_sign: progress.last_sign.clone(),
             log: progress.log.clone(),
             cleanup: cleanup.into_iter().filter(|(due, _)| *due).map(|(_, chore)| chore.to_owned()).collect(),
-            cleanup_error: owed
-                .bmc_setback
-                .as_ref()
-                .or(owed.cluster_setback.as_ref())
-                .map(|setback| setback.failure.clone()),
+            cleanup_error: owed.bmc_delay.as_ref().or(owed.cluster_delay.as_ref()).map(|delay| delay.failure.clone()),
             can_cancel: may_enroll
                 && (enrollment.state.is_active() || failed_but_open)
                 && enrollment.cancel_obstacle().is_none(),

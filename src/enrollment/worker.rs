@@ -9,12 +9,12 @@ use crate::model::enrollment::{Enrollment, State, Step};
 use crate::model::host::Host;
 use crate::model::id::Id;
 use crate::model::page::MAX_PAGE_SIZE;
-use crate::model::setback::Setback;
-use crate::service::Service;
-use crate::service::logins::Purpose;
-use crate::service::snag::Snag;
-use crate::service::workers::Next;
-use crate::store::{StoreError, Stored, settle};
+use crate::model::retry::Retry;
+use crate::registry::Service;
+use crate::registry::logins::Purpose;
+use crate::runtime::error::WorkError;
+use crate::runtime::workers::Next;
+use crate::store::{StoreError, Stored, retry_on_conflict};
 
 /// Also says whether the enrollment is no longer in flight, so that another may be let in.
 pub async fn tick(service: &Service, id: &Id) -> Result<(Next, bool), StoreError> {
@@ -41,24 +41,23 @@ pub async fn tick(service: &Service, id: &Id) -> Result<(Next, bool), StoreError
         Action::Close => Ok(amend(service, &enrollment, |current| current.closed = true).await.map(drop)?),
         Action::DropMedia => Ok(amend(service, &enrollment, |current| current.media = None).await.map(drop)?),
     };
-    if let Err(snag) = outcome {
-        amend(service, &enrollment, |current| suffer(service, current, &snag)).await?;
+    if let Err(error) = outcome {
+        amend(service, &enrollment, |current| suffer(service, current, &error)).await?;
     }
     Ok((Next::Now, !enrollment.is_in_flight()))
 }
 
 /// A lasting fault ends the enrollment before the permit. After it, only the deadline does.
-pub fn suffer(service: &Service, enrollment: &mut Enrollment, snag: &Snag) {
+pub fn suffer(service: &Service, enrollment: &mut Enrollment, error: &WorkError) {
     let now = Timestamp::now();
-    if !snag.transient && matches!(enrollment.state, State::Checking | State::Booting) {
-        return enrollment.fail(snag.failure.clone(), now);
+    if !error.transient && matches!(enrollment.state, State::Checking | State::Booting) {
+        return enrollment.fail(error.failure.clone(), now);
     }
-    let earlier = enrollment.setback.take();
-    if earlier.as_ref().is_none_or(|earlier| earlier.failure.code != snag.failure.code) {
-        enrollment.note("enrollment.delayed", format!("trying again: {}", snag.failure.message));
+    let earlier = enrollment.delay.take();
+    if earlier.as_ref().is_none_or(|earlier| earlier.failure.code != error.failure.code) {
+        enrollment.note("enrollment.delayed", format!("trying again: {}", error.failure.message));
     }
-    enrollment.setback =
-        Some(Setback::after(earlier.as_ref(), snag.failure.clone(), service.tuning.step_backoff(), now));
+    enrollment.delay = Some(Retry::after(earlier.as_ref(), error.failure.clone(), service.tuning.step_backoff(), now));
 }
 
 async fn observe(service: &Service, enrollment: &Enrollment) -> Seen {
@@ -71,15 +70,15 @@ async fn observe(service: &Service, enrollment: &Enrollment) -> Seen {
         let name = enrollment.request.hostname.as_str();
         Ok(Seen { node: mirror.node(name), csrs: mirror.csrs_for(name), problem: None })
     };
-    look.await.unwrap_or_else(|snag: Snag| Seen { problem: Some(snag.failure), ..Seen::default() })
+    look.await.unwrap_or_else(|error: WorkError| Seen { problem: Some(error.failure), ..Seen::default() })
 }
 
-async fn check(service: &Service, enrollment: &mut Stored<Enrollment>) -> Result<(), Snag> {
+async fn check(service: &Service, enrollment: &mut Stored<Enrollment>) -> Result<(), WorkError> {
     let (report, verdict) = checks::examine(service, enrollment, Purpose::Enroll).await;
     match verdict {
-        Verdict::Stop(snag) => Err(snag),
+        Verdict::Stop(error) => Err(error),
         Verdict::Go(preparation) => {
-            settle(|| async {
+            retry_on_conflict(|| async {
                 let Some(current) = reload(service, enrollment).await? else { return Ok(()) };
                 prepare::begin_booting(service, current, &preparation, report.warnings()).await
             })
@@ -106,7 +105,7 @@ async fn check(service: &Service, enrollment: &mut Stored<Enrollment>) -> Result
 }
 
 async fn learn(service: &Service, id: &Id, evidence: Evidence) -> Result<(), StoreError> {
-    settle(|| async {
+    retry_on_conflict(|| async {
         let current = service.store.get::<Enrollment>(id.as_str()).await?;
         let Some(mut enrollment) = current.filter(|current| current.is_due_to_join()) else { return Ok(()) };
         let mut host = None;
@@ -140,11 +139,11 @@ async fn learn(service: &Service, id: &Id, evidence: Evidence) -> Result<(), Sto
     .await
 }
 
-async fn decorate(service: &Service, enrollment: &Enrollment) -> Result<(), Snag> {
+async fn decorate(service: &Service, enrollment: &Enrollment) -> Result<(), WorkError> {
     let (api, marks) = (service.cluster(&enrollment.request.cluster).await?.api, enrollment.marks());
     api.decorate_node(enrollment.request.hostname.as_str(), &marks.labels, &marks.taints).await?;
     update(service, &enrollment.id, |current| {
-        (current.progress.decorated, current.setback) = (true, None);
+        (current.progress.decorated, current.delay) = (true, None);
         current.note("node.labelled", "set the Node's labels and taints");
         true
     })

@@ -20,9 +20,9 @@ use crate::model::network::{HostAddress, Network};
 use crate::model::node::NodeFacts;
 use crate::model::text::FieldError;
 use crate::model::token::Role;
-use crate::service::Service;
-use crate::service::snag::Snag;
-use crate::store::{Stored, settle};
+use crate::registry::Service;
+use crate::runtime::error::WorkError;
+use crate::store::{Stored, retry_on_conflict};
 
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -62,7 +62,7 @@ pub async fn adopt(service: &Service, caller: &Caller, asked: Adopt) -> Result<H
     require_valid(service, &host).await?;
     declare_addresses(service, &mut host).await?;
 
-    let (node, pools) = look(service, &host).await.map_err(|snag| Refusal::Conflict(snag.failure))?;
+    let (node, pools) = look(service, &host).await.map_err(|error| Refusal::Conflict(error.failure))?;
     let node = node.ok_or_else(|| {
         let message = format!("the cluster {} has no Node named {}", host.cluster, host.hostname);
         Refusal::conflict("node_not_found", message, "Compare with `oc get nodes`. To install a machine, enroll it.")
@@ -73,7 +73,7 @@ pub async fn adopt(service: &Service, caller: &Caller, asked: Adopt) -> Result<H
     host.pool_marks = pool.map(Marks::of_pool).unwrap_or_default();
     host.marks = Marks::of_node(&node).without(&host.pool_marks);
 
-    settle(|| async {
+    retry_on_conflict(|| async {
         require_unknown(service, caller, &host).await?;
         require_free_addresses(service, &host).await?;
         let event = event("host.adopted", format!("adopted the node {}", host.hostname), &host, caller);
@@ -83,7 +83,7 @@ pub async fn adopt(service: &Service, caller: &Caller, asked: Adopt) -> Result<H
     show(service, caller, host.id.as_str()).await
 }
 
-async fn look(service: &Service, host: &Host) -> Result<(Option<NodeFacts>, Vec<PoolFacts>), Snag> {
+async fn look(service: &Service, host: &Host) -> Result<(Option<NodeFacts>, Vec<PoolFacts>), WorkError> {
     let api = service.cluster(&host.cluster).await?.api;
     Ok((api.node(host.hostname.as_str()).await?, api.describe().await?.pools))
 }

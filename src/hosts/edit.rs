@@ -22,9 +22,9 @@ use crate::model::request::EnrollmentRequest;
 use crate::model::secret::Secret;
 use crate::model::text::FieldError;
 use crate::model::token::Role;
-use crate::service::Service;
+use crate::registry::Service;
 use crate::store::tables::Pin;
-use crate::store::{Commit, EnrollmentFilter, settle};
+use crate::store::{Commit, EnrollmentFilter, retry_on_conflict};
 
 /// What is left out stays as it is.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -78,7 +78,7 @@ fn present<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> R
 
 pub async fn edit(service: &Service, caller: &Caller, id: &str, change: &HostChange) -> Result<HostView, Refusal> {
     caller.require(Role::Operator)?;
-    settle(|| async {
+    retry_on_conflict(|| async {
         let mut host = find(service, caller, id).await?;
         let HostChange { bmc, addresses, node_pool, install_disk, network } = change.clone();
         let given = [
@@ -139,7 +139,7 @@ pub async fn replace_hardware(
     asked: &Replace,
 ) -> Result<HostView, Refusal> {
     caller.require(Role::Operator)?;
-    settle(|| async {
+    retry_on_conflict(|| async {
         let mut host = find(service, caller, id).await?;
         require_confirmation(&host, &asked.confirm)?;
         require_idle(service, &host).await?;

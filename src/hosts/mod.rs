@@ -16,7 +16,7 @@ use crate::model::id::Id;
 use crate::model::names::{Hostname, Name};
 use crate::model::page::Page;
 use crate::model::text::FieldError;
-use crate::service::Service;
+use crate::registry::Service;
 use crate::store::{HostFilter, Stored};
 
 /// Hosts read at a time, when most of them may be filtered out.

@@ -20,9 +20,9 @@ use crate::model::node::{Labels, Taint};
 use crate::model::request::{EnrollmentRequest, Timeouts};
 use crate::model::text::FieldError;
 use crate::model::token::{Role, Scope};
-use crate::service::Service;
-use crate::service::logins::Purpose;
-use crate::store::{Stored, settle};
+use crate::registry::Service;
+use crate::registry::logins::Purpose;
+use crate::store::{Stored, retry_on_conflict};
 
 /// What is left out stays as the host was installed. The fields mean what they do in an enrollment.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
@@ -61,7 +61,7 @@ pub struct Reinstall {
 
 /// Stores the enrollment, durably, before it returns.
 pub async fn start(service: &Service, caller: &Caller, id: &str, asked: &Reinstall) -> Result<EnrollmentView, Refusal> {
-    settle(|| async {
+    retry_on_conflict(|| async {
         let host = find_to_reinstall(service, caller, id, asked).await?;
         require_confirmation(&host, &asked.confirm)?;
         let mut enrollment =

@@ -21,8 +21,8 @@ use crate::model::id::Id;
 use crate::model::machine::Machine;
 use crate::model::names::{Hostname, Name};
 use crate::model::node::NodeFacts;
-use crate::service::Service;
-use crate::service::snag::Snag;
+use crate::registry::Service;
+use crate::runtime::error::WorkError;
 use crate::store::{StoreError, Stored};
 
 /// A dead cluster must not hide the hosts, which is just when they are wanted.
@@ -127,8 +127,8 @@ impl BmcView {
 pub(super) struct ClusterReadings(HashMap<Name, ClusterReading>);
 
 struct ClusterReading {
-    pools: Result<Vec<PoolFacts>, Snag>,
-    nodes: Result<Arc<Mirror>, Snag>,
+    pools: Result<Vec<PoolFacts>, WorkError>,
+    nodes: Result<Arc<Mirror>, WorkError>,
 }
 
 impl ClusterReadings {
@@ -148,7 +148,7 @@ impl ClusterReading {
     async fn of(service: &Service, name: &Name) -> Self {
         let api = match service.cluster(name).await {
             Ok(cluster) => cluster.api,
-            Err(snag) => return Self { pools: Err(snag.clone()), nodes: Err(snag) },
+            Err(error) => return Self { pools: Err(error.clone()), nodes: Err(error) },
         };
         let pools = async { Ok(api.describe().await?.pools) };
         let nodes = async { Ok(api.mirror().synced().await.map(|()| api.mirror())?) };
@@ -183,7 +183,7 @@ impl ClusterReading {
                 kubelet_version,
                 addresses,
             }),
-            cluster_error: self.pools.as_ref().err().or(self.nodes.as_ref().err()).map(|snag| snag.failure.clone()),
+            cluster_error: self.pools.as_ref().err().or(self.nodes.as_ref().err()).map(|error| error.failure.clone()),
             bmc: host.bmc.as_ref().map(|bmc| BmcView::new(bmc, host.machine.as_ref())),
             machine: host.machine.clone(),
             addresses: host.addresses.clone(),
@@ -195,9 +195,9 @@ impl ClusterReading {
     }
 }
 
-async fn in_time<T>(cluster: &Name, read: impl Future<Output = Result<T, Snag>>) -> Result<T, Snag> {
+async fn in_time<T>(cluster: &Name, read: impl Future<Output = Result<T, WorkError>>) -> Result<T, WorkError> {
     tokio::time::timeout(CLUSTER_PATIENCE, read).await.unwrap_or_else(|_| {
         let message = format!("the cluster {cluster} did not answer in {} s", CLUSTER_PATIENCE.as_secs());
-        Err(Snag::passing("cluster_unreachable", message, "See `rackjoin cluster show`."))
+        Err(WorkError::transient("cluster_unreachable", message, "See `rackjoin cluster show`."))
     })
 }

@@ -7,7 +7,7 @@ use crate::model::failure::Failure;
 use crate::model::names::Name;
 use crate::netbox::Device;
 use crate::store::sources::{Source, SourceDevice};
-use crate::store::{Store, StoreError, Stored, settle};
+use crate::store::{Store, StoreError, Stored, retry_on_conflict};
 
 pub const SOURCE_HELD: &str = "source_held";
 pub const NEEDS_PERSON: &str = "it may have been enrolled after the backup that was restored, so pull it by hand";
@@ -36,7 +36,7 @@ pub async fn after_restore(store: &Store) -> Result<(), StoreError> {
 
 /// Follows a person's pull. Those of the `staged` devices that it passed over go on waiting for one.
 pub async fn lift(store: &Store, name: &Name, staged: &[Device], actor: &str) -> Result<(), StoreError> {
-    settle(|| async {
+    retry_on_conflict(|| async {
         let Some(mut source) = store.get::<Source>(name.as_str()).await?.filter(|it| it.is_held) else { return Ok(()) };
         let mut known: HashMap<_, _> =
             store.all_source_devices(name).await?.into_iter().map(|it| (it.id, it)).collect();

@@ -25,9 +25,9 @@ use crate::model::text::{FieldError, from_json};
 use crate::model::token::Role;
 use crate::model::webhook::WebUrl;
 use crate::netbox::hook;
-use crate::service::Service;
+use crate::registry::Service;
 use crate::store::sources::{Source, SourceDevice};
-use crate::store::{StoreError, Stored, settle};
+use crate::store::{StoreError, Stored, retry_on_conflict};
 
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct SourceView {
@@ -53,14 +53,14 @@ impl SourceView {
 }
 
 impl From<Source> for SourceView {
-    fn from(Source { spec, pulled_at, setback, is_held }: Source) -> Self {
+    fn from(Source { spec, pulled_at, delay, is_held }: Source) -> Self {
         let netbox = NetBoxView { url: spec.netbox.url, has_webhook_secret: spec.netbox.webhook_secret.is_some() };
         Self {
             name: spec.name,
             netbox,
             devices: spec.devices,
             pulled_at,
-            error: is_held.then(hold::explanation).or(setback.map(|setback| setback.failure)),
+            error: is_held.then(hold::explanation).or(delay.map(|delay| delay.failure)),
         }
     }
 }
@@ -109,8 +109,8 @@ async fn device_view(service: &Service, device: SourceDevice) -> Result<DeviceVi
         None if device.due => (DeviceOutcome::Waiting, None),
         None => (DeviceOutcome::Lacking, None),
     };
-    let SourceDevice { id, name, lacks, enrollment, written, write_setback, .. } = device;
-    let write_error = write_setback.map(|setback| setback.failure);
+    let SourceDevice { id, name, lacks, enrollment, written, write_delay, .. } = device;
+    let write_error = write_delay.map(|delay| delay.failure);
     Ok(DeviceView { id, name, outcome, lacks, request: None, digest: None, enrollment, state, written, write_error })
 }
 
@@ -119,7 +119,7 @@ pub async fn add(service: &Service, caller: &Caller, spec: SourceSpec) -> Result
     caller.require_whole_admin()?;
     Refusal::unless_empty(problems(&spec))?;
     let event = Event::new("source.added", format!("added the source {} at {}", spec.name, spec.netbox.url.origin()));
-    let mut stored = Stored::new(Source { spec, pulled_at: None, setback: None, is_held: false });
+    let mut stored = Stored::new(Source { spec, pulled_at: None, delay: None, is_held: false });
     match service.store.begin().put(&mut stored).event(event.by(caller.name())).finish().await {
         Err(StoreError::Conflict) => {
             let message = format!("a source named {} already exists", stored.spec.name);
@@ -131,7 +131,7 @@ pub async fn add(service: &Service, caller: &Caller, spec: SourceSpec) -> Result
 
 pub async fn change(service: &Service, caller: &Caller, name: &str, patch: &Value) -> Result<SourceView, Refusal> {
     caller.require_whole_admin()?;
-    settle(|| async {
+    retry_on_conflict(|| async {
         let mut stored = find(service, name).await?;
         let spec: SourceSpec = from_json(patched(&stored.spec, patch))?;
         if spec.name != stored.spec.name {
@@ -141,7 +141,7 @@ pub async fn change(service: &Service, caller: &Caller, name: &str, patch: &Valu
             return Err(FieldError::new("netbox.token", "give the token again to change where it is sent").into());
         }
         Refusal::unless_empty(problems(&spec))?;
-        (stored.spec, stored.setback) = (spec, None);
+        (stored.spec, stored.delay) = (spec, None);
         let event = Event::new("source.changed", format!("changed the source {}", stored.spec.name));
         service.store.begin().put(&mut stored).event(event.by(caller.name())).finish().await?;
         Ok(stored.record.into())
@@ -177,7 +177,7 @@ fn patched(spec: &SourceSpec, patch: &Value) -> Value {
 /// Its enrollments and hosts stay, and so does everything in NetBox.
 pub async fn remove(service: &Service, caller: &Caller, name: &str) -> Result<(), Refusal> {
     caller.require_whole_admin()?;
-    settle(|| async {
+    retry_on_conflict(|| async {
         let stored = find(service, name).await?;
         let event = Event::new("source.removed", format!("removed the source {}", stored.spec.name));
         Ok(service.store.begin().delete(&stored).event(event.by(caller.name())).finish().await?)
@@ -215,7 +215,7 @@ pub async fn devices(
 pub async fn forget(service: &Service, caller: &Caller, name: &str, id: u64) -> Result<(), Refusal> {
     caller.require(Role::Operator)?;
     caller.require_every_cluster()?;
-    settle(|| async {
+    retry_on_conflict(|| async {
         let source = find(service, name).await?.record.spec.name;
         let device = service.store.get::<SourceDevice>(&SourceDevice::key_for(&source, id)).await?;
         let mut device =
@@ -234,7 +234,7 @@ pub async fn accept_webhook(service: &Service, name: &str, signature: &[u8], bod
     // One answer for every cause, so that the names of sources cannot be probed.
     const UNSIGNED: Refusal =
         Refusal::Unauthenticated("X-Hook-Signature does not match the webhook secret of a source of that name");
-    settle(|| async {
+    retry_on_conflict(|| async {
         let spec = match find(service, name).await {
             Err(Refusal::NotFound(_)) => return Err(UNSIGNED),
             found => found?.record.spec,
@@ -263,7 +263,7 @@ async fn find(service: &Service, name: &str) -> Result<Stored<Source>, Refusal> 
 
 /// Changes what the leader knows of a source, and leaves its settings as they are now.
 async fn note(service: &Service, name: &Name, change: impl Fn(&mut Source)) -> Result<(), StoreError> {
-    settle(|| async {
+    retry_on_conflict(|| async {
         let Some(mut source) = service.store.get::<Source>(name.as_str()).await? else { return Ok(()) };
         change(&mut source);
         service.store.begin().put(&mut source).finish().await

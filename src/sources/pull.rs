@@ -19,7 +19,7 @@ use crate::model::request::EnrollmentRequest;
 use crate::model::source::SourceSpec;
 use crate::model::token::Role;
 use crate::netbox::{Device, NetBox, NetBoxError};
-use crate::service::Service;
+use crate::registry::Service;
 use crate::store::sources::{Source, SourceDevice};
 use crate::store::{StoreError, Stored};
 

@@ -10,12 +10,12 @@ use super::note;
 use super::pull::{Pull, SourceError};
 use crate::model::enrollment::{Enrollment, State};
 use crate::model::failure::Explain;
-use crate::model::setback::Setback;
+use crate::model::retry::Retry;
 use crate::model::source::SourceSpec;
 use crate::netbox::{EnrollmentResult, NetBox, NetBoxError};
-use crate::service::Service;
-use crate::service::followers::{follow, next_at};
-use crate::service::workers::Next;
+use crate::registry::Service;
+use crate::runtime::followers::{follow, next_at};
+use crate::runtime::workers::Next;
 use crate::store::sources::{Source, SourceDevice};
 use crate::store::{StoreError, Stored};
 
@@ -34,37 +34,37 @@ struct Worker {
     netbox: OnceCell<NetBox>,
 }
 
-fn waits_until(setback: &Option<Setback>) -> Option<Timestamp> {
-    setback.as_ref()?.retry_at.filter(|time| *time > Timestamp::now())
+fn waits_until(delay: &Option<Retry>) -> Option<Timestamp> {
+    delay.as_ref()?.retry_at.filter(|time| *time > Timestamp::now())
 }
 
 impl Worker {
     async fn round(&self, name: &str) -> Result<Next, StoreError> {
         let service = &*self.service;
         let Some(source) = service.store.get::<Source>(name).await? else { return Ok(Next::WhenWoken) };
-        if let Some(time) = waits_until(&source.setback) {
+        if let Some(time) = waits_until(&source.delay) {
             return Ok(next_at(Some(time)));
         }
         // A filter that NetBox refuses must not keep results from being written, nor the other way round.
         let (looked_up, written) = (self.look_up(&source).await, self.write_results(&source.spec).await);
-        let (setback, next) = match looked_up.and_then(|pull_at| Ok(pull_at.into_iter().chain(written?).min())) {
+        let (delay, next) = match looked_up.and_then(|pull_at| Ok(pull_at.into_iter().chain(written?).min())) {
             Ok(time) => (None, next_at(time)),
             Err(SourceError::Store(error)) => return Err(error),
             Err(SourceError::NetBox(error)) => {
                 tracing::warn!(source = name, %error, "work with NetBox has to wait");
-                (Some(self.setback(&source.setback, &error)), Next::Now)
+                (Some(self.delay(&source.delay, &error)), Next::Now)
             }
         };
-        if setback.is_some() || source.setback.is_some() {
+        if delay.is_some() || source.delay.is_some() {
             // An edit made meanwhile may be the cure, so it is tried without a wait.
-            let set = |latest: &mut Source| latest.setback = setback.clone().filter(|_| latest.spec == source.spec);
+            let set = |latest: &mut Source| latest.delay = delay.clone().filter(|_| latest.spec == source.spec);
             note(service, &source.spec.name, set).await?;
         }
         Ok(next)
     }
 
-    fn setback(&self, earlier: &Option<Setback>, error: &impl Explain) -> Setback {
-        Setback::after(earlier.as_ref(), error.failure(), self.service.tuning.clean_up_backoff(), Timestamp::now())
+    fn delay(&self, earlier: &Option<Retry>, error: &impl Explain) -> Retry {
+        Retry::after(earlier.as_ref(), error.failure(), self.service.tuning.clean_up_backoff(), Timestamp::now())
     }
 
     async fn netbox(&self) -> Result<&NetBox, SourceError> {
@@ -98,10 +98,10 @@ impl Worker {
     async fn write_results(&self, source: &SourceSpec) -> Result<Option<Timestamp>, SourceError> {
         let mut retries = Vec::new();
         for mut device in self.service.store.devices_with_news(&source.name).await? {
-            if waits_until(&device.write_setback).is_none() {
+            if waits_until(&device.write_delay).is_none() {
                 self.write_result(source, &mut device).await?;
             }
-            retries.extend(device.write_setback.as_ref().and_then(|setback| setback.retry_at));
+            retries.extend(device.write_delay.as_ref().and_then(|delay| delay.retry_at));
         }
         Ok(retries.into_iter().min())
     }
@@ -120,12 +120,12 @@ impl Worker {
         match written {
             Ok(()) => {
                 device.catch_up_with(&enrollment);
-                (device.written, device.finished, device.write_setback) =
+                (device.written, device.finished, device.write_delay) =
                     (Some(outcome.headline), outcome.succeeded, None);
             }
             Err(error) if is_outage(&error) => return Err(error.into()),
             // NetBox's permissions, validators and plugins can refuse one device and take the others.
-            Err(error) => device.write_setback = Some(self.setback(&device.write_setback, &error)),
+            Err(error) => device.write_delay = Some(self.delay(&device.write_delay, &error)),
         }
         Ok(store.begin().put_reported_device(device).finish().await?)
     }

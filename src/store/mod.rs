@@ -374,7 +374,7 @@ impl MayConflict for StoreError {
 }
 
 /// Repeats a read, decide and commit until no other writer gets in between.
-pub async fn settle<T, E: MayConflict, F: Future<Output = Result<T, E>>>(
+pub async fn retry_on_conflict<T, E: MayConflict, F: Future<Output = Result<T, E>>>(
     mut attempt: impl FnMut() -> F,
 ) -> Result<T, E> {
     for _ in 1..MAX_CONFLICTS {

@@ -9,7 +9,7 @@ use crate::model::enrollment::Enrollment;
 use crate::model::id::Id;
 use crate::model::names::Name;
 use crate::model::page::Page;
-use crate::model::setback::Setback;
+use crate::model::retry::Retry;
 use crate::model::source::SourceSpec;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -17,7 +17,7 @@ pub struct Source {
     pub spec: SourceSpec,
     pub pulled_at: Option<Timestamp>,
     /// Why the leader's work with NetBox has to wait.
-    pub setback: Option<Setback>,
+    pub delay: Option<Retry>,
     /// The database was restored, and no person has pulled since: it enrolls nothing by itself.
     #[serde(default)]
     pub is_held: bool,
@@ -46,7 +46,7 @@ pub struct SourceDevice {
     pub written: Option<String>,
     /// NetBox has been told that it is ready, and nothing can follow that.
     pub finished: bool,
-    pub write_setback: Option<Setback>,
+    pub write_delay: Option<Retry>,
     /// The version of the enrollment that `written` is up to date with.
     seen_version: i64,
 }
@@ -65,7 +65,7 @@ impl SourceDevice {
             forgotten_at: None,
             written: None,
             finished: false,
-            write_setback: None,
+            write_delay: None,
             seen_version: 0,
         }
     }

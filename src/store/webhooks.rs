@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::tables::table;
 use super::{Sql, Store, StoreError, Value};
-use crate::model::setback::Setback;
+use crate::model::retry::Retry;
 use crate::model::webhook::{SigningSecret, WebhookSpec};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -18,7 +18,7 @@ pub struct Webhook {
     pub last_seq: i64,
     pub delivered: u64,
     pub delivered_at: Option<Timestamp>,
-    pub setback: Option<Setback>,
+    pub delay: Option<Retry>,
 }
 
 table!(Webhook, "webhooks", |webhook| webhook.spec.name, "last_seq" => Value::Integer(webhook.last_seq));

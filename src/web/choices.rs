@@ -10,7 +10,7 @@ use crate::access::refusal::Refusal;
 use crate::model::cluster::ClusterSpec;
 use crate::model::cluster_facts::ClusterFacts;
 use crate::model::image::ImageState;
-use crate::service::{clusters, credentials};
+use crate::registry::{clusters, credentials};
 
 /// One dead cluster must not hold up a page about all of them.
 const PATIENCE: Duration = Duration::from_secs(2);

@@ -20,7 +20,7 @@ use http::{HeaderName, HeaderValue};
 use tower_http::catch_panic::CatchPanicLayer;
 
 use crate::access::gate::Gate;
-use crate::service::Service;
+use crate::registry::Service;
 
 const HEADERS: [(&str, &str); 4] = [
     (

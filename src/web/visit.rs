@@ -21,7 +21,7 @@ use crate::model::held_csr::HeldCsr;
 use crate::model::names::{Hostname, Name};
 use crate::model::page::DEFAULT_PAGE_SIZE;
 use crate::model::token::Role;
-use crate::service::Service;
+use crate::registry::Service;
 use crate::store::sessions::SessionKind;
 
 pub type Shown = Reply<Response>;

@@ -10,7 +10,7 @@ mod removing;
 use rackjoin::model::host::Host;
 use rackjoin::sim::bmc::{BmcSpec, Booted, Vendor};
 use rackjoin::sim::host::{HostSpec, SimServer};
-use rackjoin::store::settle;
+use rackjoin::store::retry_on_conflict;
 use serde_json::{Value, json};
 
 use crate::rig::{Reply, Rig, eventually, request, request_with, server};
@@ -56,7 +56,7 @@ impl Known {
             change(&mut host);
             store.begin().put_host(&mut host).finish().await
         };
-        settle(attempt).await.unwrap();
+        retry_on_conflict(attempt).await.unwrap();
     }
 
     async fn confirmed(&self, rig: &Rig, action: &str, mut body: Value) -> Reply {

@@ -9,7 +9,7 @@ use rackjoin::app::{App, Timing};
 use rackjoin::crypto::seal::Key;
 use rackjoin::model::secret::Secret;
 use rackjoin::redfish::Patience;
-use rackjoin::service::Service;
+use rackjoin::registry::Service;
 use rackjoin::sim::bmc::{BmcSpec, Vendor};
 use rackjoin::sim::cluster::{ClusterOptions, SimCluster};
 use rackjoin::sim::host::{HostFaults, HostSpec, SimServer};

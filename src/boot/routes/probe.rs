@@ -9,7 +9,7 @@ use http::header::{CONTENT_RANGE, RANGE};
 use http::{HeaderMap, StatusCode};
 
 use crate::crypto::sha256_hex;
-use crate::service::Service;
+use crate::registry::Service;
 
 const SIZE: usize = 64 << 10;
 /// The one range that is answered. It takes several packets, so a path with too small an MTU shows.

@@ -16,9 +16,9 @@ use crate::model::host::Host;
 use crate::model::host_report::{CheckIn, CheckInReply, InstallOrder};
 use crate::model::machine::uuid_key;
 use crate::model::node_address::{Surroundings, address_is_acceptable, is_family_constrained};
-use crate::service::Service;
-use crate::service::snag::Snag;
-use crate::store::{MayConflict, StoreError, Stored, settle};
+use crate::registry::Service;
+use crate::runtime::error::WorkError;
+use crate::store::{MayConflict, StoreError, Stored, retry_on_conflict};
 
 /// Without live checks, a fetch this soon after the first is taken for the same boot trying again.
 const REPEAT_WINDOW: SignedDuration = SignedDuration::from_mins(2);
@@ -48,7 +48,7 @@ async fn caller(service: &Service, secret: &str) -> Result<(Stored<Enrollment>, 
 
 /// The permit is stored before the reply is sent, and only its own boot is ever told to install.
 pub async fn check_in(service: &Service, secret: &str, check_in: &CheckIn) -> Result<CheckInReply, CallError> {
-    settle(|| async {
+    retry_on_conflict(|| async {
         let (mut enrollment, prepared) = caller(service, secret).await?;
         let now = Timestamp::now();
         if !enrollment.request.live_checks {
@@ -88,12 +88,12 @@ pub async fn check_in(service: &Service, secret: &str, check_in: &CheckIn) -> Re
                 }
                 Ok(reply)
             }
-            Err(snag) => {
-                worker::suffer(service, &mut enrollment, &snag);
-                if snag.transient {
+            Err(error) => {
+                worker::suffer(service, &mut enrollment, &error);
+                if error.transient {
                     Err(CallError::NotYet)
                 } else {
-                    Ok(CheckInReply::refuse(&snag.failure.message, now))
+                    Ok(CheckInReply::refuse(&error.failure.message, now))
                 }
             }
         };
@@ -109,7 +109,7 @@ async fn vet(
     enrollment: &mut Enrollment,
     prepared: &Prepared,
     check_in: &CheckIn,
-) -> Result<(InstallOrder, Option<Claim>), Snag> {
+) -> Result<(InstallOrder, Option<Claim>), WorkError> {
     // First, or the owner of the wrong machine would be asked to pick one of its disks.
     if prepared.machine.is_none() {
         require_named_identity(service, enrollment, check_in).await?;
@@ -152,7 +152,11 @@ async fn vet(
     Ok((order, Some(Claim::find(service, enrollment, identity.as_deref(), &prepared.setup.addresses).await?)))
 }
 
-async fn require_named_identity(service: &Service, enrollment: &Enrollment, check_in: &CheckIn) -> Result<(), Snag> {
+async fn require_named_identity(
+    service: &Service,
+    enrollment: &Enrollment,
+    check_in: &CheckIn,
+) -> Result<(), WorkError> {
     let (named, shown) = (&enrollment.request.identity, check_in.uuid().as_deref().and_then(uuid_key));
     if named.is_none() || *named == shown {
         return Ok(());
@@ -184,14 +188,14 @@ pub async fn ignition(service: &Service, secret: &str) -> Result<HostConfig, Cal
     may_fetch(&enrollment, Timestamp::now())?;
     let config = match personal_config(service, &enrollment, &prepared).await {
         Ok(config) => config,
-        Err(snag) => {
+        Err(error) => {
             // The host keeps asking, so even a lasting fault can still be mended before the deadline.
-            let snag = Snag { transient: true, ..snag };
-            amend(service, &enrollment, |current| worker::suffer(service, current, &snag)).await?;
+            let error = WorkError { transient: true, ..error };
+            amend(service, &enrollment, |current| worker::suffer(service, current, &error)).await?;
             return Err(CallError::NotYet);
         }
     };
-    settle(|| async {
+    retry_on_conflict(|| async {
         let (mut enrollment, _) = caller(service, secret).await?;
         let now = Timestamp::now();
         may_fetch(&enrollment, now)?;
@@ -202,7 +206,7 @@ pub async fn ignition(service: &Service, secret: &str) -> Result<HostConfig, Cal
             enrollment.warn("the ignition was fetched again: a reply was lost, or someone else holds the ISO".into());
         }
         enrollment.permit.iter_mut().for_each(|permit| _ = permit.ignition_served_at.get_or_insert(now));
-        enrollment.setback = None;
+        enrollment.delay = None;
         enrollment.saw("host.fetched_ignition", "the installer fetched its ignition", now);
         Ok(service.store.begin().put_enrollment(&mut enrollment).finish().await?)
     })
@@ -225,7 +229,11 @@ fn is_late_repeat(enrollment: &Enrollment, now: Timestamp) -> bool {
     permit.is_some_and(|permit| permit.holder.is_none() && now > permit.granted_at + REPEAT_WINDOW)
 }
 
-async fn personal_config(service: &Service, enrollment: &Enrollment, prepared: &Prepared) -> Result<HostConfig, Snag> {
+async fn personal_config(
+    service: &Service,
+    enrollment: &Enrollment,
+    prepared: &Prepared,
+) -> Result<HostConfig, WorkError> {
     let api = service.cluster(&enrollment.request.cluster).await?.api;
     let payload = api.payload(&prepared.pool).await?;
     let token = match &enrollment.account {

@@ -7,12 +7,12 @@ use crate::model::enrollment::Enrollment;
 use crate::model::failure::Failure;
 use crate::model::host_report::{Report, ReportEvent};
 use crate::model::text::one_line;
-use crate::service::Service;
-use crate::store::settle;
+use crate::registry::Service;
+use crate::store::retry_on_conflict;
 
 /// `Dead` tells the host to stop reporting.
 pub async fn report(service: &Service, secret: &str, report: &Report) -> Result<(), CallError> {
-    settle(|| async {
+    retry_on_conflict(|| async {
         let (mut enrollment, prepared) = caller(service, secret).await?;
         if enrollment.progress.client_issued {
             return Err(CallError::Dead);

@@ -16,8 +16,8 @@ use crate::model::names::{Hostname, Name};
 use crate::model::request::LONGEST_TIMEOUT_SECONDS;
 use crate::model::text::FieldError;
 use crate::model::token::Role;
-use crate::service::Service;
-use crate::store::{Store, StoreError, Stored, settle};
+use crate::registry::Service;
+use crate::store::{Store, StoreError, Stored, retry_on_conflict};
 
 const DEFAULT_TIMEOUT_SECONDS: u32 = 60 * 60;
 
@@ -67,7 +67,7 @@ impl RemovalView {
             step,
             force,
             error,
-            delayed_by: removal.setback.as_ref().map(|setback| setback.failure.clone()),
+            delayed_by: removal.delay.as_ref().map(|delay| delay.failure.clone()),
             undone,
             cleanup: Vec::from_iter(must_uncordon.then(|| "uncordon the node".to_owned())),
             can_cancel: removal.can_cancel() && caller.is_at_least(Role::Operator),
@@ -85,7 +85,7 @@ pub async fn start(service: &Service, caller: &Caller, id: &str, asked: &Remove)
     if !(1..=LONGEST_TIMEOUT_SECONDS).contains(&seconds) {
         return Err(FieldError::new("timeout", format!("give 1 to {LONGEST_TIMEOUT_SECONDS} seconds")).into());
     }
-    settle(|| async {
+    retry_on_conflict(|| async {
         let mut host = find(service, caller, id).await?;
         require_confirmation(&host, &asked.confirm)?;
         let earlier = service.store.get::<Removal>(host.id.as_str()).await?;
@@ -127,7 +127,7 @@ fn draft(host: &Host, asked: &Remove, seconds: u32, caller: &Caller) -> Removal 
         scope: Some(caller.token().scope()),
         deadline: now + SignedDuration::from_secs(seconds.into()),
         error: None,
-        setback: None,
+        delay: None,
         undone: Vec::new(),
         uncordon: false,
         drain_was_blocked: false,
@@ -145,7 +145,7 @@ pub async fn show(service: &Service, caller: &Caller, id: &str) -> Result<Remova
 
 pub async fn cancel(service: &Service, caller: &Caller, id: &str) -> Result<RemovalView, Refusal> {
     caller.require(Role::Operator)?;
-    settle(|| async {
+    retry_on_conflict(|| async {
         let mut removal = find_removal(service, caller, id).await?;
         if removal.can_cancel() {
             removal.cancel(caller.name());

@@ -14,12 +14,12 @@ use crate::model::host::{Host, Removal, RemovalStep, identity_of};
 use crate::model::machine::{Machine, Power};
 use crate::model::names::Name;
 use crate::model::node::NodeFacts;
-use crate::model::setback::Setback;
-use crate::service::Service;
-use crate::service::followers::{next_at, wake_on_change};
-use crate::service::logins::Purpose;
-use crate::service::snag::Snag;
-use crate::service::workers::{Next, Workers};
+use crate::model::retry::Retry;
+use crate::registry::Service;
+use crate::registry::logins::Purpose;
+use crate::runtime::error::WorkError;
+use crate::runtime::followers::{next_at, wake_on_change};
+use crate::runtime::workers::{Next, Workers};
 use crate::store::{MayConflict, Store, StoreError, Stored};
 
 const NOT_POWERED_OFF: &str = "the machine was not powered off, and its kubelet may register again";
@@ -68,7 +68,7 @@ async fn tick(service: &Service, id: &str) -> Result<Next, StoreError> {
     };
     let now = Timestamp::now();
     let deadline = removal.is_running().then_some(removal.deadline);
-    let retry_at = removal.setback.as_ref().and_then(|setback| setback.retry_at);
+    let retry_at = removal.delay.as_ref().and_then(|delay| delay.retry_at);
     let host = service.store.get::<Host>(id).await?;
     let outcome = match host {
         Some(host) if deadline.is_some() && removal.step == RemovalStep::Forget => {
@@ -85,30 +85,30 @@ async fn tick(service: &Service, id: &str) -> Result<Next, StoreError> {
     };
     match outcome {
         Ok(()) => {}
-        Err(snag) if snag.is_conflict() => return Ok(Next::Now),
-        Err(snag) if removal.is_running() && !snag.transient => removal.fail(snag.failure),
-        Err(snag) => delay(service, &mut removal, snag.failure),
+        Err(error) if error.is_conflict() => return Ok(Next::Now),
+        Err(error) if removal.is_running() && !error.transient => removal.fail(error.failure),
+        Err(error) => delay(service, &mut removal, error.failure),
     }
     save(&service.store, &mut removal).await.map(|()| Next::Now)
 }
 
 fn delay(service: &Service, removal: &mut Removal, failure: Failure) {
-    let same = removal.setback.take().filter(|earlier| earlier.failure.code == failure.code);
+    let same = removal.delay.take().filter(|earlier| earlier.failure.code == failure.code);
     if same.is_none() {
         removal.note("removal.delayed", format!("trying again: {}", failure.message), None);
     }
     let backoff = if removal.is_running() { service.tuning.step_backoff() } else { service.tuning.clean_up_backoff() };
-    removal.setback = Some(Setback::after(same.as_ref(), failure, backoff, Timestamp::now()));
+    removal.delay = Some(Retry::after(same.as_ref(), failure, backoff, Timestamp::now()));
 }
 
 fn overdue(removal: &Removal) -> Failure {
-    removal.setback.as_ref().map(|setback| setback.failure.clone()).unwrap_or_else(|| {
+    removal.delay.as_ref().map(|delay| delay.failure.clone()).unwrap_or_else(|| {
         Failure::new("timed_out", format!("time ran out while {}", removal.step.describe()), "Remove the host again.")
     })
 }
 
-async fn take_step(service: &Service, removal: &mut Stored<Removal>, host: &Host) -> Result<(), Snag> {
-    let (force, earlier) = (removal.force, removal.setback.clone());
+async fn take_step(service: &Service, removal: &mut Stored<Removal>, host: &Host) -> Result<(), WorkError> {
+    let (force, earlier) = (removal.force, removal.delay.clone());
     let (undone, next) = match removal.step {
         RemovalStep::Drain => {
             let pass = drain(service, removal, host).await;
@@ -129,13 +129,13 @@ async fn take_step(service: &Service, removal: &mut Stored<Removal>, host: &Host
     Ok(())
 }
 
-async fn drain(service: &Service, removal: &mut Stored<Removal>, host: &Host) -> Result<(), Snag> {
+async fn drain(service: &Service, removal: &mut Stored<Removal>, host: &Host) -> Result<(), WorkError> {
     let found =
         takedown::own_node(service, &host.cluster, &host.hostname, |node| host.admitted || host.owns(node)).await?;
     let Some((api, node)) = found else { return Ok(()) };
     // Going on unasked would cut a live node's power if its BMC and its firmware merely disagree on the UUID.
     if !host.owns(&node) {
-        return Err(Snag::lasting(
+        return Err(WorkError::permanent(
             "node_exists",
             format!("the Node {} has another machine's UUID", host.hostname),
             "If it is this host, say so with `rackjoin host replace`. If not, --force leaves that Node alone.",
@@ -148,7 +148,7 @@ async fn drain(service: &Service, removal: &mut Stored<Removal>, host: &Host) ->
     takedown::drain(&api, &node).await
 }
 
-async fn power_off(service: &Service, removal: &mut Stored<Removal>, host: &Host) -> Result<(), Snag> {
+async fn power_off(service: &Service, removal: &mut Stored<Removal>, host: &Host) -> Result<(), WorkError> {
     let Some(request) = &host.bmc else {
         removal.undone.push(format!("{NOT_POWERED_OFF}: it has no BMC"));
         return Ok(());
@@ -177,14 +177,19 @@ async fn power_off(service: &Service, removal: &mut Stored<Removal>, host: &Host
 }
 
 /// The machine may have been put to use under another name since it was this host.
-async fn require_no_other_node(service: &Service, removal: &mut Removal, host: &Host, uuid: &str) -> Result<(), Snag> {
+async fn require_no_other_node(
+    service: &Service,
+    removal: &mut Removal,
+    host: &Host,
+    uuid: &str,
+) -> Result<(), WorkError> {
     let is_own = |cluster: &Name, node: &NodeFacts| *cluster == host.cluster && node.name == host.hostname.as_str();
     let asker = Asker::of_removal(removal);
-    let doubts = guards::is_no_other_node(service, asker, &is_own, uuid).await.map_err(|mut snag| {
-        if snag.failure.code == guards::ALREADY_A_NODE {
-            snag.failure.hint = "To remove the host and leave that machine running, use --force.".into();
+    let doubts = guards::is_no_other_node(service, asker, &is_own, uuid).await.map_err(|mut error| {
+        if error.failure.code == guards::ALREADY_A_NODE {
+            error.failure.hint = "To remove the host and leave that machine running, use --force.".into();
         }
-        snag
+        error
     })?;
     doubts.into_iter().for_each(|doubt| removal.note("removal.warning", doubt, None));
     Ok(())
@@ -205,8 +210,8 @@ async fn is_vouched_for(service: &Service, host: &Host, machine: &Machine) -> Re
     Ok(last.is_some_and(|last| last.left_running(Timestamp::now()) == Some(&identity_of(machine))))
 }
 
-fn unknown_machine(host: &Host) -> Snag {
-    Snag::lasting(
+fn unknown_machine(host: &Host) -> WorkError {
+    WorkError::permanent(
         "host_powered_on",
         format!("the machine at the BMC's address is running, and nothing shows that it is {}", host.hostname),
         "To leave it running, use --force. If it is this host, give its serial with `rackjoin host replace`, or power \
@@ -214,13 +219,13 @@ fn unknown_machine(host: &Host) -> Snag {
     )
 }
 
-async fn uncordon(service: &Service, removal: &mut Removal, host: &Host) -> Result<(), Snag> {
+async fn uncordon(service: &Service, removal: &mut Removal, host: &Host) -> Result<(), WorkError> {
     let found = takedown::own_node(service, &removal.cluster, &removal.hostname, |node| host.owns(node)).await?;
     // A reinstall that is draining it now cordons it again at its next pass.
     if let Some((api, node)) = found {
         api.set_unschedulable(&node.name, false).await?;
     }
-    (removal.uncordon, removal.setback) = (false, None);
+    (removal.uncordon, removal.delay) = (false, None);
     removal.note("cleanup.done", "lifted its cordon on the node", None);
     Ok(())
 }
@@ -241,11 +246,11 @@ async fn forget(service: &Service, mut removal: Stored<Removal>, host: Stored<Ho
 /// Gives up clean-up that is stuck, which would otherwise be tried for ever and keep the cluster registered.
 fn write_off(enrollment: &mut Enrollment) -> Vec<String> {
     let (owed, mut undone) = (&mut enrollment.owed, Vec::new());
-    if owed.bmc_setback.take().is_some() && owed.release.take().is_some() {
+    if owed.bmc_delay.take().is_some() && owed.release.take().is_some() {
         enrollment.media = None;
         undone.push("the ISO was not ejected".to_owned());
     }
-    if owed.cluster_setback.take().is_some() {
+    if owed.cluster_delay.take().is_some() {
         undone.extend(owed.account.take().map(|name| format!("the bootstrap account {name} was not deleted")));
     }
     undone

@@ -24,8 +24,8 @@ use super::machine::{Machine, uuid_key};
 use super::media_urls::MediaUrls;
 use super::names::Name;
 use super::request::EnrollmentRequest;
+use super::retry::Retry;
 use super::secret::Secret;
-use super::setback::Setback;
 use super::token::Scope;
 
 /// A machine that we left running may have been put to other use once this long has passed.
@@ -60,7 +60,7 @@ pub struct Enrollment {
     pub deadline: Option<Timestamp>,
     pub error: Option<Failure>,
     /// Why the current step has not worked yet.
-    pub setback: Option<Setback>,
+    pub delay: Option<Retry>,
     pub warnings: Vec<String>,
     /// The machine that we powered on and have not powered off since. See [`Self::left_running`].
     pub powered_on: Option<String>,
@@ -167,11 +167,11 @@ pub struct Owed {
     pub power_off: bool,
     pub release: Option<Release>,
     pub power_on: bool,
-    pub bmc_setback: Option<Setback>,
+    pub bmc_delay: Option<Retry>,
     /// The bootstrap account's name.
     pub account: Option<String>,
     pub uncordon: bool,
-    pub cluster_setback: Option<Setback>,
+    pub cluster_delay: Option<Retry>,
 }
 
 /// Our ISO may be in a BMC's slot.

@@ -35,7 +35,7 @@ impl Enrollment {
             state_since: now,
             deadline: None,
             error: None,
-            setback: None,
+            delay: None,
             warnings: Vec::new(),
             powered_on: None,
             prepared: None,
@@ -92,7 +92,7 @@ impl Enrollment {
     }
 
     fn move_to(&mut self, state: State, step: Step, message: &str, now: Timestamp) {
-        (self.state, self.step, self.state_since, self.setback) = (state, step, now, None);
+        (self.state, self.step, self.state_since, self.delay) = (state, step, now, None);
         self.restart_clock(now);
         self.note(&format!("enrollment.{state}"), message);
     }
@@ -145,7 +145,7 @@ impl Enrollment {
     }
 
     pub fn take_step(&mut self, step: Step) {
-        (self.step, self.setback) = (step, None);
+        (self.step, self.delay) = (step, None);
         self.note("enrollment.step", step.describe());
     }
 
@@ -335,6 +335,6 @@ impl Enrollment {
 
     /// Someone has acted, so clean-up that was stuck is worth another try at once.
     pub fn hurry_clean_up(&mut self) {
-        (self.owed.bmc_setback, self.owed.cluster_setback) = (None, None);
+        (self.owed.bmc_delay, self.owed.cluster_delay) = (None, None);
     }
 }

@@ -8,7 +8,7 @@ use crate::model::event::Event;
 use crate::model::failure::Failure;
 use crate::model::id::Id;
 use crate::model::names::{Hostname, Name};
-use crate::model::setback::Setback;
+use crate::model::retry::Retry;
 use crate::model::token::Scope;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -30,7 +30,7 @@ pub struct Removal {
     pub deadline: Timestamp,
     pub error: Option<Failure>,
     /// Why the step, or the uncordoning, has not worked yet.
-    pub setback: Option<Setback>,
+    pub delay: Option<Retry>,
     /// What a person must still see to.
     pub undone: Vec<String>,
     /// The cordon is ours, to be lifted if the removal stops. Recorded before it is set.
@@ -108,24 +108,24 @@ impl Removal {
     }
 
     pub fn take_step(&mut self, step: RemovalStep) {
-        (self.step, self.setback) = (step, None);
+        (self.step, self.delay) = (step, None);
         self.note("removal.step", step.describe(), None);
     }
 
     pub fn finish(&mut self) {
-        (self.state, self.setback, self.uncordon) = (RemovalState::Removed, None, false);
+        (self.state, self.delay, self.uncordon) = (RemovalState::Removed, None, false);
         let undone: String = self.undone.iter().map(|undone| format!("; {undone}")).collect();
         self.note("host.removed", format!("removed the host {}{undone}", self.hostname), None);
     }
 
     pub fn fail(&mut self, failure: Failure) {
-        (self.state, self.setback) = (RemovalState::Failed, None);
+        (self.state, self.delay) = (RemovalState::Failed, None);
         self.note("removal.failed", failure.message.as_str(), None);
         self.error = Some(failure);
     }
 
     pub fn cancel(&mut self, actor: &str) {
-        (self.state, self.setback) = (RemovalState::Cancelled, None);
+        (self.state, self.delay) = (RemovalState::Cancelled, None);
         self.note("removal.cancelled", format!("cancelled the removal of {}", self.hostname), Some(actor));
     }
 }

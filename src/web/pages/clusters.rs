@@ -11,7 +11,7 @@ use crate::model::held_csr::HeldCsr;
 use crate::model::names::Name;
 use crate::model::network::{Subnet, parse_network};
 use crate::model::page::{DEFAULT_PAGE_SIZE, Page};
-use crate::service::clusters;
+use crate::registry::clusters;
 use crate::web::choices::{self, Surveyed};
 use crate::web::form::{Choice, Form};
 use crate::web::layout::Section;

@@ -4,7 +4,7 @@ use askama::Template;
 
 use crate::model::credential::CredentialSpec;
 use crate::model::network::parse_network;
-use crate::service::credentials::{self, CredentialChange, CredentialView};
+use crate::registry::credentials::{self, CredentialChange, CredentialView};
 use crate::web::form::Form;
 use crate::web::layout::Section;
 use crate::web::parts;

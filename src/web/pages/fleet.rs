@@ -10,7 +10,7 @@ use crate::enrollment::{self, view::EnrollmentView};
 use crate::model::enrollment::State;
 use crate::model::id::Id;
 use crate::model::page::{DEFAULT_PAGE_SIZE, Page};
-use crate::service::clusters;
+use crate::registry::clusters;
 use crate::store::EnrollmentFilter;
 use crate::web::form::Choice;
 use crate::web::layout::Section;

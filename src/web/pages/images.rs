@@ -7,7 +7,7 @@ use super::setup;
 use crate::access::refusal::Refusal;
 use crate::model::image::{ImageSource, ImageState, Sha256};
 use crate::model::text::from_json;
-use crate::service::images::{self, ImageList};
+use crate::registry::images::{self, ImageList};
 use crate::web::form::Form;
 use crate::web::layout::Section;
 use crate::web::parts;

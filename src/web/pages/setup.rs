@@ -5,7 +5,7 @@ use askama::Template;
 use super::clusters::ClusterTable;
 use super::images::ImageTable;
 use crate::model::image::ImageState;
-use crate::service::images;
+use crate::registry::images;
 use crate::web::choices;
 use crate::web::form::Form;
 use crate::web::layout::Section;

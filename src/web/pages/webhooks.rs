@@ -3,7 +3,7 @@
 use askama::Template;
 
 use crate::model::webhook::WebhookSpec;
-use crate::service::webhooks::{self, WebhookChange, WebhookView};
+use crate::registry::webhooks::{self, WebhookChange, WebhookView};
 use crate::web::form::Form;
 use crate::web::layout::Section;
 use crate::web::parts;

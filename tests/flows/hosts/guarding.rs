@@ -5,7 +5,7 @@ use std::time::Instant;
 use rackjoin::model::bmc_address::BmcAddress;
 use rackjoin::model::enrollment::Enrollment;
 use rackjoin::model::host::Removal;
-use rackjoin::model::setback::Setback;
+use rackjoin::model::retry::Retry;
 use rackjoin::sim::bmc::Booted;
 use rackjoin::sim::host::{HostFaults, HostSpec, SimDisk, SimServer};
 use rackjoin::store::tables::Pin;
@@ -281,12 +281,12 @@ async fn force_never_skips_a_drain_that_a_budget_has_blocked() {
     second.removal_until(&rig, is_blocked).await;
     rig.cluster().set_dead(true);
     let store = &rig.service().store;
-    let is_long = |setback: &Option<Setback>| {
-        setback.as_ref().is_some_and(|it| it.failure.code == "cluster_unreachable" && it.count > 7)
+    let is_long = |delay: &Option<Retry>| {
+        delay.as_ref().is_some_and(|it| it.failure.code == "cluster_unreachable" && it.count > 7)
     };
     eventually("both have tried more often than force would", async || {
-        is_long(&store.get::<Enrollment>(&id).await.unwrap().unwrap().setback)
-            && is_long(&store.get::<Removal>(&second.id).await.unwrap().unwrap().setback)
+        is_long(&store.get::<Enrollment>(&id).await.unwrap().unwrap().delay)
+            && is_long(&store.get::<Removal>(&second.id).await.unwrap().unwrap().delay)
     })
     .await;
     assert!(first.server.bmc().writes().is_empty() && second.server.bmc().writes().is_empty());

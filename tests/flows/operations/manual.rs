@@ -10,7 +10,7 @@ fn codes_in_the_source() -> BTreeSet<String> {
     let source: String = product_sources().into_iter().map(|(_, text)| text).collect();
     let mut codes = BTreeSet::new();
     for pattern in [
-        r#"(?:Failure::new|Snag::lasting|Snag::passing|Refusal::conflict)\(\s*"([a-z_]+)""#,
+        r#"(?:Failure::new|WorkError::permanent|WorkError::transient|Refusal::conflict)\(\s*"([a-z_]+)""#,
         r#"Problem::new\(\s*[\w:]+,\s*"([a-z_]+)""#,
         // A code, a message and a hint, on their way to one of those.
         r#"[\s(]\(\s*"([a-z]+_[a-z_]+)",\s*(?:format!\(.*\)|"[^"]* [^"]*"(?:\.to_owned\(\))?),\s*["&]"#,
@@ -19,7 +19,7 @@ fn codes_in_the_source() -> BTreeSet<String> {
     ] {
         codes.extend(captures(pattern, &source));
     }
-    for name in captures(r"(?:Failure::new|Snag::\w+|Refusal::conflict)\(\s*([A-Z_]+),", &source) {
+    for name in captures(r"(?:Failure::new|WorkError::\w+|Refusal::conflict)\(\s*([A-Z_]+),", &source) {
         codes.extend(captures(&format!(r#"const {name}: &str = "([a-z_]+)""#), &source));
     }
     for body in captures(r"(?s)fn code\(&self\) -> &'static str \{(.*?)\n    \}", &source) {

@@ -9,7 +9,7 @@ use self::checked::Checked;
 use crate::enrollment::checks::{CheckReport, CheckStatus};
 use crate::enrollment::intake;
 use crate::model::id::Id;
-use crate::service::logins::Purpose;
+use crate::registry::logins::Purpose;
 use crate::web::Spare;
 use crate::web::choices::Choices;
 use crate::web::form::Form;

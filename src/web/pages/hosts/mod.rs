@@ -14,7 +14,7 @@ use crate::hosts::{self, HostQuery};
 use crate::model::held_csr::HeldCsr;
 use crate::model::host::RemovalState;
 use crate::model::page::{DEFAULT_PAGE_SIZE, Page};
-use crate::service::clusters;
+use crate::registry::clusters;
 use crate::store::EnrollmentFilter;
 use crate::web::choices::Choices;
 use crate::web::form::{Choice, Form};

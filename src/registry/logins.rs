@@ -8,15 +8,15 @@ use parking_lot::Mutex;
 use tokio::sync::OwnedMutexGuard;
 
 use super::Service;
-use super::snag::Snag;
 use crate::model::bmc::{BmcRequest, BmcTls};
 use crate::model::credential::Credential;
 use crate::model::event::Event;
 use crate::model::failure::Explain;
 use crate::model::names::Name;
 use crate::redfish::{Bmc, BmcError, Target};
+use crate::runtime::error::WorkError;
 use crate::store::tables::Pin;
-use crate::store::{StoreError, Stored, settle};
+use crate::store::{StoreError, Stored, retry_on_conflict};
 
 pub const LOGIN_REJECTED: &str = "bmc_login_rejected";
 /// A BMC that does not answer must not hold up those behind it.
@@ -69,7 +69,7 @@ impl Turns {
 }
 
 impl Service {
-    pub async fn open_bmc(&self, request: &BmcRequest, purpose: Purpose) -> Result<Bmc, Snag> {
+    pub async fn open_bmc(&self, request: &BmcRequest, purpose: Purpose) -> Result<Bmc, WorkError> {
         let Some(name) = &request.credential else {
             return self.log_in(request, None, purpose).await;
         };
@@ -94,9 +94,9 @@ impl Service {
         login.await
     }
 
-    async fn credential(&self, name: &Name) -> Result<Stored<Credential>, Snag> {
+    async fn credential(&self, name: &Name) -> Result<Stored<Credential>, WorkError> {
         self.store.get(name.as_str()).await?.ok_or_else(|| {
-            Snag::lasting("unknown_credential", format!("there is no credential {name}"), "Add it, then retry.")
+            WorkError::permanent("unknown_credential", format!("there is no credential {name}"), "Add it, then retry.")
         })
     }
 
@@ -105,7 +105,7 @@ impl Service {
         request: &BmcRequest,
         credential: Option<&Credential>,
         purpose: Purpose,
-    ) -> Result<Bmc, Snag> {
+    ) -> Result<Bmc, WorkError> {
         let authority = request.address.authority();
         let pin = self.store.get::<Pin>(&authority).await?;
         let target = target(request, credential, pin.as_deref())?;
@@ -153,7 +153,7 @@ impl Service {
         if !is_news {
             return Ok(());
         }
-        settle(|| async {
+        retry_on_conflict(|| async {
             let current = self.store.get::<Credential>(tried.spec.name.as_str()).await?;
             let Some(mut current) = current.filter(|current| current.spec == tried.spec) else { return Ok(()) };
             let mut commit = self.store.begin();
@@ -171,12 +171,12 @@ impl Service {
     }
 }
 
-fn target(request: &BmcRequest, credential: Option<&Credential>, pin: Option<&Pin>) -> Result<Target, Snag> {
+fn target(request: &BmcRequest, credential: Option<&Credential>, pin: Option<&Pin>) -> Result<Target, WorkError> {
     let stored = credential.map(|credential| &credential.spec);
     let login = stored.map(|spec| (spec.username.clone(), spec.password.clone()));
     let (username, password) = login
         .or_else(|| request.username.clone().zip(request.password.clone()))
-        .ok_or_else(|| Snag::lasting("bmc_login_missing", "the BMC has no login", "Give it a credential."))?;
+        .ok_or_else(|| WorkError::permanent("bmc_login_missing", "the BMC has no login", "Give it a credential."))?;
     Ok(Target {
         address: request.address.clone(),
         username,
@@ -189,9 +189,9 @@ fn target(request: &BmcRequest, credential: Option<&Credential>, pin: Option<&Pi
     })
 }
 
-fn suspended(credential: &Credential) -> Snag {
+fn suspended(credential: &Credential) -> WorkError {
     let (name, bmcs) = (&credential.spec.name, credential.rejected_by.join(", "));
-    Snag::lasting(
+    WorkError::permanent(
         "credential_suspended",
         format!("the credential {name} was rejected by {bmcs}, so it is not being tried on other BMCs"),
         "Correct the credential, or pass a dry run with it on one host; then retry.",

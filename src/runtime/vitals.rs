@@ -15,8 +15,8 @@ const STEP_BUCKETS: [f64; 12] = [0.1, 1.0, 5.0, 15.0, 30.0, 60.0, 120.0, 300.0, 
 
 pub struct Vitals {
     pub iso_bytes: Counter,
-    pub(super) step_seconds: Family<Labels, Histogram>,
-    pub(super) failures: Family<Labels, Counter>,
+    pub step_seconds: Family<Labels, Histogram>,
+    pub failures: Family<Labels, Counter>,
     is_leader: AtomicBool,
     api_certificate_expiry: Mutex<Option<Timestamp>>,
 }

@@ -9,7 +9,6 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::Service;
-use super::snag::Snag;
 use crate::access::Caller;
 use crate::access::refusal::Refusal;
 use crate::cluster::{Cluster, kubeconfig};
@@ -21,7 +20,8 @@ use crate::model::host::Host;
 use crate::model::names::Name;
 use crate::model::text::{FieldError, from_json};
 use crate::model::token::Role;
-use crate::store::{StoreError, Stored, settle};
+use crate::runtime::error::WorkError;
+use crate::store::{StoreError, Stored, retry_on_conflict};
 
 /// One connection for each cluster, remade when the way to reach it changes.
 #[derive(Default)]
@@ -42,9 +42,13 @@ impl Registered {
 }
 
 impl Service {
-    pub async fn cluster(&self, name: &Name) -> Result<Registered, Snag> {
+    pub async fn cluster(&self, name: &Name) -> Result<Registered, WorkError> {
         let spec = self.store.get::<ClusterSpec>(name.as_str()).await?.ok_or_else(|| {
-            Snag::lasting("unknown_cluster", format!("the cluster {name} is not registered"), "Add it, then retry.")
+            WorkError::permanent(
+                "unknown_cluster",
+                format!("the cluster {name} is not registered"),
+                "Add it, then retry.",
+            )
         })?;
         Ok(self.connect(spec.record))
     }
@@ -106,7 +110,7 @@ pub async fn change(
     patch: &serde_json::Value,
 ) -> Result<ClusterView, Refusal> {
     caller.require(Role::Admin)?;
-    settle(|| async {
+    retry_on_conflict(|| async {
         let mut stored = find(service, caller, name).await?;
         let mut document = serde_json::json!(stored.record);
         json_patch::merge(&mut document, patch);
@@ -130,7 +134,7 @@ pub async fn change(
 
 pub async fn remove(service: &Service, caller: &Caller, name: &str) -> Result<(), Refusal> {
     caller.require(Role::Admin)?;
-    settle(|| async {
+    retry_on_conflict(|| async {
         let stored = find(service, caller, name).await?;
         let hosts = service.store.count::<Host>("cluster", stored.name.as_str()).await?;
         let unfinished = service.store.unfinished_in(&stored.name).await?;

@@ -9,7 +9,7 @@ use crate::model::enrollment::{Enrollment, State, Step};
 use crate::model::event::Event;
 use crate::model::id::Id;
 use crate::model::page::MAX_PAGE_SIZE;
-use crate::service::Service;
+use crate::registry::Service;
 use crate::store::{Change, EventFilter, StoreError};
 
 struct Stopwatch<'a> {

@@ -13,7 +13,7 @@ use crate::model::host::Host;
 use crate::model::names::Name;
 use crate::model::secret::Secret;
 use crate::model::text::FieldError;
-use crate::store::{StoreError, Stored, settle};
+use crate::store::{StoreError, Stored, retry_on_conflict};
 
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct CredentialView {
@@ -68,7 +68,7 @@ pub async fn change(
     change: &CredentialChange,
 ) -> Result<CredentialView, Refusal> {
     caller.require_whole_admin()?;
-    settle(|| async {
+    retry_on_conflict(|| async {
         let mut stored = find(service, name).await?;
         let (old, new) = (stored.spec.clone(), change.clone());
         if new.password.is_none() && new.networks.as_ref().is_some_and(|networks| *networks != old.networks) {
@@ -90,7 +90,7 @@ pub async fn change(
 
 pub async fn remove(service: &Service, caller: &Caller, name: &str) -> Result<(), Refusal> {
     caller.require_whole_admin()?;
-    settle(|| async {
+    retry_on_conflict(|| async {
         let stored = find(service, name).await?;
         let name = &stored.spec.name;
         let hosts = service.store.count::<Host>("credential", name.as_str()).await?;

@@ -7,10 +7,10 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use secrecy::ExposeSecret;
 
-use super::Service;
 use crate::model::cluster::ClusterSpec;
 use crate::model::names::Name;
 use crate::model::secret::Secret;
+use crate::registry::Service;
 
 pub struct Expiry {
     /// `api`, or the field of the cluster that holds the kubeconfig.

@@ -13,14 +13,14 @@ use prometheus_client::metrics::info::Info;
 use prometheus_client::registry::Registry;
 use tokio::time::timeout;
 
-use super::Service;
-use super::vitals::Labels;
 use crate::access::Caller;
 use crate::access::refusal::Refusal;
 use crate::model::cluster::ClusterSpec;
 use crate::model::enrollment::{Enrollment, State};
 use crate::model::held_csr::HeldCsr;
 use crate::model::host::Host;
+use crate::registry::Service;
+use crate::runtime::vitals::Labels;
 use crate::store::webhooks::Webhook;
 use crate::store::{Record, StoreError};
 

@@ -6,14 +6,14 @@ use serde::{Deserialize, Serialize};
 use super::failure::Failure;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Setback {
+pub struct Retry {
     pub failure: Failure,
     pub count: u32,
     /// Unset when only a person can help.
     pub retry_at: Option<Timestamp>,
 }
 
-impl Setback {
+impl Retry {
     /// Waits 1, 2, 4 … times `first_wait`, up to `longest_wait`.
     pub fn after(
         previous: Option<&Self>,

@@ -15,7 +15,7 @@ use crate::model::names::Name;
 use crate::model::text::FieldError;
 use crate::model::webhook::{SigningSecret, TypePattern, WebUrl, WebhookSpec};
 use crate::store::webhooks::Webhook;
-use crate::store::{StoreError, Stored, settle};
+use crate::store::{StoreError, Stored, retry_on_conflict};
 use crate::webhook::Sender;
 
 /// Time for the receiver to be given the new secret.
@@ -67,7 +67,7 @@ pub async fn add(service: &Service, caller: &Caller, mut spec: WebhookSpec) -> R
     spec.secret = spec.secret.or(made.clone());
     let event = Event::new("webhook.added", format!("added the webhook {} to {}", spec.name, spec.url.origin()));
     let last_seq = service.store.last_event_seq().await?;
-    let webhook = Webhook { spec, old_secret: None, last_seq, delivered: 0, delivered_at: None, setback: None };
+    let webhook = Webhook { spec, old_secret: None, last_seq, delivered: 0, delivered_at: None, delay: None };
     let mut stored = Stored::new(webhook);
     match service.store.begin().put(&mut stored).event(event.by(caller.name())).finish().await {
         Err(StoreError::Conflict) => {
@@ -90,7 +90,7 @@ pub async fn change(
     if change.last_seq.is_some_and(|seq| !(0..=newest).contains(&seq)) {
         return Err(FieldError::new("last_seq", format!("give a number from 0 to {newest}")).into());
     }
-    settle(|| async {
+    retry_on_conflict(|| async {
         let mut stored = find(service, name).await?;
         let (old, new) = (stored.spec.clone(), change.clone());
         if new.secret.is_some() && new.secret != old.secret {
@@ -105,7 +105,7 @@ pub async fn change(
             enabled: new.enabled.unwrap_or(old.enabled),
         };
         check(&stored.spec)?;
-        (stored.last_seq, stored.setback) = (new.last_seq.unwrap_or(stored.last_seq), None);
+        (stored.last_seq, stored.delay) = (new.last_seq.unwrap_or(stored.last_seq), None);
         let event = Event::new("webhook.changed", format!("changed the webhook {}", stored.spec.name));
         service.store.begin().put(&mut stored).event(event.by(caller.name())).finish().await?;
         view(service, stored.record).await
@@ -115,7 +115,7 @@ pub async fn change(
 
 pub async fn remove(service: &Service, caller: &Caller, name: &str) -> Result<(), Refusal> {
     caller.require_whole_admin()?;
-    settle(|| async {
+    retry_on_conflict(|| async {
         let stored = find(service, name).await?;
         let event = Event::new("webhook.removed", format!("removed the webhook {}", stored.spec.name));
         Ok(service.store.begin().delete(&stored).event(event.by(caller.name())).finish().await?)
@@ -157,7 +157,7 @@ fn check(spec: &WebhookSpec) -> Result<(), FieldError> {
 
 async fn view(service: &Service, webhook: Webhook) -> Result<WebhookView, Refusal> {
     let backlog = service.store.backlog(&webhook).await?;
-    let Webhook { spec, last_seq, delivered, delivered_at, setback, .. } = webhook;
+    let Webhook { spec, last_seq, delivered, delivered_at, delay, .. } = webhook;
     Ok(WebhookView {
         name: spec.name,
         origin: spec.url.origin(),
@@ -169,8 +169,8 @@ async fn view(service: &Service, webhook: Webhook) -> Result<WebhookView, Refusa
         backlog,
         delivered,
         delivered_at,
-        failed_attempts: setback.as_ref().map_or(0, |setback| setback.count),
-        retry_at: setback.as_ref().and_then(|setback| setback.retry_at).filter(|_| spec.enabled),
-        error: setback.map(|setback| setback.failure),
+        failed_attempts: delay.as_ref().map_or(0, |delay| delay.count),
+        retry_at: delay.as_ref().and_then(|delay| delay.retry_at).filter(|_| spec.enabled),
+        error: delay.map(|delay| delay.failure),
     })
 }

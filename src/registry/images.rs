@@ -7,7 +7,6 @@ use utoipa::ToSchema;
 
 use super::Service;
 use super::clusters::Registered;
-use super::snag::Snag;
 use crate::access::Caller;
 use crate::access::refusal::Refusal;
 use crate::image::{Image, stream};
@@ -16,8 +15,9 @@ use crate::model::cluster_facts::PoolFacts;
 use crate::model::event::Event;
 use crate::model::failure::{Explain, Failure};
 use crate::model::image::{ImageInfo, ImageSource, ImageState};
+use crate::runtime::error::WorkError;
 use crate::store::tables::KnownImage;
-use crate::store::{Change, StoreError, Stored, settle};
+use crate::store::{Change, StoreError, Stored, retry_on_conflict};
 
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct ImageList {
@@ -48,7 +48,7 @@ impl Service {
         named: Option<&str>,
         cluster: &Registered,
         pool: &PoolFacts,
-    ) -> Result<Choice, Snag> {
+    ) -> Result<Choice, WorkError> {
         let pinned = cluster.spec.pool_images.get(pool.name.as_str()).or(cluster.spec.image.as_ref());
         let known = self.store.all::<KnownImage>().await?;
         self.fetch_added(&known);
@@ -62,7 +62,7 @@ impl Service {
             return match (self.library.choose(Some(reference), pool.architecture).await, elsewhere) {
                 (Ok(Some(image)), _) => Ok(Choice::Here(image)),
                 (_, Some(image)) => Ok(Choice::ToDownload(image.record.clone())),
-                (outcome, None) => Err(outcome.err().map_or_else(|| no_image(pool, ""), Snag::from)),
+                (outcome, None) => Err(outcome.err().map_or_else(|| no_image(pool, ""), WorkError::from)),
             };
         }
         let rejected = self.library.scan().await;
@@ -90,12 +90,12 @@ impl Service {
         match released {
             _ if !supplied.is_empty() => Err(several_images(&supplied)),
             Ok(source) => Ok(Choice::ToDownload(KnownImage { source, automatic: true })),
-            Err(snag) if snag.transient => Err(snag),
-            Err(snag) => Err(no_image(pool, &format!(", and the cluster names none: {}", snag.failure.message))),
+            Err(error) if error.transient => Err(error),
+            Err(error) => Err(no_image(pool, &format!(", and the cluster names none: {}", error.failure.message))),
         }
     }
 
-    pub async fn download_image(&self, image: KnownImage) -> Result<Arc<Image>, Snag> {
+    pub async fn download_image(&self, image: KnownImage) -> Result<Arc<Image>, WorkError> {
         self.remember_image(&image, None).await?;
         Ok(self.library.fetch(&image.source).await?)
     }
@@ -163,7 +163,7 @@ impl Service {
     }
 
     async fn remember_image(&self, image: &KnownImage, event: Option<Event>) -> Result<(), StoreError> {
-        settle(|| async {
+        retry_on_conflict(|| async {
             let mut stored = match self.store.get::<KnownImage>(image.source.sha256.as_str()).await? {
                 Some(_) if event.is_none() => return Ok(()),
                 stored => stored.unwrap_or_else(|| Stored::new(image.clone())),
@@ -179,22 +179,22 @@ impl Service {
     }
 }
 
-async fn release_image(cluster: &Registered, pool: &PoolFacts) -> Result<ImageSource, Snag> {
+async fn release_image(cluster: &Registered, pool: &PoolFacts) -> Result<ImageSource, WorkError> {
     let (streams, os_stream) = tokio::try_join!(cluster.api.boot_images(), cluster.api.os_stream(&pool.name))?;
     Ok(stream::boot_image(&streams, pool.architecture, os_stream.as_deref())?)
 }
 
-fn no_image(pool: &PoolFacts, more: &str) -> Snag {
-    Snag::lasting(
+fn no_image(pool: &PoolFacts, more: &str) -> WorkError {
+    WorkError::permanent(
         "no_image",
         format!("there is no {} image{more}", pool.architecture),
         "Put a CoreOS live ISO in the ISO folder, or add one with `rackjoin image add`.",
     )
 }
 
-fn several_images(images: &[ImageInfo]) -> Snag {
+fn several_images(images: &[ImageInfo]) -> WorkError {
     let names: Vec<_> = images.iter().map(|info| info.name.as_str()).collect();
-    Snag::lasting(
+    WorkError::permanent(
         "image_ambiguous",
         format!("several images fit: {}", names.join(", ")),
         "Name one as `image` in the request, or make it the cluster's default.",

@@ -7,9 +7,7 @@ use serde::{Deserialize, Serialize};
 use url::Url;
 use utoipa::ToSchema;
 
-use super::clusters::{self, Registered};
 use super::expiry::Expiry;
-use super::{Service, images};
 use crate::access::Caller;
 use crate::access::refusal::Refusal;
 use crate::model::cluster_facts::PoolFacts;
@@ -17,6 +15,8 @@ use crate::model::credential::Credential;
 use crate::model::failure::{Explain, Failure};
 use crate::model::held_csr::HeldCsr;
 use crate::model::secret::Secret;
+use crate::registry::clusters::{self, Registered};
+use crate::registry::{Service, images};
 use crate::store::StoreError;
 use crate::store::sources::Source;
 use crate::store::webhooks::Webhook;
@@ -194,15 +194,15 @@ async fn stuck_work(service: &Service) -> Result<Vec<Finding>, StoreError> {
     }
     for source in service.store.all::<Source>().await? {
         let subject = format!("source {}", source.spec.name);
-        findings.extend(source.record.setback.map(|setback| Finding::of(subject, setback.failure)));
+        findings.extend(source.record.delay.map(|delay| Finding::of(subject, delay.failure)));
     }
     for webhook in service.store.all::<Webhook>().await? {
         let subject = format!("webhook {}", webhook.spec.name);
-        findings.extend(match webhook.record.setback {
+        findings.extend(match webhook.record.delay {
             _ if !webhook.record.spec.enabled => {
                 Some(Finding::warning(subject, "disabled, so events are kept for it for ever", "Enable or remove it."))
             }
-            setback => setback.map(|setback| Finding::of(subject, setback.failure)),
+            delay => delay.map(|delay| Finding::of(subject, delay.failure)),
         });
     }
     Ok(findings)

@@ -9,10 +9,10 @@ use tokio::sync::OnceCell;
 
 use crate::model::event::Event;
 use crate::model::failure::Explain;
-use crate::model::setback::Setback;
-use crate::service::Service;
-use crate::service::followers::{follow, next_at};
-use crate::service::workers::Next;
+use crate::model::retry::Retry;
+use crate::registry::Service;
+use crate::runtime::followers::{follow, next_at};
+use crate::runtime::workers::Next;
 use crate::store::webhooks::Webhook;
 use crate::store::{EventFilter, StoreError};
 use crate::webhook::{DeliveryError, Sender};
@@ -36,7 +36,7 @@ async fn round(service: &Service, sender: &OnceCell<Sender>, name: &str) -> Resu
     let Some(mut webhook) = service.store.get::<Webhook>(name).await?.filter(|webhook| webhook.spec.enabled) else {
         return Ok(Next::WhenWoken);
     };
-    let retry_at = webhook.setback.as_ref().and_then(|setback| setback.retry_at);
+    let retry_at = webhook.delay.as_ref().and_then(|delay| delay.retry_at);
     if retry_at.is_some_and(|time| time > Timestamp::now()) {
         return Ok(next_at(retry_at));
     }
@@ -57,7 +57,7 @@ async fn round(service: &Service, sender: &OnceCell<Sender>, name: &str) -> Resu
             }
             (webhook.delivered, webhook.delivered_at) = (webhook.delivered + 1, Some(Timestamp::now()));
         }
-        (webhook.last_seq, webhook.setback) = (event.seq, None);
+        (webhook.last_seq, webhook.delay) = (event.seq, None);
         if started.elapsed() > ROUND_TIME {
             caught_up = false;
             break;
@@ -77,12 +77,12 @@ async fn round(service: &Service, sender: &OnceCell<Sender>, name: &str) -> Resu
 /// Returns the event to record if the webhook is now disabled.
 fn set_back(service: &Service, webhook: &mut Webhook, error: &DeliveryError) -> Option<Event> {
     let now = Timestamp::now();
-    let mut setback = Setback::after(webhook.setback.as_ref(), error.failure(), service.tuning.clean_up_backoff(), now);
+    let mut delay = Retry::after(webhook.delay.as_ref(), error.failure(), service.tuning.clean_up_backoff(), now);
     if let DeliveryError::Refused { retry_after: Some(wait), .. } = error {
         let wait = SignedDuration::try_from(LONGEST_RETRY_AFTER.min(*wait)).unwrap_or_default();
-        setback.retry_at = setback.retry_at.max(Some(now + wait));
+        delay.retry_at = delay.retry_at.max(Some(now + wait));
     }
-    (webhook.setback, webhook.spec.enabled) = (Some(setback), error.is_transient());
+    (webhook.delay, webhook.spec.enabled) = (Some(delay), error.is_transient());
     let message = format!("disabled the webhook {}, whose endpoint answered 410 Gone", webhook.spec.name);
     (!webhook.spec.enabled).then(|| Event::new("webhook.disabled", message))
 }

@@ -9,8 +9,8 @@ use futures::future::BoxFuture;
 use jiff::Timestamp;
 use tokio::sync::Notify;
 
-use super::Service;
 use super::workers::{Next, Workers};
+use crate::registry::Service;
 use crate::store::{Change, Record, StoreError};
 
 /// Events come in bursts, and each round of a worker ends in a commit.

@@ -1,0 +1,5 @@
+//! How the service is doing: metrics, the diagnosis, and what is about to expire.
+
+pub mod diagnosis;
+pub mod expiry;
+pub mod metrics;

@@ -1,0 +1,44 @@
+//! What an admin registers (clusters, credentials, images and webhooks), and the `Service` through which all work
+//! reaches them.
+
+pub mod clusters;
+pub mod credentials;
+pub mod images;
+pub mod logins;
+pub mod upkeep;
+pub mod webhooks;
+
+use std::sync::Arc;
+
+use url::Url;
+
+use crate::crypto::authority::Authority;
+use crate::image::Library;
+use crate::net::outbound::Outbound;
+use crate::redfish::Bmcs;
+use crate::runtime::Tuning;
+use crate::runtime::vitals::Vitals;
+use crate::store::Store;
+
+pub struct Service {
+    pub store: Store,
+    pub clusters: clusters::Connections,
+    pub library: Arc<Library>,
+    pub bmcs: Bmcs,
+    pub logins: logins::Turns,
+    pub outbound: Outbound,
+    /// Signs the boot listener's certificate.
+    pub authority: Authority,
+    /// Absent until the service is told how machines reach it.
+    pub boot_urls: Option<BootUrls>,
+    pub tuning: Tuning,
+    pub vitals: Vitals,
+}
+
+/// Base URLs of the boot listeners as others see them, each ending in a slash.
+#[derive(Debug, Clone, PartialEq)]
+pub struct BootUrls {
+    pub media_http: Option<Url>,
+    pub media_https: Option<Url>,
+    pub host: Url,
+}

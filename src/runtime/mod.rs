@@ -1,0 +1,43 @@
+//! How background work is run, and tried again.
+
+pub mod error;
+pub mod followers;
+pub mod vitals;
+pub mod workers;
+
+use std::time::Duration;
+
+use jiff::SignedDuration;
+
+use crate::model::enrollment::Limits;
+
+#[derive(Debug, Clone, Copy)]
+pub struct Tuning {
+    /// For requests that set none of their own.
+    pub limits: Limits,
+    pub max_in_flight: u32,
+    /// The wait after a first failure. Later waits double.
+    pub first_retry: Duration,
+    pub event_retention: SignedDuration,
+}
+
+impl Tuning {
+    /// Someone is waiting, so the waits stay short.
+    pub fn step_backoff(&self) -> (SignedDuration, SignedDuration) {
+        self.backoff(30)
+    }
+
+    pub fn clean_up_backoff(&self) -> (SignedDuration, SignedDuration) {
+        self.backoff(300)
+    }
+
+    /// For chores that nobody waits for.
+    pub fn upkeep_interval(&self) -> Duration {
+        self.first_retry * 600
+    }
+
+    fn backoff(&self, growth: i32) -> (SignedDuration, SignedDuration) {
+        let first = SignedDuration::try_from(self.first_retry).unwrap_or(SignedDuration::from_secs(1));
+        (first, first.saturating_mul(growth))
+    }
+}
