@@ -12,12 +12,12 @@ use super::output::{Usage, print, print_json, remark};
 use super::{facts, input};
 use crate::app::storage::explained;
 use crate::model::bmc_address::BmcAddress;
-use crate::model::failure::{Explain, Failure};
-use crate::model::machine::{Machine, Power};
+use crate::model::failure::Explain;
 use crate::model::media_urls::MediaUrls;
 use crate::model::names::Name;
 use crate::model::secret::Secret;
-use crate::redfish::{AddressPolicy, Bmc, Bmcs, Patience, Profiles, Target};
+use crate::redfish::{AddressPolicy, Approver, Bmc, Bmcs, Patience, Profiles, Standalone, Target};
+use crate::safety::Act;
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -93,11 +93,8 @@ pub async fn run(command: Command, json: bool) -> anyhow::Result<()> {
         Command::Boot { args, iso_url, serial, force_power_off } => {
             let urls = media_urls(&iso_url)?;
             let boot = async |bmc: &mut Bmc| {
-                guard(bmc.machine(), serial.as_deref(), force_power_off)?;
-                if serial.is_some() {
-                    bmc.check_serial_was_compared().map_err(explained)?;
-                }
-                boot(bmc, &urls, json).await
+                let mut approver = Standalone::new(bmc, Act::Stop, serial, force_power_off);
+                boot(bmc, &mut approver, &urls, json).await
             };
             converse(args, true, boot).await
         }
@@ -160,33 +157,18 @@ fn media_urls(texts: &[String]) -> Result<MediaUrls, Usage> {
     Ok(urls)
 }
 
-fn guard(machine: &Machine, serial: Option<&str>, force_power_off: bool) -> Result<(), Failure> {
-    let own = machine.sku.as_deref().or(machine.serial.as_deref()).unwrap_or("not reported");
-    match serial {
-        Some(serial) if !machine.has_serial(serial) => Err(Failure::new(
-            "serial_mismatch",
-            format!("the machine's serial number is {own}, not {serial}; nothing was touched"),
-            "Check the BMC's address and the serial number.",
-        )),
-        None if machine.power != Power::Off && !force_power_off => Err(Failure::new(
-            "host_powered_on",
-            format!("the machine is powered on, and may be in use; its serial number is {own}"),
-            "If it is the right machine, give its --serial, or --force-power-off.",
-        )),
-        _ => Ok(()),
-    }
-}
-
-async fn boot(bmc: &mut Bmc, urls: &MediaUrls, json: bool) -> anyhow::Result<()> {
+async fn boot(bmc: &mut Bmc, approver: &mut Standalone, urls: &MediaUrls, json: bool) -> anyhow::Result<()> {
     let done = |step: &str| if json { Ok(()) } else { print(step) };
-    bmc.power_off().await.map_err(explained)?;
+    // A machine that is off needs no reset, but must be the one named all the same.
+    drop(approver.approve(bmc.sighting()).await?);
+    bmc.power_off(approver).await?;
     done("Powered off")?;
     let rest = async {
         bmc.insert(urls).await.map_err(explained)?;
         done(&format!("Inserted the ISO in {}", bmc.machine().slot))?;
         bmc.boot_once().await.map_err(explained)?;
         done("Set to boot from it once")?;
-        bmc.power_on().await.map_err(explained)
+        anyhow::Ok(bmc.power_on(approver.to(Act::Start)).await?)
     };
     if let Err(error) = rest.await {
         // Otherwise whoever next presses the power button would boot the ISO.
@@ -224,24 +206,4 @@ async fn record(args: TargetArgs, output: Option<PathBuf>) -> anyhow::Result<()>
     let count = recording.resources.len();
     remark(format!("Recorded {count} resources. Known identifiers are masked; read it before you share it."));
     Ok(())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_machine_that_may_be_running_needs_its_serial_or_force() {
-        for (power, serial, force, refusal) in [
-            (Power::Off, None, false, None),
-            (Power::On, None, false, Some("host_powered_on")),
-            (Power::Unknown, None, false, Some("host_powered_on")),
-            (Power::On, None, true, None),
-            (Power::On, Some("abc123"), false, None),
-            (Power::Off, Some("other"), true, Some("serial_mismatch")),
-        ] {
-            let machine = Machine { power, serial: Some("ABC123".into()), ..Machine::default() };
-            assert_eq!(guard(&machine, serial, force).err().map(|failure| failure.code).as_deref(), refusal);
-        }
-    }
 }

@@ -1,6 +1,6 @@
 //! Emptying a Node through the eviction API, which respects disruption budgets.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
@@ -15,15 +15,23 @@ use super::{Cluster, ClusterError};
 const DEAD_NODE_PATIENCE: SignedDuration = SignedDuration::from_secs(60);
 
 impl Cluster {
-    /// One pass of a drain. Returns the pods that are still there, each as "namespace/name: why"; repeat until none is.
-    pub async fn evict_pods(&self, node: &str) -> Result<Vec<String>, ClusterError> {
+    /// The uids of the pods that a drain that begins now has to move.
+    pub async fn pods_to_drain(&self, node: &str) -> Result<BTreeSet<String>, ClusterError> {
+        Ok(self.pods_to_move(node).await?.into_iter().map(|pod| pod.uid).collect())
+    }
+
+    /// One pass of a drain. Returns those of `found` that are still there, each as "namespace/name: why"; repeat until
+    /// none is. A pod that came later tolerates the cordon, and would come back for ever.
+    pub async fn evict_pods(&self, node: &str, found: &BTreeSet<String>) -> Result<Vec<String>, ClusterError> {
         let mut pods = self.pods_to_move(node).await?;
+        pods.retain(|pod| found.contains(&pod.uid));
         let mut refusals = HashMap::new();
         for pod in pods.iter().filter(|pod| pod.deletion_timestamp.is_none()) {
             refusals.insert(pod.uid.clone(), self.evict(pod).await?);
         }
         if refusals.values().any(Option::is_none) {
             pods = self.pods_to_move(node).await?;
+            pods.retain(|pod| found.contains(&pod.uid));
         }
         let now = Timestamp::now();
         let overdue =
@@ -33,8 +41,7 @@ impl Cluster {
         }
         let why = |pod: &Metadata| match refusals.get(&pod.uid) {
             Some(Some(refusal)) => refusal.as_str(),
-            _ if pod.deletion_timestamp.is_some() => "it is shutting down",
-            _ => "it has only just been scheduled here",
+            _ => "it is shutting down",
         };
         Ok(pods.iter().map(|pod| format!("{}/{}: {}", pod.namespace, pod.name, why(pod))).collect())
     }

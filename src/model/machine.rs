@@ -38,6 +38,17 @@ pub struct Machine {
 }
 
 impl Machine {
+    /// "Dell PowerEdge R650 (serial ABC1234)".
+    pub fn describe(&self) -> String {
+        let name: Vec<_> = [&self.vendor, &self.model].into_iter().flatten().map(String::as_str).collect();
+        let name = if name.is_empty() { "a machine".to_owned() } else { name.join(" ") };
+        match (&self.serial, &self.sku) {
+            (Some(serial), Some(sku)) if serial != sku => format!("{name} (serial {serial}, SKU {sku})"),
+            (Some(serial), _) | (_, Some(serial)) => format!("{name} (serial {serial})"),
+            (None, None) => format!("{name} (no serial)"),
+        }
+    }
+
     /// Whether `serial` is this machine's serial number or service tag.
     pub fn has_serial(&self, serial: &str) -> bool {
         [&self.serial, &self.sku].into_iter().flatten().any(|own| same_serial(own, serial))

@@ -1,6 +1,7 @@
 //! Talking to BMCs. The client follows what a BMC advertises, parses loosely, and judges every write by reading the
 //! state back. What is particular to a vendor is data, in `redfish-profiles/`.
 
+mod activity;
 mod boot;
 mod boot_override;
 mod client;
@@ -20,6 +21,7 @@ mod record;
 mod resource;
 mod session;
 mod slot;
+mod standalone;
 #[cfg(test)]
 mod tests;
 mod tls;
@@ -31,7 +33,10 @@ use std::time::Instant;
 use ipnet::IpNet;
 use serde_json::{Map, Value};
 
+pub use self::activity::Activity;
 use self::client::Client;
+pub use self::power::Approver;
+pub use self::standalone::Standalone;
 use self::discover::Comparison;
 pub use self::error::BmcError;
 use self::error::{Cause, Result};
@@ -42,15 +47,16 @@ pub use self::profile::{ProfileError, Profiles};
 pub use self::reach::AddressPolicy;
 use self::reach::Turns;
 pub use self::record::Recording;
-use self::resource::Resource;
+use self::resource::{Loose, Resource};
 use self::slot::Slot;
 use self::wire::Wire;
 use crate::model::bmc::{BmcTls, Fingerprint};
 use crate::model::bmc_address::BmcAddress;
 use crate::model::failure::Explain;
-use crate::model::machine::Machine;
+use crate::model::machine::{Machine, real_serial, uuid_key};
 use crate::model::names::Name;
 use crate::model::secret::Secret;
+use crate::safety::Sighting;
 
 /// A BMC, and how to log in to it.
 #[derive(Debug, Clone)]
@@ -217,7 +223,13 @@ impl Bmc {
         &self.machine
     }
 
-    /// To be asked before a serial is taken to confirm the machine. The error is always a transient one.
+    /// What the rule judges.
+    pub fn sighting(&self) -> Sighting {
+        let serial_doubt = self.check_serial_was_compared().err().map(|error| error.failure());
+        Sighting { serial_doubt, ..Sighting::at_bmc(&self.machine) }
+    }
+
+    /// Whether a serial can be taken to confirm the machine. The error is always a transient one.
     pub fn check_serial_was_compared(&self) -> Result<()> {
         let Some(error) = &self.serials.cut_short_by else { return Ok(()) };
         let cause = if error.is_transient() { error.cause } else { Cause::Internal };
@@ -239,7 +251,16 @@ impl Bmc {
     }
 
     async fn read_system(&mut self) -> Result<()> {
-        self.system = self.client.get(&self.system.path).await?;
+        let system = self.client.get(&self.system.path).await?;
+        // Nothing else ties the requests of a conversation to one machine.
+        let facts = |it: &Resource| {
+            let serial = it.at("SerialNumber").text().and_then(|text| Some(real_serial(&text)?.to_ascii_uppercase()));
+            [it.at("UUID").text().and_then(|text| uuid_key(&text)), serial]
+        };
+        if facts(&system).iter().zip(facts(&self.system)).any(|(now, before)| now.is_some() && before.is_some() && *now != before) {
+            return Err(BmcError::new(Cause::Unreachable, "another machine has begun to answer at the BMC's address"));
+        }
+        self.system = system;
         self.system_read_at = Instant::now();
         self.machine.power = power::state_of(&self.system);
         Ok(())

@@ -64,11 +64,15 @@ impl Pauses {
         if self.spent >= Duration::from_secs(seconds.into()) {
             return false;
         }
+        self.pause(retry_after).await;
+        true
+    }
+
+    pub(super) async fn pause(&mut self, retry_after: Option<Duration>) {
         let pause = self.next.max(retry_after.unwrap_or_default().min(LONGEST_RETRY_AFTER));
         self.spent += pause;
         self.next = (self.next * 2).min(self.longest);
         tokio::time::sleep(pause / self.speed_up).await;
-        true
     }
 }
 

@@ -242,6 +242,7 @@ impl Client {
     }
 
     pub(super) async fn close(mut self) {
+        super::activity::note_end();
         if let Proof::Session(session) = std::mem::replace(&mut self.login.proof, Proof::Nothing) {
             self.end(session).await;
         }

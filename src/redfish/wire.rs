@@ -17,6 +17,7 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 use url::{Position, Url};
 
+use super::activity;
 use super::error::{BmcError, Cause, Result};
 use super::reach::Turn;
 use super::tls::Tls;
@@ -119,7 +120,12 @@ impl Wire {
     /// Sends the request once, following redirects within the origin.
     pub(super) async fn send(&mut self, mut request: Request) -> Result<Reply> {
         for _ in 0..=REDIRECT_LIMIT {
+            let is_write = request.method != Method::GET;
+            activity::note_request(is_write);
             let reply = self.exchange(&request).await?;
+            if !matches!(reply.status, 409 | 423 | 429 | 502..=504) {
+                activity::note_answer(is_write);
+            }
             let moved =
                 matches!(reply.status, 301 | 302 | 307 | 308) || (reply.status == 303 && request.method == Method::GET);
             let Some(location) = reply.header(LOCATION.as_str()).filter(|_| moved) else {

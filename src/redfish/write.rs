@@ -6,6 +6,7 @@ use std::collections::VecDeque;
 use http::Method;
 use serde_json::Value;
 
+use super::activity;
 use super::client::Client;
 use super::error::{BmcError, Cause, Result};
 use super::fault::Fault;
@@ -48,6 +49,7 @@ impl Client {
     }
 
     async fn write(&mut self, request: &Request, etag: Option<String>) -> Result<Option<Fault>> {
+        let _writing = activity::begin_write().await;
         match self.send(&request.with(etag.map(|tag| ("If-Match", tag)))).await {
             Ok(reply) if reply.is_success() || reply.status == 303 => self.finish(reply).await,
             Ok(reply) => Ok(Some(self.fault(&reply))),

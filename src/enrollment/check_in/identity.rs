@@ -8,7 +8,7 @@ use crate::model::text::one_line;
 const MISMATCH: &str = "host_identity_mismatch";
 
 pub(super) fn check(check_in: &CheckIn, requested: Option<&str>, machine: Option<&Machine>) -> Result<(), Failure> {
-    let own = own_serials(check_in);
+    let own = check_in.own_serials();
     let has = |serial: &str| own.iter().any(|own| same_serial(own, serial));
     let own_serial = check_in.serial().unwrap_or("none");
 
@@ -69,14 +69,6 @@ fn same_machine(check_in: &CheckIn, machine: &Machine, own: &[&str], named: bool
         return Ok(false);
     }
     Err(differs("MAC addresses", &described.join(", "), &one_line(&found.join(", "), 200)))
-}
-
-/// The system's and the board's. Never the chassis's, which the machines of a multi-node chassis share.
-fn own_serials(check_in: &CheckIn) -> Vec<&str> {
-    // Dell joins the service tag and the board's own number with dots.
-    let board = check_in.dmi.board_serial.iter().flat_map(|text| text.split('.').chain([text.as_str()]));
-    let board = board.filter(|part| part.len() > 3);
-    check_in.dmi.product_serial.as_deref().into_iter().chain(board).filter_map(real_serial).collect()
 }
 
 fn is_of_chassis(check_in: &CheckIn, serial: &str) -> bool {

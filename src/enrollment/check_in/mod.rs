@@ -33,11 +33,6 @@ pub fn judge(check_in: &CheckIn, expected: &Expected) -> Result<InstallOrder, Fa
     Ok(order)
 }
 
-/// Whether the serial is that of this machine alone.
-pub fn has_serial(check_in: &CheckIn, serial: &str) -> bool {
-    identity::check(check_in, Some(serial), None).is_ok()
-}
-
 /// A BMC and Linux can name one drive differently, so a hint that fits none of the BMC's is only a warning.
 pub fn doubt_about(hints: &DiskHints, drives: &[Drive]) -> Option<String> {
     let is_absent = |wanted: &Option<String>, of: fn(&Drive) -> &Option<String>| {

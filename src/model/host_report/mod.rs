@@ -42,6 +42,14 @@ impl CheckIn {
         [product_serial, board_serial, chassis_serial].into_iter().flatten().find_map(|text| real_serial(text))
     }
 
+    /// The system's and the board's. Never the chassis's, which the machines of a multi-node chassis share.
+    pub fn own_serials(&self) -> Vec<&str> {
+        // Dell joins the service tag and the board's own number with dots.
+        let board = self.dmi.board_serial.iter().flat_map(|text| text.split('.').chain([text.as_str()]));
+        let board = board.filter(|part| part.len() > 3);
+        self.dmi.product_serial.as_deref().into_iter().chain(board).filter_map(real_serial).collect()
+    }
+
     /// Its addresses, other than loopback and link-local ones.
     pub fn addresses(&self) -> Vec<IpAddr> {
         self.interfaces.iter().flat_map(Interface::routable_addresses).collect()

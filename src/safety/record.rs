@@ -1,0 +1,353 @@
+//! One piece of hardware, on record from first sight for good.
+
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use super::order::Act;
+use super::rule::Approval;
+use super::sighting::{Likeness, Sighting, Witness};
+use crate::model::bmc::BmcRequest;
+use crate::model::id::Id;
+use crate::model::machine::{Machine, Power};
+use crate::model::names::{Hostname, Name};
+use crate::model::seq::Seq;
+
+/// Nobody tells us when a machine that we left running is restarted for other work, so it is ours only this long.
+const OURS_FOR: SignedDuration = SignedDuration::from_hours(24);
+/// The same, while we do not know what came of a reset. It is too short for a server to be given other work.
+const OURS_IN_DOUBT_FOR: SignedDuration = SignedDuration::from_mins(15);
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct MachineRecord {
+    id: Id,
+    /// Unique among the records, so that two first sightings of one machine cannot both be stored.
+    key: Option<String>,
+    uuid: Option<String>,
+    /// Those that its BMC has shown. The firmware's can differ.
+    serials: Vec<String>,
+    /// As its BMC last described it.
+    hardware: Option<Machine>,
+    seen_at: Option<Timestamp>,
+    /// A person said that it was replaced. Its address and its serial may have passed to its successor.
+    retired: bool,
+    bmc: Option<BmcRequest>,
+    bmc_changes: u32,
+    /// The last job to take it. A job takes it only from one that has ended.
+    holder: Option<Id>,
+    /// The last job to take it that uses its virtual drive.
+    media_holder: Option<Id>,
+    /// The host that this very machine has been seen to be the node of.
+    node_of: Option<Id>,
+    started: Option<Started>,
+    /// When we last asked it to stop, unless it has been seen off since.
+    stop_sent_at: Option<Timestamp>,
+    history: Vec<Entry>,
+}
+
+/// We powered it on, and have not seen it off since.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+struct Started {
+    at: Timestamp,
+    in_doubt: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Entry {
+    pub deed: Deed,
+    pub seq: Seq,
+    pub cluster: Name,
+    pub hostname: Hostname,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Deed {
+    /// This enrollment was permitted to write its disk.
+    Written(Id),
+    /// It was found to be a node that someone else had installed.
+    Adopted,
+    Removed,
+}
+
+impl MachineRecord {
+    /// Stands in for a host's machine until that is seen.
+    pub fn blank() -> Self {
+        Self {
+            id: Id::generate(),
+            key: None,
+            uuid: None,
+            serials: Vec::new(),
+            hardware: None,
+            seen_at: None,
+            retired: false,
+            bmc: None,
+            bmc_changes: 0,
+            holder: None,
+            media_holder: None,
+            node_of: None,
+            started: None,
+            stop_sent_at: None,
+            history: Vec::new(),
+        }
+    }
+
+    /// `others` have a UUID, serial or address in common with it. One that may be the same hardware, after a change of
+    /// firmware, passes its history on.
+    pub fn first_seen(seen: &Sighting, others: &[&Self]) -> Self {
+        let is_free = |key: &String| others.iter().all(|other| other.key.as_ref() != Some(key));
+        let may_be_it = |other: &&&Self| match (&other.uuid, &seen.uuid) {
+            (Some(known), Some(shown)) => known == shown,
+            _ => other.likeness(seen) != Likeness::Different,
+        };
+        let hardware = |endpoint: &str| Machine { endpoint: endpoint.into(), uuid: seen.uuid.clone(), ..Machine::default() };
+        Self {
+            key: seen.identities().find(is_free),
+            uuid: seen.uuid.clone(),
+            serials: seen.endpoint().map(|_| seen.serials.clone()).unwrap_or_default(),
+            hardware: seen.endpoint().map(hardware),
+            history: others.iter().filter(may_be_it).flat_map(|other| other.history.clone()).collect(),
+            ..Self::blank()
+        }
+    }
+
+    pub fn id(&self) -> &Id {
+        &self.id
+    }
+
+    pub fn key(&self) -> Option<&str> {
+        self.key.as_deref()
+    }
+
+    pub fn uuid(&self) -> Option<&str> {
+        self.uuid.as_deref()
+    }
+
+    pub fn serials(&self) -> &[String] {
+        &self.serials
+    }
+
+    pub fn hardware(&self) -> Option<&Machine> {
+        self.hardware.as_ref()
+    }
+
+    pub fn bmc(&self) -> Option<&BmcRequest> {
+        self.bmc.as_ref()
+    }
+
+    pub fn bmc_changes(&self) -> u32 {
+        self.bmc_changes
+    }
+
+    pub fn holder(&self) -> Option<&Id> {
+        self.holder.as_ref()
+    }
+
+    pub fn media_holder(&self) -> Option<&Id> {
+        self.media_holder.as_ref()
+    }
+
+    pub fn stop_sent_at(&self) -> Option<Timestamp> {
+        self.stop_sent_at
+    }
+
+    pub fn history(&self) -> &[Entry] {
+        &self.history
+    }
+
+    pub fn seqs_mut(&mut self) -> impl Iterator<Item = &mut Seq> {
+        self.history.iter_mut().map(|entry| &mut entry.seq)
+    }
+
+    pub fn is_blank(&self) -> bool {
+        self.uuid.is_none() && self.hardware.is_none()
+    }
+
+    pub fn is_retired(&self) -> bool {
+        self.retired
+    }
+
+    /// Whether a sighting could prove to be of this machine.
+    pub fn is_recognisable(&self) -> bool {
+        self.uuid.is_some() || !self.serials.is_empty()
+    }
+
+    /// The BMC's address, if that is all that its BMC tells it by.
+    pub fn bare_endpoint(&self) -> Option<&str> {
+        let hardware = self.hardware.as_ref().filter(|hardware| hardware.uuid.is_none() && self.serials.is_empty());
+        hardware.map(|hardware| hardware.endpoint.as_str())
+    }
+
+    pub fn is_node_of(&self, host: &Id) -> bool {
+        self.node_of.as_ref() == Some(host)
+    }
+
+    /// Whether it runs only because we started it. The clock may have been set back since.
+    pub fn was_started_by_us(&self, now: Timestamp) -> bool {
+        self.started.is_some_and(|Started { at, in_doubt }| {
+            now.duration_since(at).abs() < if in_doubt { OURS_IN_DOUBT_FOR } else { OURS_FOR }
+        })
+    }
+
+    pub fn likeness(&self, seen: &Sighting) -> Likeness {
+        let common: Vec<_> = self.serials.iter().filter(|serial| seen.shows(serial)).collect();
+        let both_have_serials = seen.endpoint().is_some() && !self.serials.is_empty() && !seen.serials.is_empty();
+        let hardware = self.hardware.as_ref();
+        let is_at_its_address = hardware.is_some_and(|known| Some(known.endpoint.as_str()) == seen.endpoint());
+        let has_other_adapters = hardware.is_some_and(|known| {
+            !known.macs.is_empty() && !seen.macs.is_empty() && !known.macs.iter().any(|mac| seen.macs.contains(mac))
+        });
+        match (&self.uuid, &seen.uuid) {
+            (Some(known), Some(shown)) if known != shown => Likeness::Different,
+            _ if both_have_serials && common.is_empty() => Likeness::Different,
+            (Some(_), Some(_)) => Likeness::Proven,
+            // A sibling sled, which shows the enclosure's serial too.
+            _ if has_other_adapters && !is_at_its_address => Likeness::Different,
+            _ if common.iter().any(|serial| seen.confirms(serial)) => Likeness::Proven,
+            _ if !is_at_its_address => Likeness::Unrelated,
+            _ if !common.is_empty() => Likeness::Weak,
+            _ if self.bare_endpoint().is_some() && seen.uuid.is_none() && seen.serials.is_empty() => Likeness::Weak,
+            _ => Likeness::Unrelated,
+        }
+    }
+
+    /// Takes in a sighting, unless it is of another machine. Only one that is proven can add to its identity. Returns
+    /// whether anything changed.
+    pub fn observe(&mut self, seen: &Sighting) -> bool {
+        let likeness = self.likeness(seen);
+        let is_newly_off = seen.power == Power::Off && (self.started.is_some() || self.stop_sent_at.is_some());
+        let has_new_uuid = self.uuid.is_none() && seen.uuid.is_some();
+        let has_new_serials = self.serials.is_empty() && !seen.serials.is_empty() && seen.serial_doubt.is_none();
+        let mut has_changed = false;
+        if likeness >= Likeness::Weak && is_newly_off {
+            self.started = None;
+            self.stop_sent_at = None;
+            has_changed = true;
+        }
+        if likeness == Likeness::Proven && has_new_uuid {
+            self.uuid = seen.uuid.clone();
+            has_changed = true;
+        }
+        if likeness == Likeness::Proven && has_new_serials && seen.endpoint().is_some() {
+            self.serials = seen.serials.clone();
+            has_changed = true;
+        }
+        has_changed
+    }
+
+    /// Keeps the BMC's whole description, unless it is of another machine.
+    pub fn describe(&mut self, seen: &Sighting, hardware: &Machine, now: Timestamp) {
+        if self.likeness(seen) >= Likeness::Weak {
+            self.hardware = Some(hardware.clone());
+            self.seen_at = Some(now);
+        }
+    }
+
+    /// Takes over what was on record for `other`, which has turned out to be this same machine.
+    pub fn absorb(&mut self, other: &Self) {
+        if other.bmc.is_some() {
+            self.set_bmc(other.bmc.clone());
+        }
+        if !other.is_blank() {
+            self.serials = other.serials.clone();
+            self.hardware = other.hardware.clone();
+            self.seen_at = other.seen_at;
+            self.started = other.started;
+            self.node_of = other.node_of.clone().or(self.node_of.take());
+            self.history.extend(other.history.iter().cloned());
+        }
+    }
+
+    pub fn set_bmc(&mut self, bmc: Option<BmcRequest>) {
+        self.bmc = bmc;
+        self.bmc_changes = self.bmc_changes.wrapping_add(1);
+    }
+
+    /// The caller has made sure that its holder has ended, and stores that job in the same commit.
+    pub fn take(&mut self, job: &Id, uses_media: bool) {
+        self.holder = Some(job.clone());
+        self.retired = false;
+        if uses_media {
+            self.media_holder = Some(job.clone());
+        }
+    }
+
+    /// To be stored before the approved reset is sent, since its reply may never come.
+    pub fn note_reset(&mut self, approval: &Approval, now: Timestamp) {
+        let in_doubt = Started { at: now, in_doubt: true };
+        match approval.act() {
+            Act::Stop | Act::Abort => {
+                // A second try must not lengthen the doubt.
+                if self.was_started_by_us(now) && self.stop_sent_at.is_none() {
+                    self.started = Some(in_doubt);
+                }
+                self.stop_sent_at = Some(now);
+            }
+            Act::Start | Act::Resume if approval.starts_our_system() => self.started = Some(in_doubt),
+            _ => {}
+        }
+    }
+
+    /// The BMC shows it running after our power-on.
+    pub fn confirm_start(&mut self, now: Timestamp) -> bool {
+        let is_ours = self.was_started_by_us(now) && self.stop_sent_at.is_none();
+        if is_ours {
+            self.started = Some(Started { at: now, in_doubt: false });
+        }
+        is_ours
+    }
+
+    /// It runs a system of its own by now, or may have been restarted without our seeing it.
+    pub fn forget_start(&mut self) -> bool {
+        self.started.take().is_some()
+    }
+
+    /// To be stored with the permit.
+    pub fn note_write(
+        &mut self,
+        approval: &Approval,
+        seen: &Sighting,
+        (cluster, hostname): (&Name, &Hostname),
+        now: Timestamp,
+    ) {
+        self.add_entry(Deed::Written(approval.job().clone()), cluster, hostname);
+        if seen.witness == Witness::LiveSystem && approval.is_identified() {
+            self.uuid = self.uuid.take().or(seen.uuid.clone());
+        }
+        if approval.is_identified() {
+            self.started = Some(Started { at: now, in_doubt: false });
+            self.stop_sent_at = None;
+        }
+    }
+
+    pub fn note_join(&mut self, host: &Id) {
+        self.node_of = Some(host.clone());
+        self.started = None;
+    }
+
+    pub fn note_adoption(&mut self, host: &Id, cluster: &Name, hostname: &Hostname) {
+        self.note_join(host);
+        self.retired = false;
+        self.add_entry(Deed::Adopted, cluster, hostname);
+    }
+
+    pub fn note_removal(&mut self, cluster: &Name, hostname: &Hostname) {
+        self.forget_node();
+        self.started = None;
+        self.add_entry(Deed::Removed, cluster, hostname);
+    }
+
+    /// Its host's name no longer stands for it.
+    pub fn forget_node(&mut self) {
+        self.node_of = None;
+    }
+
+    pub fn retire(&mut self) {
+        self.forget_node();
+        self.retired = true;
+        self.holder = None;
+    }
+
+    fn add_entry(&mut self, deed: Deed, cluster: &Name, hostname: &Hostname) {
+        self.history.push(Entry { deed, seq: Seq::PENDING, cluster: cluster.clone(), hostname: hostname.clone() });
+    }
+}

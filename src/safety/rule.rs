@@ -1,0 +1,161 @@
+//! `authorize`, the only maker of an [`Approval`].
+
+use jiff::Timestamp;
+
+use super::denial::Denial;
+use super::order::{Act, Order, Standing};
+use super::record::{Deed, MachineRecord};
+use super::sighting::{Likeness, Sighting, Witness};
+use crate::model::failure::Failure;
+use crate::model::id::Id;
+use crate::model::machine::Power;
+
+/// Leave for one act, once. It cannot be copied, and whatever carries the act out uses it up.
+#[derive(Debug)]
+#[must_use]
+pub struct Approval {
+    act: Act,
+    job: Id,
+    is_identified: bool,
+    starts_our_system: bool,
+}
+
+impl Approval {
+    pub fn act(&self) -> Act {
+        self.act
+    }
+
+    pub fn job(&self) -> &Id {
+        &self.job
+    }
+
+    /// False for a boot by hand that showed nothing to know the machine by.
+    pub fn is_identified(&self) -> bool {
+        self.is_identified
+    }
+
+    /// Whether a power-on boots our ISO or what this job wrote, rather than what the machine ran before.
+    pub fn starts_our_system(&self) -> bool {
+        self.starts_our_system
+    }
+}
+
+/// Whether the machine is a Node, other than that of the order's named host.
+#[derive(Debug, Clone, PartialEq)]
+pub enum NodeSearch {
+    NoNode,
+    Found(Failure),
+    /// None was found, but not every cluster could be read.
+    Incomplete { cause: Failure, transient: bool },
+}
+
+pub fn authorize(
+    act: Act,
+    order: &Order,
+    known: &MachineRecord,
+    seen: &Sighting,
+    nodes: &NodeSearch,
+    now: Timestamp,
+) -> Result<Approval, Denial> {
+    check_standing(act, order, known, now)?;
+    let likeness = check_identity(order, known, seen)?;
+    if !act.is_cleanup() {
+        check_named(order, known, seen)?;
+        check_history(order, known)?;
+    }
+    let is_named_node = likeness == Likeness::Proven && order.host.as_ref().is_some_and(|it| known.is_node_of(&it.id));
+    let is_ours = known.was_started_by_us(now);
+    match nodes {
+        _ if matches!(act, Act::Eject | Act::Resume) => {}
+        NodeSearch::NoNode => {}
+        NodeSearch::Found(node) => return Err(Denial::IsANode(node.clone())),
+        // What the machine is doing is known without the clusters.
+        NodeSearch::Incomplete { .. } if is_named_node || act == Act::Abort && is_ours && order.was_just_heard => {}
+        NodeSearch::Incomplete { cause, transient } => {
+            return Err(Denial::CannotTell { cause: cause.clone(), transient: *transient });
+        }
+    }
+    let has_serial = order.serial.as_deref().is_some_and(|serial| seen.confirms(serial));
+    let has_consent = act == Act::Stop && (has_serial || order.force_power_off || is_named_node);
+    if act.stops() && seen.power != Power::Off && !has_consent && !is_ours {
+        return Err(Denial::running(order, seen));
+    }
+    let has_written = known.history().iter().any(|entry| entry.deed == Deed::Written(order.job.clone()));
+    Ok(Approval {
+        act,
+        job: order.job.clone(),
+        is_identified: order.boots_by_bmc || likeness == Likeness::Proven || has_serial,
+        starts_our_system: act == Act::Start || has_written,
+    })
+}
+
+/// Only the job that holds the machine acts on it, and one that is over only cleans up.
+fn check_standing(act: Act, order: &Order, known: &MachineRecord, now: Timestamp) -> Result<(), Denial> {
+    let holder = if act == Act::Eject { known.media_holder() } else { known.holder() };
+    if holder != Some(&order.job) {
+        return Err(Denial::NotHolder);
+    }
+    match act.is_cleanup() {
+        true if order.cleanup != Some(act) => Err(Denial::Ended),
+        false if order.standing == Standing::Ended => Err(Denial::Ended),
+        false if order.is_overdue(now) => Err(Denial::Overdue),
+        _ => Ok(()),
+    }
+}
+
+/// What is seen is the machine on record.
+fn check_identity(order: &Order, known: &MachineRecord, seen: &Sighting) -> Result<Likeness, Denial> {
+    if let Some(doubt) = seen.serial_doubt.clone().filter(|_| seen.uuid.is_none()) {
+        return Err(Denial::CannotTell { cause: doubt, transient: true });
+    }
+    let likeness = known.likeness(seen);
+    let has_serial = order.serial.as_deref().is_some_and(|serial| seen.confirms(serial));
+    let needed = match seen.witness {
+        Witness::Bmc(_) => Likeness::Weak,
+        // Whoever holds the ISO can boot it anywhere.
+        Witness::LiveSystem if !order.boots_by_bmc && !known.is_blank() && !has_serial => Likeness::Proven,
+        Witness::LiveSystem | Witness::Nobody => Likeness::Unrelated,
+    };
+    if likeness < needed {
+        return Err(Denial::another_machine(order, seen, likeness));
+    }
+    Ok(likeness)
+}
+
+/// What is seen has the serial and the identity that the order gives.
+pub fn check_named(order: &Order, known: &MachineRecord, seen: &Sighting) -> Result<(), Denial> {
+    let is_live = seen.witness == Witness::LiveSystem;
+    // A BMC has shown both already, and may know its machine by numbers that the firmware does not pass on.
+    if seen.witness == Witness::Nobody || is_live && order.boots_by_bmc {
+        return Ok(());
+    }
+    if let Some(serial) = &order.serial {
+        let is_on_record = known.likeness(seen) == Likeness::Proven
+            && known.serials().iter().any(|known| known.eq_ignore_ascii_case(serial.trim()));
+        if !(seen.shows(serial) || is_live && is_on_record) {
+            return Err(Denial::serial_mismatch(serial, seen));
+        }
+        if let Some(doubt) = &seen.serial_doubt {
+            return Err(Denial::CannotTell { cause: doubt.clone(), transient: true });
+        }
+    }
+    match &order.identity {
+        Some(identity) if !seen.identities().any(|own| own == *identity) => Err(Denial::machine_changed(seen)),
+        _ => Ok(()),
+    }
+}
+
+/// An order erases nothing that is newer than itself, which includes its own install. A source erases nothing that it
+/// has not been told to forget.
+fn check_history(order: &Order, known: &MachineRecord) -> Result<(), Denial> {
+    let entries = || known.history().iter().filter(|_| order.erases);
+    let installs = entries().filter(|entry| entry.deed != Deed::Removed);
+    if let Some(newer) = installs.filter(|entry| entry.seq > order.asked).max_by_key(|entry| entry.seq) {
+        return Err(Denial::written_since(order, newer));
+    }
+    let Some(source) = order.source else { return Ok(()) };
+    match entries().filter(|entry| Some(entry.seq) > source.forgotten).max_by_key(|entry| entry.seq) {
+        Some(remembered) => Err(Denial::not_for_a_source(remembered)),
+        None => Ok(()),
+    }
+}
