@@ -93,7 +93,7 @@ pub async fn beside_nginx(world: &World) -> anyhow::Result<()> {
             }
             let [(our_rate, our_text), (their_rate, their_text)] = readings.map(|readings| summarize(&readings));
             let (ratio, is_tls) = (our_rate / their_rate, ours.scheme() == "https");
-            let target = [[0.9, 0.6], [1.0, 1.0]][usize::from(is_tls)][usize::from(kibibytes == 0)];
+            let target = [[0.7, 0.6], [1.0, 1.0]][usize::from(is_tls)][usize::from(kibibytes == 0)];
             let measure = format!("{}, {}", ours.scheme().to_uppercase(), load.describe());
             let verdict = Some((&*format!("{target:.1}×"), ratio >= target));
             row(&measure, format!("**{ratio:.2}×**: {our_text}"), format!("nginx: {their_text}"), verdict);

@@ -7,9 +7,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
 use bytes::Bytes;
+use memmap2::{Advice, Mmap};
 use tokio::sync::Semaphore;
-
-use crate::net::mapped_file::MappedFile;
 
 /// The unit in which an image is brought in from disk.
 const WINDOW: u64 = 1 << 20;
@@ -20,7 +19,7 @@ const WARM_SECONDS: u64 = 60;
 const CONCURRENT_LOADS: usize = 8;
 
 pub(super) struct Mapping {
-    mapped: Arc<MappedFile>,
+    mapped: Arc<Mmap>,
     bytes: Bytes,
     opened: Instant,
     /// For each window, the second since `opened` from which it counts as cold.
@@ -28,17 +27,23 @@ pub(super) struct Mapping {
     loads: Semaphore,
 }
 
-struct Owner(Arc<MappedFile>);
+struct Owner(Arc<Mmap>);
 
 impl AsRef<[u8]> for Owner {
     fn as_ref(&self) -> &[u8] {
-        self.0.bytes()
+        &self.0
     }
 }
 
 impl Mapping {
+    /// Nothing may write to `file` again.
     pub(super) fn of(file: &File) -> io::Result<Self> {
-        let mapped = MappedFile::new(file.try_clone()?)?;
+        // Sending from a mapping saves a copy and a trip to a blocking thread for each range, which about doubles the
+        // rate, and needs no buffer for each host.
+        // SAFETY: only images are mapped. Each is a private, read-only copy that is named by its digest. It is only
+        // ever unlinked or renamed over, and both leave the mapped bytes as they are.
+        #[allow(unsafe_code)]
+        let mapped = Arc::new(unsafe { Mmap::map(file) }?);
         let bytes = Bytes::from_owner(Owner(mapped.clone()));
         let warm_until = (0..(bytes.len() as u64).div_ceil(WINDOW)).map(|_| AtomicU64::new(0)).collect();
         Ok(Self { mapped, bytes, opened: Instant::now(), warm_until, loads: Semaphore::new(CONCURRENT_LOADS) })
@@ -62,9 +67,20 @@ impl Mapping {
             && is_cold()
         {
             let mapped = self.mapped.clone();
-            tokio::task::spawn_blocking(move || mapped.bring_in(from as usize, (to - from) as usize)).await??;
+            tokio::task::spawn_blocking(move || load(&mapped, from as usize, (to - from) as usize)).await??;
             warm_until.store(now + WARM_SECONDS, Ordering::Relaxed);
         }
         Ok(self.bytes.slice(start as usize..end.min(to) as usize))
     }
+}
+
+/// Blocks until that part has been read from the disk.
+fn load(mapped: &Mmap, offset: usize, length: usize) -> io::Result<()> {
+    #[cfg(target_os = "linux")]
+    match mapped.advise_range(Advice::PopulateRead, offset, length) {
+        // Kernels before 5.14 do not know this advice.
+        Err(error) if error.kind() == io::ErrorKind::InvalidInput => {}
+        result => return result,
+    }
+    mapped.advise_range(Advice::WillNeed, offset, length)
 }

@@ -1,8 +1,6 @@
 //! An HTTP/1.1 listener, with or without TLS, that speaks as BMCs need and that idle clients cannot fill.
 
 mod crowd;
-#[cfg(target_os = "linux")]
-mod sendfile;
 #[cfg(test)]
 mod tests;
 
@@ -78,8 +76,6 @@ async fn serve_at_most(
         connections.spawn(async move {
             let attend = async {
                 let Some(tls) = tls else {
-                    #[cfg(target_os = "linux")]
-                    let socket = sendfile::SendfileSocket(socket);
                     return converse(socket, place.client(), router, stop).await;
                 };
                 match stop.run_until_cancelled(TlsAcceptor::from(tls).accept(socket)).await {
