@@ -2,7 +2,6 @@
 
 mod api_certificate;
 pub mod api_listener;
-mod api_threads;
 mod boot_listeners;
 mod leader;
 mod memory;
@@ -21,7 +20,6 @@ use tokio_util::sync::CancellationToken;
 use url::Url;
 
 use self::api_certificate::ApiCertificate;
-use self::api_threads::ApiThreads;
 use self::boot_listeners::BootListeners;
 use self::settings::Settings;
 use self::storage::{explained, read_text};
@@ -62,7 +60,6 @@ pub struct App {
     pub url: Url,
     stop: CancellationToken,
     tasks: JoinSet<()>,
-    api_threads: ApiThreads,
 }
 
 impl App {
@@ -72,8 +69,7 @@ impl App {
         let outbound = outbound(settings.outgoing.ca_file.as_deref())?;
         let api_certificate = ApiCertificate::load(&settings.api)?;
         let api_tls = api_certificate.clone().map(ApiCertificate::server_config).transpose()?;
-        let api_threads = ApiThreads::start()?;
-        let api_listener = api_threads.within(|| boot_listeners::listen(settings.api.listen, "--listen"))?;
+        let api_listener = boot_listeners::listen(settings.api.listen, "--listen")?;
         let boot_listeners = BootListeners::open(&settings.boot)?;
 
         let data_dir = settings.storage.data_dir()?;
@@ -105,7 +101,7 @@ impl App {
 
         let url = local_url(api_listener.local_addr()?, api_tls.is_some())?;
         let stop = CancellationToken::new();
-        let mut app = Self { service: service.clone(), url, stop, tasks: JoinSet::new(), api_threads };
+        let mut app = Self { service: service.clone(), url, stop, tasks: JoinSet::new() };
         if let Some(listeners) = boot_listeners {
             app.serve_boot(listeners).await?;
         }
@@ -113,8 +109,7 @@ impl App {
             let service = service.clone();
             app.spawn_until_stopped(async move { certificate.follow(&service, timing.first_retry * 10).await });
         }
-        let api = serve(api_listener, api_tls, settings.api.router(service.clone()), app.stop.clone());
-        app.tasks.spawn_on(api, app.api_threads.handle());
+        app.tasks.spawn(serve(api_listener, api_tls, settings.api.router(service.clone()), app.stop.clone()));
         app.spawn_until_stopped(memory::keep_trimmed());
         app.tasks.spawn(leader::run(service.clone(), timing.lease, app.stop.clone()));
         app.spawn_until_stopped(async move {
