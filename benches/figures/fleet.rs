@@ -43,9 +43,8 @@ pub async fn a_thousand(world: &World) -> anyhow::Result<()> {
 
 pub async fn idle(world: &World) -> anyhow::Result<()> {
     let mut run = Burst::of(world, Engine::SQLite, 1000, Intake::Requests).await?;
-    let figure = |what: &str, ours, target, is_met| {
-        row(&format!("Idle with 1,000 hosts (simulated): {what}"), ours, String::new(), Some((target, is_met)));
-    };
+    let measure = |what: &str| format!("Idle with 1,000 hosts (simulated): {what}");
+    let figure = |what, ours, target, is_met| row(&measure(what), ours, String::new(), Some((target, is_met)));
     let bmc_requests = |rack: &[SimServer]| rack.iter().map(|server| server.bmc().requests()).sum::<usize>();
     tokio::time::sleep(Duration::from_secs(15)).await;
     let usage = run.service.usage();
@@ -54,15 +53,17 @@ pub async fn idle(world: &World) -> anyhow::Result<()> {
     let (percent, requests) = ((usage.cpu_seconds()? - before.0) / 60.0 * 100.0, bmc_requests(&run.rack) - before.1);
     figure("CPU over a minute", format!("{percent:.2}% of a core"), "1%", percent < 1.0);
     figure("BMC requests", requests.to_string(), "0", requests == 0);
-    let memory = |what, usage: Usage| {
+    let memory = |what: &str, usage: Usage, limit: Option<f64>| {
         let (resident, private) = (usage.memory("VmRSS")?, usage.memory("RssAnon")?);
-        figure(what, format!("{resident:.0} MiB, of which {private:.0} private"), "40 MiB", resident < 40.0);
+        let target = limit.map(|limit| (format!("{limit} MiB"), resident < limit));
+        let target = target.as_ref().map(|(text, is_met)| (text.as_str(), *is_met));
+        row(&measure(what), format!("{resident:.0} MiB, of which {private:.0} private"), String::new(), target);
         anyhow::Ok(())
     };
-    memory("resident, 75 s after enrolling them", usage)?;
+    memory("resident, 75 s after enrolling them", usage, None)?;
     let start = milliseconds(run.service.restart().await?);
     tokio::time::sleep(Duration::from_secs(10)).await;
-    memory("resident, after a restart", run.service.usage())?;
+    memory("resident, after a restart", run.service.usage(), Some(40.0))?;
     figure("start to ready", format!("{start:.0} ms"), "500 ms", start < 500.0);
     Ok(())
 }

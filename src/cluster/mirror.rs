@@ -19,7 +19,6 @@ use crate::model::node::NodeFacts;
 
 /// A receiver that falls further behind is told that it lagged, and must look at everything again.
 const CHANGE_BACKLOG: usize = 4096;
-const WRITES_PER_REPACK: usize = 256;
 const SYNC_TIMEOUT: Duration = Duration::from_secs(45);
 
 /// Something appeared, changed or went. The mirror already shows it.
@@ -140,26 +139,18 @@ struct Table<T> {
     changes: broadcast::Sender<Change>,
 }
 
-#[derive(Clone)]
 struct Rows<T> {
-    /// Boxed, since a map keeps the room that it once needed.
-    by_name: HashMap<String, Box<T>>,
+    by_name: HashMap<String, T>,
     by_key: BTreeSet<(String, String)>,
-    writes_since_repack: usize,
 }
 
 impl<T: Row> Rows<T> {
-    fn get(&self, name: &str) -> Option<&T> {
-        self.by_name.get(name).map(Box::as_ref)
-    }
-
     /// Returns what to announce: nothing if nothing that we keep has changed.
     fn set(&mut self, name: &str, new: Option<T>) -> Vec<Change> {
-        if self.get(name) == new.as_ref() {
+        if self.by_name.get(name) == new.as_ref() {
             return Vec::new();
         }
-        self.writes_since_repack += 1;
-        let old = self.by_name.remove(name).map(|old| *old);
+        let old = self.by_name.remove(name);
         let mut changes: Vec<_> = old.iter().chain(&new).map(Row::change).collect();
         changes.dedup();
         if let Some(key) = old.as_ref().and_then(Row::key) {
@@ -167,7 +158,7 @@ impl<T: Row> Rows<T> {
         }
         if let Some(row) = new {
             self.by_key.extend(row.key().map(|key| (key, name.to_owned())));
-            self.by_name.insert(name.to_owned(), Box::new(row));
+            self.by_name.insert(name.to_owned(), row);
         }
         changes
     }
@@ -175,7 +166,7 @@ impl<T: Row> Rows<T> {
 
 impl<T: Row> Table<T> {
     fn start(hosted: &Arc<Hosted>, changes: &broadcast::Sender<Change>, stop: &CancellationToken) -> Arc<Self> {
-        let rows = Mutex::new(Rows { by_name: HashMap::new(), by_key: BTreeSet::new(), writes_since_repack: 0 });
+        let rows = Mutex::new(Rows { by_name: HashMap::new(), by_key: BTreeSet::new() });
         let table = Arc::new(Self { rows, health: watch::Sender::new(None), changes: changes.clone() });
         let (hosted, follower) = (hosted.clone(), table.clone());
         tokio::spawn(stop.clone().run_until_cancelled_owned(async move { follow(&hosted, &*follower).await }));
@@ -189,17 +180,17 @@ impl<T: Row> Table<T> {
     }
 
     fn get(&self, name: &str) -> Option<T> {
-        self.rows.lock().get(name).cloned()
+        self.rows.lock().by_name.get(name).cloned()
     }
 
     fn all(&self) -> Vec<T> {
-        self.rows.lock().by_name.values().map(|row| T::clone(row)).collect()
+        self.rows.lock().by_name.values().cloned().collect()
     }
 
     fn with_key(&self, key: &str) -> Vec<T> {
         let rows = self.rows.lock();
         let entries = rows.by_key.range((key.to_owned(), String::new())..).take_while(|(found, _)| found == key);
-        entries.filter_map(|(_, name)| rows.get(name).cloned()).collect()
+        entries.filter_map(|(_, name)| rows.by_name.get(name).cloned()).collect()
     }
 
     fn announce(&self, changes: Vec<Change>) {
@@ -235,15 +226,6 @@ impl<T: Row> Follower for Table<T> {
     fn remove(&self, name: &str) {
         let changes = self.rows.lock().set(name, None);
         self.announce(changes);
-    }
-
-    /// Rows that arrived in a burst lie scattered over all the memory that it used, and keep it from being given back.
-    /// A copy made in one go lies together.
-    fn between_watches(&self) {
-        let mut rows = self.rows.lock();
-        if rows.writes_since_repack >= WRITES_PER_REPACK {
-            *rows = Rows { writes_since_repack: 0, ..rows.clone() };
-        }
     }
 
     fn fail(&self, error: ClusterError) {

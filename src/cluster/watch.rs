@@ -33,8 +33,6 @@ pub(super) trait Follower: Send + Sync {
     fn remove(&self, name: &str);
     /// The follower is out of date until the next `replace`.
     fn fail(&self, error: ClusterError);
-    /// One watch has ended, and the next is about to begin.
-    fn between_watches(&self);
 }
 
 pub(super) async fn follow(hosted: &Hosted, follower: &impl Follower) {
@@ -47,7 +45,6 @@ pub(super) async fn follow(hosted: &Hosted, follower: &impl Follower) {
                 follower.fail(error);
             }
         }
-        follower.between_watches();
         // A watch that lasted is resumed at once; one that keeps ending early is not hammered.
         if started.elapsed() > LONGEST_PAUSE {
             pause = Duration::ZERO;
