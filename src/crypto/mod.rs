@@ -5,8 +5,8 @@ pub mod seal;
 
 use std::sync::Arc;
 
-use aws_lc_rs::digest;
 use rustls::crypto::CryptoProvider;
+use sha2::{Digest, Sha256};
 
 use crate::model::secret::Secret;
 
@@ -20,9 +20,7 @@ pub fn sha256_hex(bytes: impl AsRef<[u8]>) -> String {
 }
 
 pub fn sha256(bytes: impl AsRef<[u8]>) -> [u8; 32] {
-    let mut hash = [0; 32];
-    hash.copy_from_slice(digest::digest(&digest::SHA256, bytes.as_ref()).as_ref());
-    hash
+    Sha256::digest(bytes).into()
 }
 
 /// 128 random bits as hex: unguessable, and safe in a URL, a kernel line and a BMC that changes letter case.

@@ -8,9 +8,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use aws_lc_rs::digest;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use sha2::Digest;
 use tempfile::NamedTempFile;
 use url::Url;
 
@@ -203,11 +203,11 @@ pub(super) fn remove_if_present(path: &Path) -> Result<(), ImageError> {
 
 pub(super) fn sha256_of(path: &Path) -> Result<String, ImageError> {
     let mut file = File::open(path).map_err(ImageError::storage(path))?;
-    let (mut context, mut buffer) = (digest::Context::new(&digest::SHA256), vec![0; 256 << 10]);
+    let (mut hasher, mut buffer) = (sha2::Sha256::new(), vec![0; 256 << 10]);
     loop {
         match file.read(&mut buffer).map_err(ImageError::storage(path))? {
-            0 => return Ok(hex::encode(context.finish())),
-            length => context.update(&buffer[..length]),
+            0 => return Ok(hex::encode(hasher.finalize())),
+            length => hasher.update(&buffer[..length]),
         }
     }
 }
