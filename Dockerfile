@@ -1,7 +1,7 @@
 FROM docker.io/library/rust:1.95-slim-bookworm AS build
 WORKDIR /src
 COPY . .
-RUN cargo build --release --locked --bin rackjoin
+RUN cargo build --release --locked --no-default-features --bin rackjoin
 
 FROM docker.io/library/debian:bookworm-slim
 LABEL org.opencontainers.image.title="rackjoin" \

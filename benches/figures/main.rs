@@ -6,6 +6,8 @@ mod burst;
 mod delays;
 mod fleet;
 mod offline;
+#[path = "../../tests/support/scratch.rs"]
+mod scratch;
 mod service;
 mod serving;
 
@@ -14,6 +16,8 @@ use std::time::Duration;
 use rackjoin::sim::cluster::ClusterOptions;
 use rackjoin::sim::iso::IsoSpec;
 use rackjoin::sim::world::World;
+// For `scratch`.
+use rackjoin::store::Database;
 
 const MIB: f64 = (1 << 20) as f64;
 

@@ -7,7 +7,6 @@ use anyhow::{Context, ensure};
 use rackjoin::crypto::authority::Authority;
 use rackjoin::sim::cluster::SimCluster;
 use rackjoin::sim::world::World;
-use rackjoin::store::scratch::ScratchDatabase;
 use reqwest::RequestBuilder;
 use reqwest::multipart::{Form, Part};
 use serde::Serialize;
@@ -15,6 +14,7 @@ use serde_json::Value;
 use tokio::process::{Child, Command};
 
 use crate::MIB;
+use crate::scratch::ScratchDatabase;
 
 const TOKEN: &str = "the-admin-token-of-the-benchmarks";
 /// Linux reports CPU time in these, whatever the kernel's own tick.

@@ -14,7 +14,9 @@ mod lease;
 mod overview;
 mod precedence;
 mod schema;
-pub mod scratch;
+#[cfg(test)]
+#[path = "../../tests/support/scratch.rs"]
+mod scratch;
 pub mod sessions;
 pub mod sources;
 pub mod tables;

@@ -18,4 +18,9 @@ mod power;
 mod relay;
 mod replicas;
 mod rig;
+#[path = "../support/scratch.rs"]
+mod scratch;
 mod sources;
+
+// For `scratch`.
+use rackjoin::store::Database;

@@ -16,7 +16,6 @@ use std::path::Path;
 use rackjoin::app::settings::Storage;
 use rackjoin::model::secret::Secret;
 use rackjoin::sim::host::SimServer;
-use rackjoin::store::scratch::ScratchDatabase;
 use regex::Regex;
 use reqwest::Method;
 use reqwest::multipart::{Form, Part};
@@ -25,6 +24,7 @@ use tokio::process::Command;
 
 use crate::cli::run;
 use crate::rig::{Rig, TOKEN, binary, eventually, request, send};
+use crate::scratch::ScratchDatabase;
 
 /// The real binary, pointed at the rig's database and key.
 fn offline(rig: &Rig) -> Command {

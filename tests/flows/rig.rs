@@ -15,11 +15,12 @@ use rackjoin::sim::cluster::{ClusterOptions, SimCluster};
 use rackjoin::sim::host::{HostFaults, HostSpec, SimServer};
 use rackjoin::sim::iso::IsoSpec;
 use rackjoin::sim::world::World;
-use rackjoin::store::scratch::ScratchDatabase;
 use reqwest::{Method, RequestBuilder};
 use serde_json::{Value, json};
 use tokio::net::{TcpSocket, TcpStream};
 use tokio::runtime::Runtime;
+
+use crate::scratch::ScratchDatabase;
 
 pub const TOKEN: &str = "the-admin-token-of-the-tests";
 /// Only a test that is failing waits this long.
