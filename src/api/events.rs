@@ -117,8 +117,8 @@ async fn next_events(service: &Service, caller: &Caller, filter: &mut EventFilte
             let frame = |event: &Event| sse::Event::default().id(event.seq.to_string()).json_data(event).ok();
             return page.items.iter().map(frame).collect();
         }
-        let news = async { while !matches!(changes.next().await, Change::Events | Change::Unknown) {} };
-        if tokio::time::timeout_at(heartbeat, news).await.is_err() || heartbeat.elapsed() > Duration::ZERO {
+        let new_events = async { while !matches!(changes.next().await, Change::Events | Change::Unknown) {} };
+        if tokio::time::timeout_at(heartbeat, new_events).await.is_err() || heartbeat.elapsed() > Duration::ZERO {
             return Some(vec![sse::Event::default().comment("")]);
         }
     }

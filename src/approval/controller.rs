@@ -144,8 +144,8 @@ async fn follow_cluster(service: Arc<Service>, name: Name, api: Arc<Cluster>, re
         names.into_iter().for_each(|node| reviews.wake(node));
         loop {
             match changes.recv().await {
-                Ok(cluster::Change::Csr { node, .. }) => reviews.wake(node.unwrap_or_default()),
-                Ok(cluster::Change::Node(node)) => reviews.wake(node),
+                Ok(cluster::MirrorEvent::Csr { node, .. }) => reviews.wake(node.unwrap_or_default()),
+                Ok(cluster::MirrorEvent::Node(node)) => reviews.wake(node),
                 Err(RecvError::Lagged(_)) => break,
                 Err(RecvError::Closed) => return,
             }

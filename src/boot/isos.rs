@@ -80,12 +80,12 @@ type Reads = HashMap<(Id, u32), u64>;
 pub struct ServedIsos {
     service: Arc<Service>,
     entries: Mutex<Entries>,
-    stocked: Notify,
+    loaded: Notify,
 }
 
 impl ServedIsos {
     pub fn new(service: Arc<Service>) -> Self {
-        Self { service, entries: Mutex::default(), stocked: Notify::new() }
+        Self { service, entries: Mutex::default(), loaded: Notify::new() }
     }
 
     pub async fn get(&self, secret: &str) -> Result<Arc<Served>, CallError> {
@@ -105,7 +105,7 @@ impl ServedIsos {
         match (found, known) {
             (Ok(Ok(Some(enrollment))), known) if enrollment.live_media(now).is_some() => match known {
                 Some((served, _)) => Ok(served),
-                None => self.stock(hash, &enrollment).await,
+                None => self.load(hash, &enrollment).await,
             },
             (Ok(Err(_)) | Err(_), None) => Err(CallError::NotYet),
             (Ok(Err(_)) | Err(_), Some((served, expires_at))) if now < expires_at => Ok(served),
@@ -116,7 +116,7 @@ impl ServedIsos {
         }
     }
 
-    async fn stock(&self, hash: Hash, enrollment: &Enrollment) -> Result<Arc<Served>, CallError> {
+    async fn load(&self, hash: Hash, enrollment: &Enrollment) -> Result<Arc<Served>, CallError> {
         let (prepared, media) = enrollment.prepared.as_ref().zip(enrollment.media.as_ref()).ok_or(CallError::Dead)?;
         let image = self.service.obtain_image(&prepared.image).await?.ok_or(CallError::NotYet)?;
         let stored = self.service.store.get::<StoredOverlay>(enrollment.id.as_str()).await?.ok_or(CallError::Dead)?;
@@ -138,7 +138,7 @@ impl ServedIsos {
             changed: None,
             reader: Reader::default(),
         });
-        self.stocked.notify_one();
+        self.loaded.notify_one();
         Ok(entry.served.clone())
     }
 
@@ -172,7 +172,7 @@ impl ServedIsos {
             let checks = join_all(changed.into_iter().map(|(hash, id)| self.drop_if_ended(hash, id)));
             reads.extend(tokio::join!(records, checks).0.into_iter().flatten());
             if reads.is_empty() && self.entries.lock().is_empty() {
-                self.stocked.notified().await;
+                self.loaded.notified().await;
             }
             tokio::time::sleep(LOOK_INTERVAL).await;
         }

@@ -96,22 +96,22 @@ pub async fn follow_batch(client: &Client, id: &Id) -> anyhow::Result<BatchView>
         let batch: BatchView = patiently(async || client.get(&["batches", id.as_str()]).await).await?;
         let has_new_failures = std::mem::replace(&mut failed, batch.count(State::Failed)) != failed;
         let occupied = State::STARTED.into_iter().filter(|state| batch.count(*state) > 0);
-        let mut news = BTreeMap::new();
+        let mut updates = BTreeMap::new();
         for state in occupied.chain(has_new_failures.then_some(State::Failed)) {
             let filter = [("batch", id.to_string()), ("state", state.to_string())];
             let listed: Vec<EnrollmentView> = patiently(async || client.list(&["enrollments"], &filter).await).await?;
-            news.extend(listed.into_iter().map(|enrollment| (enrollment.id.clone(), enrollment)));
+            updates.extend(listed.into_iter().map(|enrollment| (enrollment.id.clone(), enrollment)));
         }
         for id in std::mem::take(&mut started) {
-            if let Entry::Vacant(moved_on) = news.entry(id) {
+            if let Entry::Vacant(moved_on) = updates.entry(id) {
                 let path = ["enrollments", moved_on.key().as_str()];
                 let enrollment = patiently(async || client.get(&path).await).await?;
                 moved_on.insert(enrollment);
             }
         }
-        let news: Vec<EnrollmentView> = news.into_values().collect();
-        started.extend(news.iter().filter(|it| State::STARTED.contains(&it.state)).map(|it| it.id.clone()));
-        board.show(&news);
+        let updates: Vec<EnrollmentView> = updates.into_values().collect();
+        started.extend(updates.iter().filter(|it| State::STARTED.contains(&it.state)).map(|it| it.id.clone()));
+        board.show(&updates);
         totals.set_message(format!("{}: {}", batch.state.as_str(), batch.summary()));
         totals.tick();
         if batch.state != BatchState::Running && batch.in_flight() == 0 && batch.state != BatchState::Cancelling {
@@ -147,15 +147,15 @@ impl Board {
         let width = enrollments.iter().map(|it| it.hostname.as_str().len()).fold(self.width, usize::max);
         self.width = width;
         for enrollment in enrollments {
-            let news = printable(&format!("{:10}  {}", enrollment.state, detail(enrollment)));
-            let line = format!("{:width$}  {news}", enrollment.hostname);
+            let status = printable(&format!("{:10}  {}", enrollment.state, detail(enrollment)));
+            let line = format!("{:width$}  {status}", enrollment.hostname);
             let (shown, bar) = self.lines.entry(enrollment.id.clone()).or_default();
-            let is_news = std::mem::replace(shown, news.clone()) != news;
+            let has_changed = std::mem::replace(shown, status.clone()) != status;
             if is_live && enrollment.state.is_active() && enrollment.state != State::Queued {
                 let bar = bar.get_or_insert_with(|| self.bars.add(ProgressBar::new_spinner()));
                 bar.set_message(line + &read_so_far(enrollment));
                 bar.tick();
-            } else if is_news && !(is_live && enrollment.state == State::Queued) {
+            } else if has_changed && !(is_live && enrollment.state == State::Queued) {
                 bar.take().inspect(|bar| bar.finish_and_clear());
                 self.bars.suspend(|| remark(format!("  {}", line.trim_end())));
             }

@@ -23,7 +23,7 @@ const SYNC_TIMEOUT: Duration = Duration::from_secs(45);
 
 /// Something appeared, changed or went. The mirror already shows it.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Change {
+pub enum MirrorEvent {
     Csr { name: String, node: Option<String> },
     Node(String),
 }
@@ -31,7 +31,7 @@ pub enum Change {
 pub struct Mirror {
     nodes: Arc<Table<NodeFacts>>,
     csrs: Arc<Table<Csr>>,
-    changes: broadcast::Sender<Change>,
+    changes: broadcast::Sender<MirrorEvent>,
     stopped: CancellationToken,
 }
 
@@ -77,7 +77,7 @@ impl Mirror {
     }
 
     /// Subscribe before looking, or a change can fall between the two.
-    pub fn changes(&self) -> broadcast::Receiver<Change> {
+    pub fn changes(&self) -> broadcast::Receiver<MirrorEvent> {
         self.changes.subscribe()
     }
 }
@@ -95,7 +95,7 @@ pub(super) trait Row: Clone + PartialEq + Send + 'static {
     fn trim(object: Self::Object) -> (String, Option<Self>);
     /// What it is also looked up by.
     fn key(&self) -> Option<String>;
-    fn change(&self) -> Change;
+    fn change(&self) -> MirrorEvent;
 }
 
 impl Row for NodeFacts {
@@ -110,8 +110,8 @@ impl Row for NodeFacts {
         uuid_key(self.system_uuid.as_deref()?)
     }
 
-    fn change(&self) -> Change {
-        Change::Node(self.name.clone())
+    fn change(&self) -> MirrorEvent {
+        MirrorEvent::Node(self.name.clone())
     }
 }
 
@@ -127,8 +127,8 @@ impl Row for Csr {
         self.node_name().map(str::to_owned)
     }
 
-    fn change(&self) -> Change {
-        Change::Csr { name: self.name.clone(), node: self.key() }
+    fn change(&self) -> MirrorEvent {
+        MirrorEvent::Csr { name: self.name.clone(), node: self.key() }
     }
 }
 
@@ -136,7 +136,7 @@ struct Table<T> {
     rows: Mutex<Rows<T>>,
     /// `None` until the first list succeeds or fails.
     health: watch::Sender<Option<Result<(), ClusterError>>>,
-    changes: broadcast::Sender<Change>,
+    changes: broadcast::Sender<MirrorEvent>,
 }
 
 struct Rows<T> {
@@ -146,7 +146,7 @@ struct Rows<T> {
 
 impl<T: Row> Rows<T> {
     /// Returns what to announce: nothing if nothing that we keep has changed.
-    fn set(&mut self, name: &str, new: Option<T>) -> Vec<Change> {
+    fn set(&mut self, name: &str, new: Option<T>) -> Vec<MirrorEvent> {
         if self.by_name.get(name) == new.as_ref() {
             return Vec::new();
         }
@@ -165,7 +165,7 @@ impl<T: Row> Rows<T> {
 }
 
 impl<T: Row> Table<T> {
-    fn start(hosted: &Arc<Hosted>, changes: &broadcast::Sender<Change>, stop: &CancellationToken) -> Arc<Self> {
+    fn start(hosted: &Arc<Hosted>, changes: &broadcast::Sender<MirrorEvent>, stop: &CancellationToken) -> Arc<Self> {
         let rows = Mutex::new(Rows { by_name: HashMap::new(), by_key: BTreeSet::new() });
         let table = Arc::new(Self { rows, health: watch::Sender::new(None), changes: changes.clone() });
         let (hosted, follower) = (hosted.clone(), table.clone());
@@ -193,7 +193,7 @@ impl<T: Row> Table<T> {
         entries.filter_map(|(_, name)| rows.by_name.get(name).cloned()).collect()
     }
 
-    fn announce(&self, changes: Vec<Change>) {
+    fn announce(&self, changes: Vec<MirrorEvent>) {
         for change in changes {
             // It is no fault if nobody is listening.
             let _ = self.changes.send(change);

@@ -33,7 +33,7 @@ pub use self::error::{ClusterError, Side};
 use self::hypershift::NodePool;
 pub use self::hypershift::POOL_KEY;
 use self::link::{Hosted, Management};
-pub use self::mirror::{Change, Mirror};
+pub use self::mirror::{Mirror, MirrorEvent};
 use self::objects::{DataObject, NodeObject};
 use self::payload::PoolSource;
 use self::shared::SharedRead;

@@ -1,6 +1,6 @@
 //! An HTTP/1.1 listener, with or without TLS, that speaks as BMCs need and that idle clients cannot fill.
 
-mod crowd;
+mod pool;
 #[cfg(test)]
 mod tests;
 
@@ -22,7 +22,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tower::ServiceExt;
 
-use self::crowd::{Client, Crowd};
+use self::pool::{Client, ConnectionPool};
 
 const HEAD_LIMIT: usize = 32 << 10;
 /// With the usual 128, a rack that boots at once waits out TCP's retries, a second or more each.
@@ -58,7 +58,7 @@ async fn serve_at_most(
 ) {
     // Builds the routes now instead of for each request.
     let router: Router = router.with_state(());
-    let (crowd, connections) = (Crowd::new(capacity), TaskTracker::new());
+    let (pool, connections) = (ConnectionPool::new(capacity), TaskTracker::new());
     while let Some(accepted) = stop.run_until_cancelled(listener.accept()).await {
         let (socket, peer) = match accepted {
             Ok(accepted) => accepted,
@@ -70,22 +70,22 @@ async fn serve_at_most(
         };
         // BMCs read an ISO in small serial ranges, which Nagle's algorithm would stall.
         let _ = socket.set_nodelay(true);
-        let place = crowd.admit(peer).await;
+        let slot = pool.admit(peer).await;
         // A token of its own, so that connections do not all take one lock whenever they wake.
         let (tls, router, stop) = (tls.clone(), router.clone(), stop.child_token());
         connections.spawn(async move {
-            let attend = async {
+            let connection = async {
                 let Some(tls) = tls else {
-                    return converse(socket, place.client(), router, stop).await;
+                    return serve_connection(socket, slot.client(), router, stop).await;
                 };
                 match stop.run_until_cancelled(TlsAcceptor::from(tls).accept(socket)).await {
-                    Some(Ok(stream)) => converse(stream, place.client(), router, stop).await,
+                    Some(Ok(stream)) => serve_connection(stream, slot.client(), router, stop).await,
                     Some(Err(error)) => tracing::debug!(%peer, %error, "TLS handshake failed"),
                     None => {}
                 }
             };
             // Pinned here, the task holds it once instead of three times.
-            place.hold_during(std::pin::pin!(attend)).await;
+            slot.run(std::pin::pin!(connection)).await;
         });
     }
     drop(listener);
@@ -93,7 +93,7 @@ async fn serve_at_most(
     connections.wait().await;
 }
 
-async fn converse(
+async fn serve_connection(
     stream: impl AsyncRead + AsyncWrite + Unpin,
     client: &Client,
     router: Router,
@@ -103,14 +103,14 @@ async fn converse(
         request.extensions_mut().insert(ConnectInfo::<SocketAddr>(client.address));
         let reply = router.clone().oneshot(request);
         async move {
-            client.asked();
+            client.start_request();
             let response = reply.await?;
-            client.answered(response.status().is_success());
+            client.finish_request(response.status().is_success());
             Ok::<_, Infallible>(response)
         }
     });
     // Only what we manage to send counts as progress, so a head that arrives a byte at a time gains nothing.
-    let stream = InspectWriter::new(stream, |_| client.progressed());
+    let stream = InspectWriter::new(stream, |_| client.record_progress());
     // httpfs2, which iDRAC embeds, does not find lower-case header names.
     let connection = http1::Builder::new()
         .title_case_headers(true)

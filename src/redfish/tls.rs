@@ -50,7 +50,7 @@ impl Tls {
         let verifier = Arc::new(Verifier {
             trust,
             algorithms: provider.signature_verification_algorithms,
-            seen: Mutex::new(Seen { fingerprint: pin.map(ToString::to_string), objection: None }),
+            state: Mutex::new(VerifierState { fingerprint: pin.map(ToString::to_string), objection: None }),
         });
         let mut config = ClientConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()
@@ -65,12 +65,12 @@ impl Tls {
     }
 
     pub(super) fn fingerprint(&self) -> Option<Fingerprint> {
-        self.verifier.seen.lock().fingerprint.as_deref()?.parse().ok()
+        self.verifier.state.lock().fingerprint.as_deref()?.parse().ok()
     }
 
     pub(super) async fn connect(&self, socket: TcpStream) -> Result<TlsStream<TcpStream>> {
         let outcome = self.connector.connect(self.name.clone(), socket).await;
-        outcome.map_err(|error| self.verifier.seen.lock().objection.take().unwrap_or_else(|| explain(&error)))
+        outcome.map_err(|error| self.verifier.state.lock().objection.take().unwrap_or_else(|| explain(&error)))
     }
 }
 
@@ -100,7 +100,7 @@ enum Trust {
 }
 
 #[derive(Debug)]
-struct Seen {
+struct VerifierState {
     fingerprint: Option<String>,
     /// Why the last handshake was stopped, which rustls's own error has no room for.
     objection: Option<BmcError>,
@@ -110,12 +110,12 @@ struct Seen {
 struct Verifier {
     trust: Trust,
     algorithms: WebPkiSupportedAlgorithms,
-    seen: Mutex<Seen>,
+    state: Mutex<VerifierState>,
 }
 
 impl Verifier {
     fn object(&self, objection: BmcError) -> Error {
-        self.seen.lock().objection = Some(objection);
+        self.state.lock().objection = Some(objection);
         CertificateError::ApplicationVerificationFailure.into()
     }
 
@@ -152,7 +152,7 @@ impl ServerCertVerifier for Verifier {
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
         let shown = sha256_hex(certificate);
-        let expected = self.seen.lock().fingerprint.clone();
+        let expected = self.state.lock().fingerprint.clone();
         match (&self.trust, expected) {
             (Trust::Pinned, Some(expected)) if expected != shown => {
                 let message = format!("the BMC's certificate has the fingerprint {shown}, not {expected}");
@@ -167,7 +167,7 @@ impl ServerCertVerifier for Verifier {
             }
             _ => {}
         }
-        self.seen.lock().fingerprint = Some(shown);
+        self.state.lock().fingerprint = Some(shown);
         Ok(ServerCertVerified::assertion())
     }
 

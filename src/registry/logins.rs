@@ -146,11 +146,11 @@ impl Service {
             self.logins.note_acceptance(&tried.spec.name);
         }
         // A BMC that accepted it earlier says nothing about the ones that have not seen it.
-        let is_news = match error {
+        let should_record = match error {
             None => !tried.is_proven() && matches!(purpose, Purpose::Check | Purpose::Survey | Purpose::Enroll),
             Some(_) => rejected && purpose != Purpose::Check,
         };
-        if !is_news {
+        if !should_record {
             return Ok(());
         }
         retry_on_conflict(|| async {

@@ -91,7 +91,7 @@ async fn a_clusters_problem_is_its_deepest_cause_word_for_word() {
 }
 
 #[tokio::test]
-async fn callers_share_a_read_but_bad_news_is_not_kept() {
+async fn callers_share_a_read_but_a_failure_is_not_kept() {
     let (sim, cluster) = start().await;
     sim.set_pool_condition("ValidReleaseImage", "False", TOO_NEW);
     let answers = futures::future::join_all((0..20).map(|_| cluster.describe())).await;

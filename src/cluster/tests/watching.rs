@@ -38,20 +38,20 @@ async fn heartbeats_and_other_signers_wake_nobody() {
     let beat = json!({"type": "Ready", "status": "True", "lastHeartbeatTime": "2026-06-01T12:00:00Z"});
     sim.patch("nodes", "w0", &json!({"status": {"conditions": [beat], "images": [{"sizeBytes": 1}]}}));
     sim.add_node("w1", "");
-    assert_eq!(changes.recv().await, Ok(Change::Node("w1".into())));
+    assert_eq!(changes.recv().await, Ok(MirrorEvent::Node("w1".into())));
 
     let mut foreign = sim.csrs().remove(0);
     foreign["metadata"]["name"] = json!("ovn");
     foreign["spec"]["signerName"] = json!("kubernetes.io/kube-apiserver-client");
     sim.put("certificatesigningrequests", foreign);
     sim.delete("certificatesigningrequests", &filed);
-    assert_eq!(changes.recv().await, Ok(Change::Csr { name: filed, node: Some("w1".into()) }));
+    assert_eq!(changes.recv().await, Ok(MirrorEvent::Csr { name: filed, node: Some("w1".into()) }));
     assert!(mirror.csrs().is_empty() && mirror.csrs_for("w1").is_empty());
 
     let down =
         json!({"type": "Ready", "status": "False", "reason": "KubeletNotReady", "message": "no CNI configuration"});
     sim.patch("nodes", "w0", &json!({"status": {"conditions": [down]}}));
-    assert_eq!(changes.recv().await, Ok(Change::Node("w0".into())));
+    assert_eq!(changes.recv().await, Ok(MirrorEvent::Node("w0".into())));
     let node = mirror.node("w0").unwrap();
     assert_eq!(
         (node.ready, node.problem.as_deref()),
@@ -67,7 +67,7 @@ async fn a_watch_resumes_where_it_ended_even_under_a_new_kubeconfig() {
     sim.reissue_kubeconfig();
     sim.end_watches();
     sim.add_node("w0", UUID);
-    assert_eq!(changes.recv().await, Ok(Change::Node("w0".into())));
+    assert_eq!(changes.recv().await, Ok(MirrorEvent::Node("w0".into())));
     assert_eq!(sim.calls("list nodes"), 1);
 }
 
@@ -83,7 +83,7 @@ async fn lost_history_is_made_up_for_by_a_list() {
     sim.add_node("new", "");
     sim.break_watches();
     for name in ["gone", "new"] {
-        assert_eq!(changes.recv().await, Ok(Change::Node(name.into())));
+        assert_eq!(changes.recv().await, Ok(MirrorEvent::Node(name.into())));
     }
     assert!(changes.is_empty());
     assert_eq!((mirror.nodes_with_uuid(UUID), mirror.synced().await, sim.calls("list nodes")), (vec![], Ok(()), 2));

@@ -8,7 +8,7 @@ use tokio::net::TcpStream;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::crowd::{KNOWN_PATIENCE, STRANGER_PATIENCE};
+use super::pool::{KNOWN_IDLE_TIMEOUT, UNKNOWN_IDLE_TIMEOUT};
 use super::*;
 
 const MINUTE: Duration = Duration::from_secs(60);
@@ -36,21 +36,21 @@ async fn ask(stream: &mut (impl AsyncRead + AsyncWrite + Unpin), path: &str) -> 
 /// A connection in memory, so that the clock can be paused. The task ends with how long it lasted.
 async fn connect_in_memory() -> (DuplexStream, JoinHandle<Duration>) {
     let (ours, theirs) = tokio::io::duplex(1024);
-    let (start, place) = (Instant::now(), Crowd::new(8).admit(([192, 0, 2, 1], 1).into()).await);
+    let (start, slot) = (Instant::now(), ConnectionPool::new(8).admit(([192, 0, 2, 1], 1).into()).await);
     let task = tokio::spawn(async move {
-        place.hold_during(converse(theirs, place.client(), router(), CancellationToken::new())).await;
+        slot.run(serve_connection(theirs, slot.client(), router(), CancellationToken::new())).await;
         start.elapsed()
     });
     (ours, task)
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_stranger_gains_no_time_by_dripping_bytes() {
+async fn an_unknown_client_gains_no_time_by_dripping_bytes() {
     let (mut stream, lasted) = connect_in_memory().await;
     while stream.write_all(b"G").await.is_ok() {
         sleep(Duration::from_secs(7)).await;
     }
-    assert_eq!(lasted.await.unwrap(), STRANGER_PATIENCE);
+    assert_eq!(lasted.await.unwrap(), UNKNOWN_IDLE_TIMEOUT);
 }
 
 #[tokio::test(start_paused = true)]
@@ -59,14 +59,14 @@ async fn a_bmc_may_idle_through_a_long_post_but_not_for_ever() {
     assert_eq!(ask(&mut stream, "/ok").await, Some(200));
     sleep(45 * MINUTE).await;
     assert_eq!(ask(&mut stream, "/ok").await, Some(200));
-    assert_eq!(lasted.await.unwrap(), 45 * MINUTE + KNOWN_PATIENCE);
+    assert_eq!(lasted.await.unwrap(), 45 * MINUTE + KNOWN_IDLE_TIMEOUT);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_slow_handler_is_waited_for_and_a_refusal_earns_nothing() {
     let (mut stream, lasted) = connect_in_memory().await;
     assert_eq!(ask(&mut stream, "/slow-refusal").await, Some(409));
-    assert_eq!(lasted.await.unwrap(), 10 * MINUTE + STRANGER_PATIENCE);
+    assert_eq!(lasted.await.unwrap(), 10 * MINUTE + UNKNOWN_IDLE_TIMEOUT);
 }
 
 #[tokio::test(start_paused = true)]
@@ -74,18 +74,18 @@ async fn a_stream_lives_for_as_long_as_it_is_read() {
     let (mut stream, lasted) = connect_in_memory().await;
     assert_eq!(ask(&mut stream, "/events").await, Some(200));
     let mut sink = tokio::io::sink();
-    assert!(timeout(3 * KNOWN_PATIENCE, tokio::io::copy(&mut stream, &mut sink)).await.is_err());
-    let unread_for = lasted.await.unwrap() - 3 * KNOWN_PATIENCE;
-    assert!((KNOWN_PATIENCE..=KNOWN_PATIENCE + MINUTE).contains(&unread_for), "{unread_for:?}");
+    assert!(timeout(3 * KNOWN_IDLE_TIMEOUT, tokio::io::copy(&mut stream, &mut sink)).await.is_err());
+    let unread_for = lasted.await.unwrap() - 3 * KNOWN_IDLE_TIMEOUT;
+    assert!((KNOWN_IDLE_TIMEOUT..=KNOWN_IDLE_TIMEOUT + MINUTE).contains(&unread_for), "{unread_for:?}");
 }
 
 #[tokio::test]
 async fn the_address_with_the_most_connections_makes_room() {
-    let crowd = Crowd::new(4);
+    let pool = ConnectionPool::new(4);
     let mut held = Vec::new();
     for host in [1, 2, 2, 2, 3] {
-        let place = crowd.admit(([192, 0, 2, host], 1).into()).await;
-        held.push(tokio::spawn(async move { place.hold_during(std::future::pending()).await }));
+        let slot = pool.admit(([192, 0, 2, host], 1).into()).await;
+        held.push(tokio::spawn(async move { slot.run(std::future::pending()).await }));
     }
     assert_eq!(held.iter().map(JoinHandle::is_finished).collect::<Vec<_>>(), [false, true, false, false, false]);
 }
@@ -100,19 +100,19 @@ async fn listen(capacity: usize) -> (SocketAddr, CancellationToken, JoinHandle<(
 }
 
 #[tokio::test]
-async fn idle_and_slow_strangers_push_out_only_each_other() {
+async fn idle_and_slow_unknown_clients_push_out_only_each_other() {
     let (address, ..) = listen(8).await;
     let mut bmc = TcpStream::connect(address).await.unwrap();
     assert_eq!(ask(&mut bmc, "/ok").await, Some(200));
-    let mut strangers = Vec::new();
+    let mut unknown = Vec::new();
     for start in ["", "GET /ok HT", "GET /missing HTTP/1.1\r\nHost: a\r\n\r\n"].repeat(20) {
-        let mut stranger = TcpStream::connect(address).await.unwrap();
-        stranger.write_all(start.as_bytes()).await.unwrap();
-        strangers.push(stranger);
+        let mut stream = TcpStream::connect(address).await.unwrap();
+        stream.write_all(start.as_bytes()).await.unwrap();
+        unknown.push(stream);
     }
     assert_eq!(ask(&mut TcpStream::connect(address).await.unwrap(), "/ok").await, Some(200));
     assert_eq!(ask(&mut bmc, "/ok").await, Some(200));
-    assert_eq!(ask(&mut strangers[0], "/ok").await, None);
+    assert_eq!(ask(&mut unknown[0], "/ok").await, None);
 }
 
 #[tokio::test]

@@ -15,10 +15,10 @@ struct List<'a> {
     visit: &'a Visit,
     form: &'a Form,
     webhooks: Vec<WebhookView>,
-    news: News,
+    outcome: Outcome,
 }
 
-enum News {
+enum Outcome {
     Nothing,
     /// Its signing secret, shown this once.
     Added(String),
@@ -26,12 +26,12 @@ enum News {
 }
 
 pub async fn list(visit: Visit) -> Shown {
-    page(visit, News::Nothing).await
+    page(visit, Outcome::Nothing).await
 }
 
-async fn page(visit: Visit, news: News) -> Shown {
+async fn page(visit: Visit, outcome: Outcome) -> Shown {
     let webhooks = webhooks::list(&visit.service, &visit.caller).await?;
-    visit.page(Section::Webhooks, "Webhooks", &List { visit: &visit, form: &visit.form, webhooks, news })
+    visit.page(Section::Webhooks, "Webhooks", &List { visit: &visit, form: &visit.form, webhooks, outcome })
 }
 
 pub async fn add(mut visit: Visit) -> Shown {
@@ -39,7 +39,7 @@ pub async fn add(mut visit: Visit) -> Shown {
     let outcome = webhooks::add(&visit.service, &visit.caller, spec).await;
     let Some(secret) = visit.form.absorb(outcome)?.and_then(|added| added.secret) else { return list(visit).await };
     visit.form = Form::default();
-    page(visit, News::Added(secret.expose().to_owned())).await
+    page(visit, Outcome::Added(secret.expose().to_owned())).await
 }
 
 fn read(form: &mut Form) -> Option<WebhookSpec> {
@@ -57,7 +57,7 @@ pub async fn enable(visit: Visit) -> Shown {
 
 pub async fn test(visit: Visit) -> Shown {
     webhooks::test(&visit.service, &visit.caller, &visit.key).await?;
-    page(visit, News::TestAccepted).await
+    page(visit, Outcome::TestAccepted).await
 }
 
 pub async fn remove(visit: Visit) -> Shown {

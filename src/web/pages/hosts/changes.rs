@@ -15,7 +15,7 @@ use crate::web::parts;
 use crate::web::visit::{Shown, Visit};
 
 #[derive(Clone, Copy)]
-enum Change {
+enum HostAction {
     Edit,
     Reinstall,
     Replace,
@@ -28,7 +28,7 @@ struct Page<'a> {
     visit: &'a Visit,
     form: &'a Form,
     title: String,
-    change: Change,
+    action: HostAction,
     it: HostView,
     choices: Choices,
     report: Option<CheckReport>,
@@ -41,22 +41,22 @@ impl Page<'_> {
     }
 }
 
-async fn page(mut visit: Visit, change: Change, it: HostView, report: Option<CheckReport>) -> Shown {
-    let verb = match change {
-        Change::Edit => "Change",
-        Change::Reinstall => "Reinstall",
-        Change::Replace => "Replace the hardware of",
-        Change::Remove => "Remove",
+async fn page(mut visit: Visit, action: HostAction, it: HostView, report: Option<CheckReport>) -> Shown {
+    let verb = match action {
+        HostAction::Edit => "Change",
+        HostAction::Reinstall => "Reinstall",
+        HostAction::Replace => "Replace the hardware of",
+        HostAction::Remove => "Remove",
     };
     visit.form.suggest("cluster", &it.cluster);
-    if let Change::Edit = change {
+    if let HostAction::Edit = action {
         visit.form.start_from(settings(&it));
     }
     let (title, mut choices) = (format!("{verb} {}", it.hostname), Choices::of(&visit).await?);
     for unnamed in choices.pools.iter_mut().chain(&mut choices.images).filter(|choice| choice.value.is_empty()) {
         unnamed.label = "The same as before".to_owned();
     }
-    let page = Page { visit: &visit, form: &visit.form, title, change, it, choices, report };
+    let page = Page { visit: &visit, form: &visit.form, title, action, it, choices, report };
     visit.page(Section::Hosts, &page.title, &page)
 }
 
@@ -110,7 +110,7 @@ pub async fn edit(mut visit: Visit) -> Shown {
             return visit.go(&format!("hosts/{}", host.id));
         }
     }
-    page(visit, Change::Edit, host, None).await
+    page(visit, HostAction::Edit, host, None).await
 }
 
 fn read_reinstall(form: &mut Form, host: &HostView) -> Option<Reinstall> {
@@ -148,7 +148,7 @@ pub async fn reinstall(mut visit: Visit) -> Shown {
             }
         }
     }
-    page(visit, Change::Reinstall, host, report).await
+    page(visit, HostAction::Reinstall, host, report).await
 }
 
 pub async fn replace(mut visit: Visit) -> Shown {
@@ -161,7 +161,7 @@ pub async fn replace(mut visit: Visit) -> Shown {
             return visit.go(&format!("hosts/{}", host.id));
         }
     }
-    page(visit, Change::Replace, host, None).await
+    page(visit, HostAction::Replace, host, None).await
 }
 
 pub async fn remove(mut visit: Visit) -> Shown {
@@ -174,5 +174,5 @@ pub async fn remove(mut visit: Visit) -> Shown {
             return visit.go(&format!("hosts/{}", host.id));
         }
     }
-    page(visit, Change::Remove, host, None).await
+    page(visit, HostAction::Remove, host, None).await
 }
