@@ -40,8 +40,8 @@ impl BootListeners {
         let mut urls: Vec<_> = self.urls.media_https.iter().chain([&self.urls.host]).cloned().collect();
         for id in store.enrollments_with_work().await? {
             let Some(enrollment) = store.get::<Enrollment>(id.as_str()).await? else { continue };
-            urls.extend(enrollment.record.prepared.map(|prepared| prepared.callback_url));
-            urls.extend(enrollment.record.media.and_then(|media| media.links.https));
+            urls.extend(enrollment.prepared.clone().map(|prepared| prepared.callback_url));
+            urls.extend(enrollment.media.clone().and_then(|media| media.links.https));
         }
         let names: BTreeSet<_> = urls.iter().filter_map(Url::host_str).collect();
         Ok(names.into_iter().map(|host| host.trim_matches(['[', ']']).to_owned()).collect())

@@ -21,7 +21,7 @@ async fn lead(service: &Arc<Service>) {
         supervisor.run(),
         approval::controller::run(service.clone(), supervisor.clone()),
         crate::batches::run(service),
-        crate::hosts::run(service),
+        crate::removal::run(service),
         crate::sources::worker::run(service),
         crate::registry::webhooks::outbox::run(service)
     );

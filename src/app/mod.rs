@@ -31,6 +31,7 @@ use crate::net::serve::serve;
 use crate::redfish::{AddressPolicy, Bmcs, Patience, Profiles};
 use crate::registry::Service;
 use crate::runtime::Tuning;
+use crate::runtime::clock::Clock;
 use crate::store::CommitHook;
 
 /// Waits that suit real hardware, which tests and the demo shorten.
@@ -39,6 +40,7 @@ pub struct Timing {
     pub patience: Patience,
     pub first_retry: Duration,
     pub lease: Duration,
+    pub clock: Clock,
     pub commit_hook: Option<CommitHook>,
 }
 
@@ -48,6 +50,7 @@ impl Default for Timing {
             patience: Patience::default(),
             first_retry: Duration::from_secs(1),
             lease: Duration::from_secs(10),
+            clock: Clock::default(),
             commit_hook: None,
         }
     }
@@ -96,6 +99,7 @@ impl App {
                 first_retry: timing.first_retry,
                 event_retention: SignedDuration::from_secs(settings.event_retention.into()),
             },
+            clock: timing.clock,
             vitals: Default::default(),
         });
 

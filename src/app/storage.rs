@@ -92,7 +92,7 @@ pub async fn authority(store: &Store) -> anyhow::Result<Authority> {
             return Ok(installation.record.authority);
         }
         let mut installation =
-            Stored::new(Installation { authority: Authority::generate("rackjoin CA")?, restored_at: None });
+            Stored::new(Installation { authority: Authority::generate("rackjoin CA")?, format: Installation::FORMAT, restored: None });
         match store.begin().put(&mut installation).finish().await {
             Ok(()) | Err(StoreError::Conflict) => {}
             Err(error) => return Err(explained(error)),

@@ -107,7 +107,7 @@ async fn refresh(
 fn watch(service: &Arc<Service>, supervisor: &Arc<Supervisor>, name: Name, api: Arc<Cluster>) -> Watch {
     let (held, places) = (Arc::<Mutex<Held>>::default(), Semaphore::new(REVIEWS_AT_ONCE));
     let shared = Arc::new((service.clone(), supervisor.clone(), name.clone(), places, held.clone()));
-    let reviews = Arc::new(Workers::new(move |node: String| {
+    let reviews = Arc::new(Workers::new(move |node: String, _| {
         let shared = shared.clone();
         Box::pin(async move {
             let (service, supervisor, cluster, places, held) = &*shared;

@@ -1,7 +1,5 @@
 //! Applies the policy to every pending CSR that asks for one node name.
 
-use jiff::Timestamp;
-
 use super::policy::{self, Bootstrap, Candidate, Verdict};
 use crate::enrollment::decide::{is_own_client_csr, shared_certificate_since};
 use crate::enrollment::supervisor::Supervisor;
@@ -36,7 +34,7 @@ pub async fn review(
     let owner = Owner::find(service, &cluster.spec.name, node).await?;
     let enrollment = owner.as_ref().and_then(|owner| owner.enrollment.as_deref());
     if let Some(joining) = enrollment.filter(|enrollment| enrollment.is_due_to_join()) {
-        supervisor.wake(joining.id.clone());
+        supervisor.wake(&joining.id);
     }
     let mut held = Vec::new();
     for csr in csrs.iter().filter(|csr| csr.status == CsrStatus::Pending) {
@@ -126,16 +124,11 @@ async fn decide(service: &Service, cluster: &Registered, csr: &Csr, csrs: &[Csr]
     let mut commit = service.store.begin();
     match owner.enrollment.as_mut().filter(|enrollment| enrollment.is_due_to_join()) {
         Some(enrollment) => {
-            let was_approved = match csr.kind {
-                CsrKind::Client => {
-                    enrollment.client_csr_seen(csr.created, Timestamp::now());
-                    std::mem::replace(&mut enrollment.progress.client_approved, true)
-                }
-                CsrKind::Serving => std::mem::replace(&mut enrollment.progress.serving_approved, true),
+            let seen = match csr.kind {
+                CsrKind::Client => enrollment.client_csr_seen(csr.created, service.clock.now()),
+                CsrKind::Serving => Ok(()),
             };
-            if !was_approved {
-                enrollment.note("csr.approved", message);
-            }
+            seen.and_then(|()| enrollment.csr_approved(csr.kind, message))?;
             commit.put_enrollment(enrollment);
         }
         None => {

@@ -8,7 +8,7 @@ use super::view::{BatchView, PlanCounts};
 use super::{PaceChange, plans, upgrade};
 use crate::access::Caller;
 use crate::access::refusal::Refusal;
-use crate::enrollment::intake;
+use crate::enrollment::{Origin, intake};
 use crate::model::batch::{Batch, Kind, Mode, Outcome, Plan, PlanRow, PlanState};
 use crate::model::enrollment::Enrollment;
 use crate::model::id::Id;
@@ -57,15 +57,16 @@ async fn create(service: &Service, caller: &Caller, plan: &str, order: &Apply) -
         // A twin of this call may be what overtook it.
         return plans::find(service, caller, id).await?.record.batch.ok_or_else(|| outdated(&hostname));
     }
+    let origin = Origin { asked: plan.asked, ..intake::origin(service, caller).await? };
     let mut members = Vec::new();
     for row in store.plan_rows(&plan.id, Some(wanted), 0, plans::MAX_ROWS).await?.items {
-        members.push(member(service, caller, &batch, row.record).await?);
+        members.push(member(service, origin.clone(), &batch, row.record).await?);
     }
     (plan.state, plan.batch) = (PlanState::Applied, Some(batch.id.clone()));
     let created = batch.event("batch.created", &format!("{} hosts to {}", members.len(), batch.kind.as_str()));
     let mut commit = store.begin();
     commit.put(&mut plan).put(&mut batch).event(created.by(caller.name()));
-    for event in members.iter_mut().flat_map(|member| std::mem::take(&mut member.news)) {
+    for event in members.iter_mut().flat_map(Enrollment::take_events) {
         commit.event(event);
     }
     store.insert_all(&mut commit, &members)?;
@@ -111,10 +112,10 @@ fn draft(plan: &Plan, caller: &Caller) -> Batch {
 }
 
 /// Bound to the machine and the pool that the plan saw.
-async fn member(service: &Service, caller: &Caller, batch: &Batch, row: PlanRow) -> Result<Enrollment, Refusal> {
+async fn member(service: &Service, origin: Origin, batch: &Batch, row: PlanRow) -> Result<Enrollment, Refusal> {
     let mut enrollment = match &row.host {
-        Some(host) => upgrade::member(service, caller, host, &row.request).await?,
-        None => intake::draft_for(service, row.request, caller),
+        Some(host) => upgrade::member(service, origin, host, &row.request).await?,
+        None => intake::draft(service, row.request, origin, None),
     };
     let request = &mut enrollment.request;
     request.identity = row.finding.identity.or(request.identity.take());

@@ -4,12 +4,13 @@ use std::time::Duration;
 
 use super::upgrade;
 use crate::access::refusal::Refusal;
-use crate::enrollment::{checks, guards, intake};
+use crate::enrollment::{Origin, checks, intake};
+use crate::hosts::{Host, node_named, validation};
+use crate::safety::Sighting;
 use crate::model::batch::{Finding, Outcome, Plan, PlanRow};
 use crate::model::bmc_address::BmcAddress;
 use crate::model::enrollment::Enrollment;
 use crate::model::failure::Failure;
-use crate::model::host::{Host, identity_of};
 use crate::model::machine::{Machine, same_serial, uuid_key};
 use crate::model::request::EnrollmentRequest;
 use crate::registry::Service;
@@ -30,10 +31,10 @@ async fn for_enrollment(service: &Service, plan: &Plan, request: &EnrollmentRequ
     let host = service.store.host_named(&request.cluster, &request.hostname).await?.map(|host| host.record);
     let holder = holder_of_name(service, request, host.as_ref()).await?;
     if holder.as_ref().is_some_and(|holder| holder.is_plainly(request)) {
-        let machine = holder.and_then(|holder| holder.machine).as_ref().map(guards::describe);
+        let machine = holder.and_then(|holder| holder.machine).as_ref().map(Machine::describe);
         return Ok(Finding { machine, ..Finding::of(Outcome::AlreadyEnrolled) });
     }
-    let problems = intake::problems(service, request).await?;
+    let problems = validation::problems(service, request).await?;
     if !problems.is_empty() {
         return refused(Refusal::Invalid(problems));
     }
@@ -43,8 +44,8 @@ async fn for_enrollment(service: &Service, plan: &Plan, request: &EnrollmentRequ
     {
         return Ok(Finding::conflict(may_still_join(&earlier)));
     }
-    let draft = Enrollment { scope: plan.scope.clone(), ..intake::draft(service, request.clone(), &plan.created_by) };
-    let mut finding = examine(service, &draft, Outcome::WouldEnroll).await;
+    let draft = intake::draft(service, request.clone(), origin(plan), None);
+    let mut finding = examine(service, draft, Outcome::WouldEnroll).await;
     match holder {
         // A wrong serial or login in the file is worth knowing about, whoever has the name.
         Some(_) if finding.outcome == Outcome::Failed => {}
@@ -88,23 +89,33 @@ async fn holder_of_name(
     host: Option<&Host>,
 ) -> Result<Option<Holder>, StoreError> {
     if let Some(running) = service.store.active_enrollment_named(&request.cluster, &request.hostname).await? {
-        let machine = running.machine().cloned();
+        let machine = running.hardware().cloned();
         let EnrollmentRequest { bmc, serial, identity, .. } = running.record.request;
-        let identity = machine.as_ref().map(identity_of).or(identity);
+        let identity = machine.as_ref().and_then(identity_of).or(identity);
         return Ok(Some(Holder { bmc_address: bmc.map(|bmc| bmc.address), serial, machine, identity }));
     }
     let Some(host) = host.filter(|host| host.admitted) else { return Ok(None) };
     // While the cluster cannot be read, the node is taken to be there.
-    let node = match guards::node_named(service, &host.cluster, host.hostname.as_str()).await {
+    let node = match node_named(service, &host.cluster, &host.hostname).await {
         Ok(None) => return Ok(None),
         found => found.ok().flatten(),
     };
+    let machine = service.store.machine(&host.machine).await?;
+    let identity = machine.hardware().and_then(identity_of).or(machine.uuid().map(str::to_owned));
     Ok(Some(Holder {
-        bmc_address: host.bmc.as_ref().map(|bmc| bmc.address.clone()),
+        bmc_address: machine.bmc().map(|bmc| bmc.address.clone()),
         serial: None,
-        machine: host.machine.clone(),
-        identity: host.identity.clone().or_else(|| uuid_key(&node?.system_uuid?)),
+        machine: machine.hardware().cloned(),
+        identity: identity.or_else(|| uuid_key(&node?.system_uuid?)),
     }))
+}
+
+fn identity_of(machine: &Machine) -> Option<String> {
+    Sighting::at_bmc(machine).identities().next()
+}
+
+pub(super) fn origin(plan: &Plan) -> Origin {
+    Origin { actor: plan.created_by.clone(), scope: plan.scope.clone(), asked: plan.asked, source: None }
 }
 
 async fn latest_enrollment(service: &Service, host: Option<&Host>) -> Result<Option<Enrollment>, StoreError> {
@@ -113,10 +124,10 @@ async fn latest_enrollment(service: &Service, host: Option<&Host>) -> Result<Opt
 }
 
 /// Runs the checks of a draft, in the time that its enrollment would be given for them.
-pub(super) async fn examine(service: &Service, draft: &Enrollment, if_sound: Outcome) -> Finding {
+pub(super) async fn examine(service: &Service, draft: Enrollment, if_sound: Outcome) -> Finding {
     let seconds = draft.limits.checking;
-    let checks = checks::examine(service, draft, Purpose::Survey);
-    let Ok((report, _)) = tokio::time::timeout(Duration::from_secs(seconds.into()), checks).await else {
+    let checks = checks::dry_run(service, draft, Purpose::Survey);
+    let Ok(report) = tokio::time::timeout(Duration::from_secs(seconds.into()), checks).await else {
         let hint = "Try this host alone with a dry run, or allow more time in `timeouts.checking`.";
         return Finding::failed(Failure::new("check_timed_out", format!("the checks took over {seconds} s"), hint));
     };
@@ -126,7 +137,7 @@ pub(super) async fn examine(service: &Service, draft: &Enrollment, if_sound: Out
             Some(error) if CONFLICTS.contains(&error.code.as_str()) => Outcome::Conflict,
             Some(_) => Outcome::Failed,
         },
-        machine: report.machine.as_ref().map(guards::describe),
+        machine: report.machine.as_ref().map(Machine::describe),
         warnings: report.warnings().collect(),
         identity: report.identity,
         node_pool: report.node_pool,

@@ -158,7 +158,7 @@ async fn describe(service: &Service, batch: &Batch) -> Result<BatchView, StoreEr
     if view.kind == Kind::Reinstall && view.state == BatchState::Running {
         let mut next = service.store.queued(&Queue::Retried(batch.id.clone()), 1).await?;
         next.extend(service.store.queued(&Queue::Batch(batch.id.clone()), 1).await?);
-        view.delayed_by = next.into_iter().next().and_then(|next| next.record.delay).map(|delay| delay.failure);
+        view.delayed_by = next.into_iter().next().and_then(|next| next.delay.clone()).map(|delay| delay.failure);
     }
     Ok(view)
 }

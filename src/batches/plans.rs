@@ -17,6 +17,7 @@ use crate::model::names::Name;
 use crate::model::page::Page;
 use crate::model::request::EnrollmentRequest;
 use crate::model::text::{FieldError, one_line};
+use crate::model::seq::Seq;
 use crate::model::token::Role;
 use crate::registry::Service;
 use crate::store::{StoreError, Stored, retry_on_conflict};
@@ -39,7 +40,7 @@ pub async fn import(
     }
     let parsed = tokio::task::spawn_blocking(move || inventory::parse(&bytes, &defaults)).await;
     let parsed = parsed.map_err(|_| FieldError::new("file", "it could not be read"))?.map_err(refusal)?;
-    let mut plan = draft(Kind::Enroll, file_name, caller);
+    let mut plan = draft(Kind::Enroll, file_name, caller, service.store.seq().await?);
     plan.notes = parsed.notes;
     let rows = parsed.entries.into_iter().map(|entry| (entry.place, entry.request, None));
     submit(service, caller, plan, rows.collect()).await
@@ -57,7 +58,7 @@ fn refusal(Problems { problems, omitted }: Problems) -> Refusal {
     Refusal::Invalid(problems.into_iter().map(error).chain(rest).collect())
 }
 
-pub(super) fn draft(kind: Kind, title: &str, caller: &Caller) -> Plan {
+pub(super) fn draft(kind: Kind, title: &str, caller: &Caller, asked: Seq) -> Plan {
     let (now, title) = (Timestamp::now(), one_line(title, 120));
     Plan {
         id: Id::generate(),
@@ -70,7 +71,8 @@ pub(super) fn draft(kind: Kind, title: &str, caller: &Caller) -> Plan {
         batch: None,
         created_at: now,
         created_by: caller.name().to_owned(),
-        scope: Some(caller.token().scope()),
+        scope: caller.token().scope(),
+        asked,
         expires_at: now + LIFETIME,
     }
 }

@@ -3,16 +3,15 @@
 use std::panic::resume_unwind;
 use std::sync::Arc;
 
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 use tokio::task::{JoinError, JoinSet};
 
 use super::findings;
 use crate::model::batch::{Outcome, Plan, PlanRow, PlanState};
 use crate::model::failure::Failure;
-use crate::model::id::Id;
 use crate::registry::Service;
-use crate::runtime::followers::wake_on_change;
-use crate::runtime::workers::{Next, Workers};
+use crate::runtime::runner::{Runner, Worker};
+use crate::runtime::workers::Next;
 use crate::store::{StoreError, Stored};
 
 /// Over all plans. A turn that comes free goes to the longest waiter, so a small plan does not wait for a large one.
@@ -20,31 +19,36 @@ const ROWS_AT_ONCE: usize = 64;
 const ROWS_PER_READ: u32 = 256;
 
 pub(super) async fn run(service: &Arc<Service>) {
-    let shared = (service.clone(), Arc::new(Semaphore::new(ROWS_AT_ONCE)));
-    let workers = Workers::new(move |id: Id| {
-        let (service, turns) = shared.clone();
-        Box::pin(async move {
-            match survey(&service, &turns, &id).await {
-                Ok(()) => Next::WhenWoken,
-                Err(error) => {
-                    tracing::warn!(%error, plan = %id, "cannot go on checking a plan for now");
-                    Next::After(service.tuning.first_retry)
-                }
-            }
-        })
-    });
-    wake_on_change::<Plan, _, _>(service, &workers, || service.store.plans_being_checked()).await;
+    let surveyor = Surveyor { service: service.clone(), turns: Arc::new(Semaphore::new(ROWS_AT_ONCE)) };
+    Runner::new(surveyor, service.tuning.first_retry).run(&service.store).await;
 }
 
-async fn survey(service: &Arc<Service>, turns: &Arc<Semaphore>, id: &Id) -> Result<(), StoreError> {
-    let plan = service.store.get::<Plan>(id.as_str()).await?;
+struct Surveyor {
+    service: Arc<Service>,
+    turns: Arc<Semaphore>,
+}
+
+impl Worker for Surveyor {
+    type Record = Plan;
+
+    async fn with_work(&self) -> Result<Vec<String>, StoreError> {
+        self.service.store.plans_being_checked().await
+    }
+
+    async fn work(&self, id: &str, _woken: &Notify) -> Result<Next, StoreError> {
+        survey(&self.service, &self.turns, id).await.map(|()| Next::WhenWoken)
+    }
+}
+
+async fn survey(service: &Arc<Service>, turns: &Arc<Semaphore>, id: &str) -> Result<(), StoreError> {
+    let plan = service.store.get::<Plan>(id).await?;
     let Some(mut plan) = plan.filter(|plan| plan.state == PlanState::Checking) else { return Ok(()) };
     match check_pending(service, turns, &plan).await {
         // Its rows went with it.
-        Err(StoreError::Conflict) if service.store.get::<Plan>(id.as_str()).await?.is_none() => return Ok(()),
+        Err(StoreError::Conflict) if service.store.get::<Plan>(id).await?.is_none() => return Ok(()),
         outcome => outcome?,
     }
-    let mut sharing = service.store.plan_rows_sharing_machines(id).await?;
+    let mut sharing = service.store.plan_rows_sharing_machines(&plan.id).await?;
     let mut commit = service.store.begin();
     for rivals in sharing.chunk_by_mut(|one, other| one.finding.identity == other.finding.identity) {
         let names = [0, 1].map(|index| format!("{} ({})", rivals[index].place, rivals[index].request.hostname));

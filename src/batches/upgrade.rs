@@ -7,8 +7,10 @@ use super::view::PlanView;
 use super::{apply, findings, plans};
 use crate::access::Caller;
 use crate::access::refusal::Refusal;
-use crate::enrollment::guards;
-use crate::hosts::reinstall::{self, Reinstall};
+use crate::enrollment::Origin;
+use crate::hosts::{HostFilter, node_named};
+use crate::safety::MachineRecord;
+use crate::enrollment::reinstall::{self, Reinstall};
 use crate::model::batch::{Finding, Kind, Outcome, Plan};
 use crate::model::cluster::ClusterSpec;
 use crate::model::enrollment::Enrollment;
@@ -22,7 +24,7 @@ use crate::model::text::FieldError;
 use crate::model::token::Role;
 use crate::registry::Service;
 use crate::runtime::error::WorkError;
-use crate::store::{HostFilter, StoreError};
+use crate::store::StoreError;
 
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -49,7 +51,9 @@ pub async fn plan(service: &Service, caller: &Caller, asked: ReinstallPool) -> R
     loop {
         let page = service.store.hosts(&filter, cursor.as_deref(), MAX_PAGE_SIZE).await?;
         let hosts = page.items.into_iter().filter(|host| node_pool.is_none() || host.node_pool == node_pool);
-        rows.extend(hosts.map(|host| row(host.record)));
+        let hosts: Vec<_> = hosts.collect();
+        let machines = service.store.machines_by_id(&Vec::from_iter(hosts.iter().map(|host| &host.machine))).await?;
+        rows.extend(hosts.iter().map(|host| row(host.record.clone(), machines.get(&host.machine))));
         cursor = page.next;
         if cursor.is_none() {
             break;
@@ -61,15 +65,15 @@ pub async fn plan(service: &Service, caller: &Caller, asked: ReinstallPool) -> R
         return Err(FieldError::new(field, format!("no host has been enrolled or adopted in {place}")).into());
     }
     rows.sort_by(|(_, one, _), (_, other, _)| one.hostname.cmp(&other.hostname));
-    let plan = Plan { includes_current: all, ..plans::draft(Kind::Reinstall, &title, caller) };
+    let plan = Plan { includes_current: all, ..plans::draft(Kind::Reinstall, &title, caller, service.store.seq().await?) };
     plans::submit(service, caller, plan, rows).await
 }
 
 /// Its request is only enough to show the row until it is checked.
-fn row(host: Host) -> (String, EnrollmentRequest, Option<Id>) {
+fn row(host: Host, machine: Option<&MachineRecord>) -> (String, EnrollmentRequest, Option<Id>) {
     let place = host.node_pool.as_ref().map_or("no pool".to_owned(), |pool| format!("pool {pool}"));
     let mut request = EnrollmentRequest::new(host.cluster, host.hostname);
-    (request.bmc, request.node_pool) = (host.bmc, host.node_pool);
+    (request.bmc, request.node_pool) = (machine.and_then(MachineRecord::bmc).cloned(), host.node_pool);
     (place, request, Some(host.id))
 }
 
@@ -89,24 +93,24 @@ pub(super) async fn finding(
         Ok(lags) => lags,
         Err(error) => return Ok(Finding::failed(error.failure)),
     };
-    if host.bmc.is_none() {
+    if service.store.machine(&host.machine).await?.bmc().is_none() {
         let hint = "Give the host a BMC, or reinstall it on its own and boot the ISO yourself.";
         return Ok(Finding::failed(Failure::new("no_bmc", "the host has no BMC to boot it with", hint)));
     }
     let draft =
-        match reinstall::draft(service, &host, &Reinstall::default(), &plan.created_by, plan.scope.clone()).await {
+        match reinstall::draft(service, &host, &Reinstall::default(), findings::origin(plan)).await {
             Ok(draft) => draft,
             Err(refusal) => return findings::refused(refusal),
         };
-    let mut finding = findings::examine(service, &draft, Outcome::WouldReinstall).await;
+    *request = draft.request.clone();
+    let mut finding = findings::examine(service, draft, Outcome::WouldReinstall).await;
     finding.warnings.extend(lags.is_none().then(|| "its version is not known, so it is taken to lag".to_owned()));
-    *request = draft.request;
     Ok(finding)
 }
 
 /// A node that is down already is a fault: whoever takes down its neighbours should know of it.
 async fn lags(service: &Service, host: &Host) -> Result<Option<bool>, WorkError> {
-    let node = guards::node_named(service, &host.cluster, host.hostname.as_str()).await?;
+    let node = node_named(service, &host.cluster, &host.hostname).await?;
     let Some(node) = node.filter(|node| node.ready && host.admitted) else {
         let hint = "Mend, reinstall or remove this host on its own first.";
         return Err(WorkError::permanent("node_not_ready", "the host is not a Ready node", hint));
@@ -119,13 +123,13 @@ async fn lags(service: &Service, host: &Host) -> Result<Option<bool>, WorkError>
 /// The reinstall that was `planned`, unless the host has changed since.
 pub(super) async fn member(
     service: &Service,
-    caller: &Caller,
+    origin: Origin,
     host: &Id,
     planned: &EnrollmentRequest,
 ) -> Result<Enrollment, Refusal> {
     let outdated = || apply::outdated(planned.hostname.as_str());
     let host = service.store.get::<Host>(host.as_str()).await?.ok_or_else(outdated)?;
     let draft =
-        reinstall::draft(service, &host, &Reinstall::default(), caller.name(), Some(caller.token().scope())).await?;
+        reinstall::draft(service, &host, &Reinstall::default(), origin).await?;
     if draft.request == *planned { Ok(draft) } else { Err(outdated()) }
 }

@@ -21,7 +21,7 @@ pub(super) async fn run(service: &Service) {
         let outcome = tidy(service).await;
         tokio::time::sleep(REST).await;
         match outcome {
-            Ok(has_open) => drop(tokio::time::timeout(SWEEP_INTERVAL, news(&mut changes, has_open)).await),
+            Ok(has_open) => drop(tokio::time::timeout(SWEEP_INTERVAL, relevant_change(&mut changes, has_open)).await),
             Err(StoreError::Conflict) => {}
             Err(error) => {
                 tracing::warn!(%error, "cannot look after batches for now");
@@ -44,7 +44,7 @@ pub async fn after_restore(store: &Store) -> Result<(), StoreError> {
     commit.finish().await
 }
 
-async fn news(changes: &mut Changes, has_open_batches: bool) {
+async fn relevant_change(changes: &mut Changes, has_open_batches: bool) {
     loop {
         let change = changes.next().await;
         if change.may_concern::<Batch>() || has_open_batches && change.may_concern::<Enrollment>() {
@@ -84,7 +84,7 @@ async fn cancel_queued(store: &Store, batch: &Batch, actor: &str) -> Result<(), 
             }
             let mut commit = store.begin();
             for enrollment in &mut queued {
-                enrollment.cancel(actor, Timestamp::now());
+                enrollment.cancel(actor, Timestamp::now()).map_err(|_| StoreError::Conflict)?;
                 commit.put_enrollment(enrollment);
             }
             commit.finish().await?;

@@ -15,7 +15,7 @@ use crate::crypto::sha256;
 use crate::enrollment::host_calls::CallError;
 use crate::enrollment::update;
 use crate::image::HostIso;
-use crate::model::enrollment::{Enrollment, State};
+use crate::model::enrollment::Enrollment;
 use crate::model::failure::Explain;
 use crate::model::id::Id;
 use crate::registry::Service;
@@ -101,7 +101,7 @@ impl ServedIsos {
         };
         let patience = if known.is_some() { RECHECK_PATIENCE } else { FIRST_READ_PATIENCE };
         let found = tokio::time::timeout(patience, self.service.store.enrollment_by_media_secret(secret)).await;
-        let now = Timestamp::now();
+        let now = self.service.clock.now();
         match (found, known) {
             (Ok(Ok(Some(enrollment))), known) if enrollment.live_media(now).is_some() => match known {
                 Some((served, _)) => Ok(served),
@@ -212,7 +212,7 @@ impl ServedIsos {
             entry.changed.get_or_insert_with(Instant::now);
             return;
         };
-        match found.as_ref().and_then(|enrollment| enrollment.live_media(Timestamp::now())) {
+        match found.as_ref().and_then(|enrollment| enrollment.live_media(self.service.clock.now())) {
             Some(media) if sha256(media.secret.expose()) == hash => entry.expires_at = media.expires_at,
             _ => entries.end(&hash),
         }
@@ -220,13 +220,7 @@ impl ServedIsos {
 
     /// Hands the bytes back if they are to be tried again: they may be the only sign that the BMC reached us.
     async fn record(&self, ((id, attempt), bytes): ((Id, u32), u64)) -> Option<((Id, u32), u64)> {
-        let add = |enrollment: &mut Enrollment| {
-            if enrollment.state == State::Booting && enrollment.progress.iso_bytes_read == 0 {
-                enrollment.saw("iso.read", "the ISO is being read", Timestamp::now());
-            }
-            enrollment.progress.iso_bytes_read += bytes;
-            enrollment.attempt == attempt
-        };
+        let add = |enrollment: &mut Enrollment| enrollment.iso_read(attempt, bytes, self.service.clock.now());
         let error = update(&self.service, &id, add).await.err()?;
         tracing::debug!(%error, enrollment = %id, "cannot record reads of the ISO");
         error.is_transient().then_some(((id, attempt), bytes))

@@ -1,13 +1,10 @@
 //! Letting a batch's hosts start, within its limit and until too many have failed. Nothing here costs more for a
 //! longer queue.
 
-use jiff::Timestamp;
-
+use super::record::Enrollment;
 use crate::model::batch::{Batch, Kind, Mode, Queue};
-use crate::model::enrollment::{Enrollment, State, Step};
 use crate::model::failure::Failure;
 use crate::model::id::Id;
-use crate::model::retry::Retry;
 use crate::registry::Service;
 use crate::store::{Store, StoreError, Stored, retry_on_conflict};
 
@@ -18,13 +15,14 @@ const QUEUE_HEAD: i64 = 16;
 /// Starts at most `free` hosts, from the oldest batch first.
 pub async fn admit(service: &Service, mut free: i64) -> Result<(), StoreError> {
     for batch in service.store.batches_with_queues().await? {
-        free -= retry_on_conflict(|| admit_from(&service.store, &batch, free)).await?;
+        free -= retry_on_conflict(|| admit_from(service, &batch, free)).await?;
     }
     Ok(())
 }
 
 /// The batch is written with the hosts that it starts, so none starts after a pause, or at a deposed leader's word.
-async fn admit_from(store: &Store, id: &Id, free: i64) -> Result<i64, StoreError> {
+async fn admit_from(service: &Service, id: &Id, free: i64) -> Result<i64, StoreError> {
+    let store = &service.store;
     let Some(mut batch) = store.get::<Batch>(id.as_str()).await? else { return Ok(0) };
     if matches!(batch.mode, Mode::Cancelling { .. }) {
         return Ok(0);
@@ -60,7 +58,7 @@ async fn admit_from(store: &Store, id: &Id, free: i64) -> Result<i64, StoreError
     batch.finished_at = None;
     commit.put(&mut batch);
     for enrollment in &mut starting {
-        enrollment.enter(State::Checking, Step::Checks, Timestamp::now());
+        enrollment.start(service.clock.now()).map_err(|_| StoreError::Conflict)?;
         commit.put_enrollment(enrollment);
     }
     commit.finish().await?;
@@ -78,9 +76,8 @@ async fn is_pool_busy(store: &Store, batch: &Batch, next: &mut Stored<Enrollment
         let mut commit = store.begin();
         if let Some(cause) = &cause {
             commit.event(batch.event("batch.waiting", &cause.message));
-            next.note("enrollment.delayed", cause.message.as_str());
         }
-        next.delay = cause.map(|failure| Retry { failure, count: 1, retry_at: None });
+        next.wait_for(cause).map_err(|_| StoreError::Conflict)?;
         commit.put_enrollment(next).finish().await?;
     }
     Ok(!running.is_empty())
@@ -92,7 +89,7 @@ async fn clear_stale_waits(store: &Store, batch: &Id, next: Option<&Id>) -> Resu
     queued.extend(store.queued(&Queue::Batch(batch.clone()), 1).await?);
     let mut commit = store.begin();
     for stale in queued.iter_mut().filter(|it| it.delay.is_some() && Some(&it.id) != next) {
-        stale.delay = None;
+        stale.wait_for(None).map_err(|_| StoreError::Conflict)?;
         commit.put_enrollment(stale);
     }
     commit.finish().await

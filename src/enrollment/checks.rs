@@ -1,19 +1,23 @@
 //! The read-only checks, which an enrollment and a dry run share.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::claim::Claim;
+use super::claim::{Claim, Records};
+use super::record::Enrollment;
 use super::prepare::{self, Preparation};
-use super::{check_in, guards};
+use crate::hosts::{Host, node_named};
+use crate::live::check_in;
+use crate::machines::Job;
+use crate::model::bmc::BmcRequest;
+use crate::safety::{Denial, MachineRecord, Sighting, check_named};
 use crate::ignition;
 use crate::image::Image;
 use crate::model::cluster_facts::{ClusterFacts, PoolFacts};
-use crate::model::enrollment::Enrollment;
 use crate::model::failure::Failure;
-use crate::model::host::identity_of;
 use crate::model::host_setup::HostSetup;
 use crate::model::machine::{Architecture, Machine};
 use crate::model::names::Name;
@@ -24,6 +28,8 @@ use crate::registry::images::Choice;
 use crate::registry::logins::Purpose;
 use crate::runtime::error::WorkError;
 use crate::store::tables::KnownImage;
+
+const NO_UUID: &str = "the BMC gives no System UUID, so it cannot be checked against the clusters' nodes";
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
 pub struct CheckReport {
@@ -70,16 +76,28 @@ pub enum Verdict {
     Stop(WorkError),
 }
 
-pub async fn examine(service: &Service, enrollment: &Enrollment, purpose: Purpose) -> (CheckReport, Verdict) {
-    let mut examination =
-        Examination { service, enrollment, purpose, report: CheckReport::default(), errors: Vec::new() };
+pub struct Checked {
+    pub report: CheckReport,
+    pub verdict: Verdict,
+    pub seen: Sighting,
+}
+
+/// For an enrollment that is not stored. It changes nothing.
+pub async fn dry_run(service: &Service, mut draft: Enrollment, purpose: Purpose) -> CheckReport {
+    let _ = draft.start(service.clock.now());
+    examine(service, &draft, purpose).await.report
+}
+
+pub async fn examine(service: &Service, enrollment: &Enrollment, purpose: Purpose) -> Checked {
+    let (report, seen) = (CheckReport::default(), Sighting::nobody());
+    let mut examination = Examination { service, enrollment, purpose, report, seen, errors: Vec::new() };
     let verdict = Box::pin(examination.run()).await;
-    let Examination { mut report, errors, .. } = examination;
+    let Examination { mut report, errors, seen, .. } = examination;
     // Waiting out a temporary fault is pointless when another will last.
     let error = errors.into_iter().min_by_key(|error| error.transient);
     (report.ok, report.error) = (error.is_none(), error.as_ref().map(|error| error.failure.clone()));
     let incomplete = || Verdict::Stop(WorkError::transient("checks_incomplete", "the checks did not finish", "Retry."));
-    (report, error.map(Verdict::Stop).or(verdict).unwrap_or_else(incomplete))
+    Checked { report, verdict: error.map(Verdict::Stop).or(verdict).unwrap_or_else(incomplete), seen }
 }
 
 struct Examination<'a> {
@@ -87,12 +105,13 @@ struct Examination<'a> {
     enrollment: &'a Enrollment,
     purpose: Purpose,
     report: CheckReport,
+    seen: Sighting,
     errors: Vec<WorkError>,
 }
 
 impl Examination<'_> {
     async fn run(&mut self) -> Option<Verdict> {
-        let (service, enrollment) = (self.service, self.enrollment);
+        let enrollment = self.enrollment;
         let found = self.cluster().await;
         // Pools of different architectures can be told apart only by asking the machine.
         let needs_machine_first = found.as_ref().is_some_and(|(_, facts)| {
@@ -113,16 +132,12 @@ impl Examination<'_> {
         }
         let machine = self.report.machine.clone();
         if let Some(machine) = &machine {
-            self.guard(machine, software.as_ref().map(|(pool, ..)| pool)).await;
+            self.fit(machine, software.as_ref().map(|(pool, ..)| pool));
+        }
+        if machine.is_some() || software.is_some() && !enrollment.uses_bmc() {
+            self.claim(software.as_ref().map_or(&[], |(_, setup, _)| &setup.addresses)).await;
         }
         let ((cluster, _), (pool, setup, choice)) = found.zip(software)?;
-        let identity = self.report.identity.clone();
-        let claim = async {
-            Claim::find(service, enrollment, identity.as_deref(), &setup.addresses).await?;
-            guards::name_is_free(service, enrollment).await
-        };
-        let verb = if enrollment.replaces.is_some() { "reinstall" } else { "enroll" };
-        self.record("host", claim.await, |()| format!("{} is free to {verb}", enrollment.request.hostname));
         match choice {
             Choice::ToDownload(image) => Some(Verdict::Download(image)),
             Choice::Here(image) => self.overlay(&cluster, pool, setup, &image, machine).map(Box::new).map(Verdict::Go),
@@ -172,48 +187,72 @@ impl Examination<'_> {
     }
 
     async fn machine(&mut self) {
-        let Some(request) = &self.enrollment.request.bmc else { return };
+        let Some(requested) = &self.enrollment.request.bmc else { return };
         let outcome = async {
-            let mut bmc = self.service.open_bmc(request, self.purpose).await?;
+            let settings = bmc_on_record(self.service, self.enrollment).await?;
+            let mut bmc = self.service.open_bmc(settings.as_ref().unwrap_or(requested), self.purpose).await?;
             let (machine, warnings) = bmc.inventory().await;
-            let compared = bmc.check_serial_was_compared();
+            let seen = Sighting { macs: machine.macs.clone(), ..bmc.sighting() };
             bmc.close().await;
-            Ok((machine, warnings, compared))
+            Ok((machine, warnings, seen))
         };
         let summary = |(machine, ..): &(Machine, _, _)| format!("profile {}, slot {}", machine.profile, machine.slot);
-        if let Some((machine, warnings, compared)) = self.record("bmc", outcome.await, summary) {
-            // Once is enough, as the later steps demand the identity that is seen here.
-            if compared.is_err() && self.enrollment.request.serial.is_some() {
-                self.record("serial", compared.map_err(WorkError::from), |()| String::new());
-            }
+        if let Some((machine, warnings, seen)) = self.record("bmc", outcome.await, summary) {
             self.warn("inventory", warnings);
-            self.report.identity = Some(identity_of(&machine));
+            self.report.identity = seen.identities().next();
             self.report.machine = Some(machine);
+            self.seen = seen;
         }
     }
 
-    async fn guard(&mut self, machine: &Machine, pool: Option<&PoolFacts>) {
+    /// Whether the machine is the one that the request describes.
+    fn fit(&mut self, machine: &Machine, pool: Option<&PoolFacts>) {
         let enrollment = self.enrollment;
-        let fits = guards::is_the_one_named(enrollment, machine).and_then(|()| same_architecture(machine, pool));
-        let fits = fits.and_then(|()| guards::disk_is_clear(enrollment, machine));
-        self.record("machine", fits, |()| guards::describe(machine));
-        let warnings = match &machine.uuid {
-            Some(uuid) => {
-                let outcome = guards::is_no_node(self.service, enrollment, uuid).await;
-                self.record("nodes", outcome, |_| "the machine is no other node".into()).unwrap_or_default()
-            }
-            None => vec!["the BMC gives no System UUID, so it cannot be checked against the clusters' nodes".into()],
-        };
-        self.warn("nodes", warnings);
-        // A clash with another enrollment explains why the machine is on, so it is the cause to give.
-        let identity = identity_of(machine);
-        if let Ok(claim) = Claim::find(self.service, enrollment, Some(&identity), &[]).await {
-            let outcome = guards::may_power_off(enrollment, machine, claim.left_running.as_ref());
-            self.record("power", outcome, |()| "it may be power-cycled".into());
-        }
+        let named = check_named(&enrollment.order(self.service.clock.now()), &MachineRecord::blank(), &self.seen);
+        let fits = named.map_err(WorkError::from).and_then(|()| same_architecture(machine, pool));
+        self.record("machine", fits.and_then(|()| disk_is_clear(enrollment, machine)), |()| machine.describe());
         let hints = enrollment.request.install_disk.iter();
         self.warn("disk", hints.filter_map(|hints| check_in::doubt_about(hints, &machine.drives)).collect());
         self.warn("network", doubts_about_macs(&enrollment.request.network, machine));
+    }
+
+    /// Whether the host and the machine can be taken. A clash with other work explains why a machine is running, so the
+    /// rule is asked only if there is none.
+    async fn claim(&mut self, addresses: &[IpAddr]) {
+        let (service, enrollment) = (self.service, self.enrollment);
+        let outcome = async {
+            let records = Records::read(service, enrollment, self.seen.clone(), addresses).await?;
+            let claim = Claim::new(records, enrollment, service.clock.now())?;
+            Ok((prepare::foresee(service, &claim, enrollment).await?, claim))
+        };
+        let is_free = match outcome.await {
+            Ok((verdict, claim)) => {
+                self.note_verdict(verdict, claim.found.machine.uuid().is_some());
+                name_is_free(service, enrollment, &claim.host).await
+            }
+            Err(error) => Err(error),
+        };
+        let verb = if enrollment.replaces.is_some() { "reinstall" } else { "enroll" };
+        self.record("host", is_free, |()| format!("{} is free to {verb}", enrollment.request.hostname));
+    }
+
+    fn note_verdict(&mut self, verdict: Result<(), Denial>, has_uuid: bool) {
+        let name = match &verdict {
+            Ok(()) if !self.enrollment.uses_bmc() => return,
+            Ok(()) | Err(Denial::Running(_)) => "power",
+            Err(Denial::IsANode(_) | Denial::CannotTell { .. }) => "nodes",
+            Err(_) => "record",
+        };
+        match (name, has_uuid) {
+            ("power", true) => _ = self.record("nodes", Ok(()), |()| "the machine is no other node".into()),
+            ("power", false) => self.warn("nodes", vec![NO_UUID.to_owned()]),
+            _ => {}
+        }
+        let outcome = verdict.map_err(WorkError::from);
+        // A serial that does not fit has been reported already.
+        if !outcome.as_ref().is_err_and(|error| self.errors.contains(error)) {
+            self.record(name, outcome, |()| "it may be power-cycled".into());
+        }
     }
 
     fn overlay(
@@ -247,6 +286,41 @@ impl Examination<'_> {
         let check = |message| Check { name: name.to_owned(), status: CheckStatus::Warning, message, error: None };
         self.report.checks.extend(warnings.into_iter().map(check));
     }
+}
+
+/// A host's BMC settings may have been corrected since the request.
+async fn bmc_on_record(service: &Service, enrollment: &Enrollment) -> Result<Option<BmcRequest>, WorkError> {
+    let Some(host) = &enrollment.host else { return Ok(None) };
+    let Some(host) = service.store.get::<Host>(host.as_str()).await? else { return Ok(None) };
+    Ok(service.store.machine(&host.machine).await?.bmc().cloned())
+}
+
+/// No Node has the hostname, save the one that a reinstall replaces.
+async fn name_is_free(service: &Service, enrollment: &Enrollment, host: &Host) -> Result<(), WorkError> {
+    let (cluster, hostname) = (&enrollment.request.cluster, &enrollment.request.hostname);
+    let is_replaced = |node: &_| enrollment.replaces.is_some() && host.cluster == *cluster && host.owns(node);
+    match node_named(service, cluster, hostname).await? {
+        Some(node) if !is_replaced(&node) => Err(WorkError::permanent(
+            Code::NodeExists,
+            format!("the cluster {cluster} already has a Node named {hostname}"),
+            "Pick another name. If that Node is this machine, reinstall it; if it is stale, delete it and retry.",
+        )),
+        _ => Ok(()),
+    }
+}
+
+/// The live system would find this out too, but only once a reinstall has taken the old node down.
+fn disk_is_clear(enrollment: &Enrollment, machine: &Machine) -> Result<(), WorkError> {
+    let is_unknown = enrollment.replaces.as_ref().is_some_and(|old| !old.disk.is_recorded());
+    let is_named = enrollment.request.install_disk.as_ref().is_some_and(|hints| !hints.is_empty());
+    if !is_unknown || is_named || machine.drives.len() < 2 {
+        return Ok(());
+    }
+    Err(WorkError::permanent(
+        Code::DiskAmbiguous,
+        format!("the BMC lists {} disks and install_disk is not given", machine.drives.len()),
+        "Name one in `install_disk`, best by `serial` or `wwn`; a dry run lists them. Nothing was changed.",
+    ))
 }
 
 /// A BMC may leave add-in cards out, so an address that it does not list is no reason to stop.

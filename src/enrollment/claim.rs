@@ -1,254 +1,293 @@
-//! Ties an enrollment to one host, before anything is written to the machine.
+//! Ties an enrollment to one host and one machine: when its checks pass, and again at its permit. The store's unique
+//! indexes and versions make a claim fail if another gets there first.
 
 use std::net::IpAddr;
 
 use jiff::Timestamp;
 
-use super::asker::Asker;
-use super::guards::{ALREADY_A_NODE, belongs_elsewhere, hardware_changed, node_named};
-use crate::model::enrollment::{Enrollment, Replaced};
-use crate::model::host::Host;
+use super::record::{Enrollment, Illegal, Prepared};
+use crate::hosts::{Generation, Host, node_named};
+use crate::live::{Media, PermitHolder};
+use crate::machines::{Identified, Job, identify};
+use crate::model::code::Code;
+use crate::model::id::Id;
 use crate::model::request::EnrollmentRequest;
 use crate::registry::Service;
 use crate::runtime::error::WorkError;
+use crate::safety::{Act, Approval, Denial, MachineRecord, NodeSearch, Sighting, authorize, belongs_elsewhere};
 use crate::store::{Commit, Stored};
 
-/// What claiming would change. The store's unique indexes and versions make it fail if another gets there first.
-pub struct Claim {
-    host: Stored<Host>,
-    /// Other records that stand in the way: a different machine that tried this name and is no node.
-    displaced: Vec<Stored<Host>>,
-    /// The finished enrollments of those hosts, each with whether it was for this same machine.
-    previous: Vec<(Stored<Enrollment>, bool)>,
-    /// The machine, if it runs only because this or its last enrollment started it for an install that never finished.
-    pub left_running: Option<String>,
+/// Every record that a claim judges or changes.
+pub struct Records {
+    pub found: Identified,
+    /// The host that a reinstall names, or that an earlier claim of this enrollment took.
+    pub own_host: Option<Stored<Host>>,
+    pub machines_host: Option<Stored<Host>>,
+    /// The host that has the requested name, with its machine.
+    pub named: Option<(Stored<Host>, Stored<MachineRecord>)>,
+    /// Other enrollments that last held any of these.
+    pub earlier: Vec<Stored<Enrollment>>,
+    /// Those of the other hosts that have a Node.
+    pub nodes: Vec<Id>,
+    /// One of the requested addresses that a further host has declared.
+    pub taken_address: Option<IpAddr>,
 }
 
-impl Claim {
-    /// Reads only.
-    pub async fn find(
+impl Records {
+    pub async fn read(
         service: &Service,
         enrollment: &Enrollment,
-        identity: Option<&str>,
+        seen: Sighting,
         addresses: &[IpAddr],
     ) -> Result<Self, WorkError> {
         let (store, request) = (&service.store, &enrollment.request);
-        let identified = match identity {
-            Some(identity) => store.host_with_identity(identity).await?,
+        let own_host = match &enrollment.host {
+            Some(id) => store.get::<Host>(id.as_str()).await?,
             None => None,
         };
-        if let Some(known) = &identified
-            && Asker::of(enrollment).may_not_see(service, &known.cluster).await?
-        {
-            return Err(belongs_elsewhere());
-        }
-        let named = store.host_named(&request.cluster, &request.hostname).await?;
-        let is_own = |host: &Stored<Host>| host.enrollment.as_ref() == Some(&enrollment.id);
-        let mut host = match &enrollment.replaces {
-            Some(old) => reinstalled_host(service, enrollment, old, identity, identified.as_deref()).await?,
-            None => (identified.or_else(|| named.clone().filter(is_own)))
-                .unwrap_or_else(|| Stored::new(Host::new(request.cluster.clone(), request.hostname.clone()))),
+        let own_machine = match own_machine(enrollment, own_host.as_deref()) {
+            Some(id) => store.get(id.as_str()).await?,
+            None => None,
         };
-        let displaced: Vec<_> = named.into_iter().filter(|named| named.id != host.id).collect();
-        if let Some(leaving) = displaced.iter().chain([&host]).find(|host| host.removing) {
-            let message = format!("the host {} is being removed", leaving.hostname);
-            return Err(WorkError::permanent("host_busy", message, "Wait for that to end, or cancel it; then retry."));
+        let found = identify(own_machine, store.machines_like(&seen).await?, seen, enrollment.uses_bmc());
+        let machines_host = store.host_of(found.machine.id()).await?;
+        let named = match store.host_named(&request.cluster, &request.hostname).await? {
+            Some(host) => {
+ let machine = store.machine(&host.machine).await?;
+ Some((host, machine))
+ }
+            None => None,
+        };
+        let (earlier, nodes) = (Vec::new(), Vec::new());
+        let mut records = Self { found, own_host, machines_host, named, earlier, nodes, taken_address: None };
+        for id in records.earlier_ids(enrollment) {
+            records.earlier.extend(store.get::<Enrollment>(id.as_str()).await?);
         }
-        let mut previous = Vec::new();
-        for other in displaced.iter().chain([&host]).filter(|other| !is_own(other)) {
-            let same_machine = other.id == host.id;
-            let earlier = match &other.enrollment {
-                Some(id) => store.get::<Enrollment>(id.as_str()).await?,
-                None => None,
-            };
-            if let Some(busy) = earlier.as_ref().filter(|earlier| earlier.state.is_active()) {
-                return Err(host_busy(busy, same_machine));
+        let mut nodes = Vec::new();
+        for host in records.other_hosts(enrollment).filter(|host| host.was_installed) {
+            if !enrollment.origin.scope.includes(&host.cluster) {
+                return Err(belongs_elsewhere().into());
             }
-            if let Some(writer) = earlier.as_ref().filter(|it| it.was_permitted_after(enrollment.created_at)) {
-                return Err(written_since(writer));
-            }
-            let may_be_node =
-                other.admitted || earlier.as_ref().is_some_and(|earlier| earlier.progress.client_approved);
-            let is_reinstall = same_machine && enrollment.replaces.is_some();
-            if enrollment.from_source.is_some()
-                && earlier.as_ref().is_some_and(|it| it.permit.is_some() || it.replaces.is_some())
-            {
-                return Err(already_enrolled(other, same_machine));
-            }
-            if may_be_node
-                && !is_reinstall
-                && (enrollment.from_source.is_some()
-                    || node_named(service, &other.cluster, other.hostname.as_str()).await?.is_some())
-            {
-                return Err(already_enrolled(other, same_machine));
-            }
-            previous.extend(earlier.map(|earlier| (earlier, same_machine)));
+            let node = node_named(service, &host.cluster, &host.hostname).await?;
+            nodes.extend(node.filter(|node| host.admitted || host.owns(node)).map(|_| host.id.clone()));
         }
-        consult_history(service, enrollment, identity, &host).await?;
-        let ours: Vec<_> = displaced.iter().chain([&host]).map(|host| &host.id).collect();
-        if let Some(address) = store.addresses_taken(&request.cluster, addresses, &ours).await?.first() {
-            return Err(WorkError::permanent(
-                "address_taken",
-                format!("another host of the cluster {} has declared {address}", request.cluster),
-                "Give this host another address, or change or remove that host.",
-            ));
-        }
-        if let Some(identity) = identity.filter(|identity| host.identity.as_deref() != Some(identity)) {
-            (host.identity, host.identity_was_its_node) = (Some(identity.to_owned()), Some(false));
-        }
-        let unfinished =
-            previous.iter().filter(|(it, same_machine)| *same_machine && it.closed && !it.progress.installed);
-        let inherited = unfinished.filter_map(|(it, _)| it.left_running(Timestamp::now())).next();
-        let left_running = inherited.or(enrollment.powered_on.as_ref()).cloned();
-        Ok(Self { host, displaced, previous, left_running })
+        let ours: Vec<_> = records.hosts().map(|host| &host.id).collect();
+        let taken_address = store.addresses_taken(&request.cluster, addresses, &ours).await?.pop();
+        Ok(Self { nodes, taken_address, ..records })
     }
 
-    /// Call it once the enrollment is prepared, and put the enrollment in the same commit.
-    pub fn apply(mut self, commit: &mut Commit<'_>, enrollment: &mut Enrollment, now: Timestamp) {
-        for (mut previous, same_machine) in self.previous {
-            previous.supersede(&enrollment.id, now);
-            if same_machine {
-                (previous.owed.power_off, previous.owed.power_on) = (false, false);
-                enrollment.owed.uncordon |= enrollment.old_node().is_some() && previous.owed.uncordon;
-                if enrollment.request.bmc.is_some() && enrollment.owed.release.is_none() {
-                    enrollment.owed.release = previous.owed.release.take();
-                    previous.media = None;
-                }
+    fn hosts(&self) -> impl Iterator<Item = &Stored<Host>> {
+        self.own_host.iter().chain(&self.machines_host).chain(self.named.as_ref().map(|(host, _)| host))
+    }
+
+    /// Those that the enrollment would take over or displace.
+    pub fn other_hosts(&self, enrollment: &Enrollment) -> impl Iterator<Item = &Stored<Host>> {
+        let own = enrollment.host.clone();
+        self.hosts().filter(move |host| Some(&host.id) != own.as_ref())
+    }
+
+    pub fn earlier_ids(&self, enrollment: &Enrollment) -> Vec<Id> {
+        let machine = &self.found.machine;
+        let of_hosts = self.hosts().filter_map(|host| host.enrollment.as_ref());
+        let mut ids: Vec<_> = of_hosts.chain(machine.holder()).chain(machine.media_holder()).cloned().collect();
+        ids.retain(|id| *id != enrollment.id);
+        ids.sort();
+        ids.dedup();
+        ids
+    }
+}
+
+/// The machine that an enrollment is already about.
+pub fn own_machine<'a>(enrollment: &'a Enrollment, own_host: Option<&'a Host>) -> Option<&'a Id> {
+    own_host.map(|host| &host.machine).or(enrollment.machine.as_ref())
+}
+
+/// The records as they will be once the claim is stored.
+pub struct Claim {
+    pub found: Identified,
+    pub host: Stored<Host>,
+    /// A host that is no node, and loses its name to this one.
+    pub displaced: Option<(Stored<Host>, Stored<MachineRecord>)>,
+    pub earlier: Vec<Stored<Enrollment>>,
+}
+
+impl Claim {
+    /// Refuses what would take a host or a machine from other work. It is for the rule to judge the machine itself.
+    pub fn new(records: Records, enrollment: &Enrollment, now: Timestamp) -> Result<Self, WorkError> {
+        check_hosts(&records, enrollment)?;
+        let Records { mut found, own_host, machines_host, named, earlier, .. } = records;
+        let (request, machine) = (&enrollment.request, &mut found.machine);
+        let host = match &enrollment.replaces {
+            Some(_) => own_host,
+            None => machines_host.or(own_host),
+        };
+        let fresh = || Stored::new(Host::new(request.cluster.clone(), request.hostname.clone(), machine.id(), now));
+        let mut host = host.unwrap_or_else(fresh);
+        // What a fresh enrollment reached by a mistyped address must not be stopped for this host's name later.
+        if enrollment.replaces.is_none() && (&host.cluster, &host.hostname) != (&request.cluster, &request.hostname) {
+            machine.forget_node();
+        }
+        // An installed system is no longer just our installer left running.
+        if earlier.iter().any(|it| Some(&it.id) == machine.holder() && (it.progress.installed || it.is_due_to_join())) {
+            machine.forget_start();
+        }
+        machine.take(&enrollment.id, enrollment.uses_bmc());
+        host.machine = machine.id().clone();
+        host.enrollment = Some(enrollment.id.clone());
+        let displaced = named.filter(|(named, _)| named.id != host.id);
+        Ok(Self { found, host, displaced, earlier })
+    }
+
+    pub fn authorize(
+        &self,
+        act: Act,
+        enrollment: &Enrollment,
+        nodes: &NodeSearch,
+        now: Timestamp,
+    ) -> Result<Approval, Denial> {
+        authorize(act, &enrollment.order(now), &self.found.machine, &self.found.seen, nodes, now)
+    }
+
+    /// For an enrollment whose checks have passed. A reinstall changes nothing of its host's yet.
+    pub fn begin_booting(
+        &mut self,
+        enrollment: &mut Enrollment,
+        (prepared, media): (Prepared, Media),
+        now: Timestamp,
+    ) -> Result<(), Illegal> {
+        let Identified { machine, seen, .. } = &mut self.found;
+        prepared.hardware.iter().for_each(|hardware| machine.describe(seen, hardware, now));
+        if enrollment.uses_bmc() && enrollment.host.as_ref() != Some(&self.host.id) {
+            machine.set_bmc(enrollment.request.bmc.clone());
+        }
+        enrollment.begin_booting(prepared, media, now)?;
+        self.take_over(enrollment, now)?;
+        if enrollment.replaces.is_none() {
+            self.assign(enrollment);
+        }
+        Ok(())
+    }
+
+    pub fn grant_permit(
+        &mut self,
+        enrollment: &mut Enrollment,
+        (approval, holder): (Approval, Option<PermitHolder>),
+        now: Timestamp,
+    ) -> Result<(), Illegal> {
+        let (request, Identified { machine, seen, .. }) = (&enrollment.request, &mut self.found);
+        machine.note_write(&approval, seen, (&request.cluster, &request.hostname), now);
+        self.take_over(enrollment, now)?;
+        enrollment.grant_permit(approval, holder, now)?;
+        self.assign(enrollment);
+        self.host.was_installed = true;
+        Ok(())
+    }
+
+    fn take_over(&mut self, enrollment: &mut Enrollment, now: Timestamp) -> Result<(), Illegal> {
+        let machine = self.found.machine.id();
+        for earlier in &mut self.earlier {
+            earlier.supersede(&enrollment.id, now)?;
+            let is_same_machine = earlier.machine.as_ref() == Some(machine);
+            if is_same_machine || earlier.host.as_ref() == Some(&self.host.id) {
+                enrollment.inherit_cleanup(earlier, is_same_machine);
             }
-            commit.put_enrollment(&mut previous);
         }
-        for displaced in &self.displaced {
-            commit.delete(displaced);
+        enrollment.tie_to(&self.host.id, machine)
+    }
+
+    /// Gives the host the enrollment's name and settings. From then on it is no node until it joins.
+    fn assign(&mut self, enrollment: &Enrollment) {
+        let (host, request, prepared) = (&mut self.host.record, &enrollment.request, enrollment.prepared.as_ref());
+        // A reinstall that needs no serial leaves the one on record.
+        let serial = request.serial.clone().or(host.settings.serial.take().filter(|_| enrollment.replaces.is_some()));
+        host.leave_cluster();
+        host.cluster = request.cluster.clone();
+        host.hostname = request.hostname.clone();
+        host.settings = EnrollmentRequest {
+            bmc: None,
+            serial,
+            identity: None,
+            force_power_off: false,
+            labels: Default::default(),
+            taints: Vec::new(),
+            ..request.clone()
+        };
+        host.generation = Generation::next(Some(&enrollment.id));
+        host.node_uuid = self.found.machine.uuid().map(str::to_owned);
+        host.pool_marks = prepared.map(|prepared| prepared.pool_marks.clone()).unwrap_or_default();
+        host.marks = enrollment.marks().without(&host.pool_marks);
+        host.version = prepared.and_then(|prepared| prepared.pool_version.clone());
+        host.node_pool = prepared.map(|prepared| prepared.pool.clone());
+        host.addresses = prepared.map(|prepared| prepared.setup.addresses.clone()).unwrap_or_default();
+    }
+
+    /// The enrollment has to go in the same commit.
+    pub fn store(mut self, commit: &mut Commit<'_>) {
+        for earlier in &mut self.earlier {
+            commit.put_enrollment(earlier);
         }
-        (enrollment.host, enrollment.powered_on) = (Some(self.host.id.clone()), self.left_running);
-        self.host.enrollment = Some(enrollment.id.clone());
-        if enrollment.old_node().is_none() {
-            assign(&mut self.host, enrollment);
+        if let Some((host, machine)) = &self.displaced {
+            commit.delete(host);
+            if machine.is_blank() && self.found.absorbed.as_ref().is_none_or(|it| it.id() != machine.id()) {
+                commit.delete(machine);
+            }
         }
+        self.found.store(commit);
         commit.put_host(&mut self.host);
     }
 }
 
-/// Gives the host the enrollment's name and settings. From then on it is no node until it joins.
-pub fn assign(host: &mut Host, enrollment: &Enrollment) {
-    let (request, prepared) = (&enrollment.request, enrollment.prepared.as_ref());
-    // A fresh enrollment takes over the record of whichever machine it reaches, even by a mistyped address.
-    let is_same_host =
-        enrollment.replaces.is_some() || (&host.cluster, &host.hostname) == (&request.cluster, &request.hostname);
-    host.identity_was_its_node = Some(is_same_host && !host.identity_is_unproven());
-    (host.cluster, host.hostname) = (request.cluster.clone(), request.hostname.clone());
-    // A reinstall's BMC is a copy of the host's, which may have been edited since.
-    if enrollment.replaces.is_none() {
-        host.bmc = request.bmc.clone().or(host.bmc.take());
+fn check_hosts(records: &Records, enrollment: &Enrollment) -> Result<(), WorkError> {
+    let Records { found, own_host, machines_host, earlier, nodes, taken_address, .. } = records;
+    let is_its_machine = |machine: Option<&Id>| machine == Some(found.machine.id());
+    if enrollment.replaces.is_some() && own_host.is_none() {
+        return Err(WorkError::permanent(Code::HostRemoved, "the host was removed", "Enroll it afresh."));
     }
-    // A reinstall that goes by the UUID does without the serial, which stays on record.
-    let serial = request.serial.clone().or(host.settings.serial.take().filter(|_| enrollment.replaces.is_some()));
-    host.settings =
-        EnrollmentRequest { bmc: None, serial, labels: Default::default(), taints: Vec::new(), ..request.clone() };
-    host.pool_marks = prepared.map(|prepared| prepared.pool_marks.clone()).unwrap_or_default();
-    host.marks = enrollment.marks().without(&host.pool_marks);
-    host.version = prepared.and_then(|prepared| prepared.pool_version.clone());
-    host.machine = enrollment.machine().cloned().or(host.machine.take());
-    host.node_pool = prepared.map(|prepared| prepared.pool.clone());
-    host.addresses = prepared.map(|prepared| prepared.setup.addresses.clone()).unwrap_or_default();
-    (host.admitted, host.adopted, host.learned_addresses) = (false, false, Vec::new());
-    host.has_new_hardware = false;
-}
-
-/// The host must still be what the reinstall was confirmed for, and the machine must be the host's.
-async fn reinstalled_host(
-    service: &Service,
-    enrollment: &Enrollment,
-    old: &Replaced,
-    identity: Option<&str>,
-    identified: Option<&Host>,
-) -> Result<Stored<Host>, WorkError> {
-    let host = service.store.get::<Host>(old.host.as_str()).await?;
-    let host = host.ok_or_else(|| WorkError::permanent("host_removed", "the host was removed", "Enroll it afresh."))?;
-    let was_claimed_since = host.enrollment != old.enrollment && host.enrollment.as_ref() != Some(&enrollment.id);
-    if was_claimed_since || host.edits != old.edits || host.hardware_replaced_at > Some(enrollment.created_at) {
+    if machines_host.as_ref().is_some_and(|host| !enrollment.origin.scope.includes(&host.cluster)) {
+        return Err(belongs_elsewhere().into());
+    }
+    if let Some(leaving) = records.hosts().find(|host| host.removing) {
+        let message = format!("the host {} is being removed", leaving.hostname);
+        return Err(WorkError::permanent(Code::HostBusy, message, "Wait for that to end, or cancel it; then retry."));
+    }
+    if let Some(busy) = earlier.iter().find(|earlier| earlier.state.is_active()) {
+        let what = if is_its_machine(busy.machine.as_ref()) { "this machine" } else { "that name" };
         return Err(WorkError::permanent(
-            "host_changed",
-            format!(
-                "{} was edited, enrolled again or given new hardware after this reinstall was asked for",
-                host.hostname
-            ),
-            "If it should still be reinstalled, ask for that afresh. Nothing was changed.",
+            Code::HostBusy,
+            format!("{what} is already being enrolled as {} (enrollment {})", busy.request.hostname, busy.id),
+            "Two addresses may lead to one BMC. Check the address, or cancel that enrollment. Nothing was changed.",
         ));
     }
-    if let Some(other) = identified.filter(|other| other.id != host.id) {
-        return Err(already_enrolled(other, true));
-    }
-    match identity.zip(host.identity.as_deref()) {
-        Some((seen, known)) if seen != known => Err(hardware_changed(&host.hostname)),
-        _ => Ok(host),
-    }
-}
-
-/// A host's record names only its latest enrollment, and goes when the host is removed or loses its name.
-async fn consult_history(
-    service: &Service,
-    enrollment: &Enrollment,
-    identity: Option<&str>,
-    host: &Host,
-) -> Result<(), WorkError> {
-    let (store, request) = (&service.store, &enrollment.request);
-    let writers = match identity {
-        Some(identity) => store.enrollments_that_wrote(identity).await?,
-        None => Vec::new(),
-    };
-    if let Some(writer) = writers.iter().find(|it| it.was_permitted_after(enrollment.created_at)) {
-        let is_hidden = Asker::of(enrollment).may_not_see(service, &writer.request.cluster).await?;
-        return Err(if is_hidden { belongs_elsewhere() } else { written_since(writer) });
-    }
-    if enrollment.from_source.is_none() {
-        return Ok(());
-    }
-    if writers.iter().any(|writer| writer.host.as_ref() == Some(&host.id)) {
-        return Err(already_enrolled(host, true));
-    }
-    let forgotten_at = enrollment.device_forgotten_at;
-    let hint = "To erase it on purpose, run `rackjoin source forget` and stage the device again. Nothing was changed.";
-    let removal = store.last_removed(&request.cluster, &request.hostname, identity).await?;
-    if let Some(removal) = removal.filter(|removal| removal.bars_a_source(forgotten_at)) {
-        let message =
-            format!("this was the host {}, which was removed, so a source does not enroll it", removal.hostname);
-        return Err(WorkError::permanent("host_removed", message, hint));
-    }
-    // A host that lost its name or its hardware leaves no removal behind.
-    match writers.iter().find(|writer| forgotten_at.is_none_or(|forgotten| writer.was_permitted_after(forgotten))) {
-        Some(writer) => {
-            let EnrollmentRequest { hostname, cluster, .. } = &writer.request;
-            let message =
-                format!("this machine was installed as {hostname} in {cluster}, so a source does not enroll it");
-            Err(WorkError::permanent(ALREADY_A_NODE, message, hint))
+    for other in records.other_hosts(enrollment) {
+        let is_same = is_its_machine(Some(&other.machine));
+        // A reinstall is of one host, and a source never reinstalls.
+        let is_off_limits = is_same && enrollment.replaces.is_some() || other.was_installed && enrollment.origin.source.is_some();
+        if is_off_limits || nodes.contains(&other.id) {
+            return Err(other.taken(if is_same { "this machine" } else { "another machine" }).into());
         }
-        None => Ok(()),
     }
+    if let Some(host) = records.hosts().find(|host| host.generation.outdates(&enrollment.id, enrollment.origin.asked)) {
+        let who = host.generation.enrollment.as_ref().map_or("a person".to_owned(), |id| format!("enrollment {id}"));
+        return Err(WorkError::permanent(
+            Code::HostChanged,
+            format!("{who} has changed the settings or hardware of {} since this was asked for", host.hostname),
+            "If it should still be installed, ask for that afresh. Nothing was changed.",
+        ));
+    }
+    taken_address.map_or(Ok(()), |address| {
+        Err(WorkError::permanent(
+            Code::AddressTaken,
+            format!("another host of the cluster {} has declared {address}", enrollment.request.cluster),
+            "Give this host another address, or change or remove that host.",
+        ))
+    })
 }
 
-fn written_since(writer: &Enrollment) -> WorkError {
-    WorkError::permanent(
-        "host_changed",
-        format!("enrollment {} has written {}'s disk since this one was asked for", writer.id, writer.request.hostname),
-        "If it should still be erased, enroll it afresh. Nothing was changed.",
-    )
-}
-
-fn host_busy(other: &Enrollment, same_machine: bool) -> WorkError {
-    let what = if same_machine { "this machine" } else { "that name" };
-    WorkError::permanent(
-        "host_busy",
-        format!("{what} is already being enrolled as {} (enrollment {})", other.request.hostname, other.id),
-        "Two addresses may lead to one BMC. Check the address, or cancel that enrollment. Nothing was changed.",
-    )
-}
-
-fn already_enrolled(host: &Host, same_machine: bool) -> WorkError {
-    let what = if same_machine { "this machine" } else { "another machine" };
-    WorkError::permanent(
-        ALREADY_A_NODE,
-        format!("{what} is already enrolled as {} in the cluster {}", host.hostname, host.cluster),
-        "To erase that node on purpose, reinstall it or remove it first. Nothing was changed.",
-    )
+/// The host has its client certificate, and so is a node.
+pub fn admit(enrollment: &Enrollment, host: &mut Host, machine: &mut MachineRecord) {
+    host.admitted = true;
+    host.disk = enrollment.disk().cloned();
+    if enrollment.permit.as_ref().is_some_and(|permit| permit.is_identified) {
+        machine.note_join(&host.id);
+    }
 }

@@ -2,19 +2,20 @@
 
 use jiff::{SignedDuration, Timestamp};
 
+use super::record::{Chore, Enrollment};
 use crate::model::cluster::CsrBinding;
 use crate::model::csr::{Csr, CsrKind, CsrStatus, JOIN_WINDOW};
-use crate::model::enrollment::{Enrollment, State, Step};
 use crate::model::failure::Failure;
 use crate::model::node::NodeFacts;
 use crate::model::retry::Retry;
+use crate::model::state::{State, Step};
 
 /// A CSR is dated by the cluster's clock, in whole seconds; the permit by ours.
 const CLOCK_SKEW: SignedDuration = SignedDuration::from_mins(1);
 
 /// What the hosted cluster shows under the enrollment's hostname.
 #[derive(Debug, Clone, Default)]
-pub struct Seen {
+pub struct ClusterSnapshot {
     pub node: Option<NodeFacts>,
     pub csrs: Vec<Csr>,
     /// Set when the cluster cannot be read, so that the rest says nothing.
@@ -28,7 +29,7 @@ pub enum Action {
     Learn(Evidence),
     Decorate,
     Finish,
-    Tidy(Chore),
+    CleanUp(Chore),
     /// The deadline has passed.
     GiveUp,
     /// The host can no longer join.
@@ -45,17 +46,8 @@ pub enum Evidence {
     ServingIssued,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Chore {
-    PowerOff,
-    Release,
-    PowerOn,
-    DeleteAccount,
-    Uncordon,
-}
-
-pub fn next(enrollment: &Enrollment, seen: &Seen, now: Timestamp) -> Action {
-    let Enrollment { progress, owed, .. } = enrollment;
+pub fn next(enrollment: &Enrollment, seen: &ClusterSnapshot, now: Timestamp) -> Action {
+    let (progress, cleanup) = (&enrollment.progress, &enrollment.cleanup);
     let joining = enrollment.is_due_to_join();
     let node = seen.node.as_ref().filter(|_| joining && progress.client_issued);
     let is_done = node.is_some_and(|node| node.ready) && progress.serving_issued && progress.decorated;
@@ -64,18 +56,16 @@ pub fn next(enrollment: &Enrollment, seen: &Seen, now: Timestamp) -> Action {
         (State::Booting, step) if step != Step::AwaitingHost => Some(Action::Boot),
         _ => (node.is_some() && !progress.decorated).then_some(Action::Decorate),
     };
-    // A download has no deadline of its own: it ends or it fails.
-    let is_downloading = enrollment.step == Step::DownloadingImage && enrollment.delay.is_none();
     let expiry = enrollment.permit.as_ref().map(|permit| permit.granted_at + JOIN_WINDOW);
-    let tidy = |(chore, due), delay| (Action::Tidy(chore), after(delay, now).map(|at| at.max(due)));
+    let clean_up = |(chore, due), delay| (Action::CleanUp(chore), after(delay, now).map(|at| at.max(due)));
 
     // In order of priority, each with the time from which it may be done.
     let candidates = [
         evidence(enrollment, seen).map(|evidence| (Action::Learn(evidence), Some(now))),
-        (!is_done && !is_downloading).then_some((Action::GiveUp, enrollment.deadline)),
+        (!is_done).then_some((Action::GiveUp, enrollment.binding_deadline())),
         own_work.map(|action| (action, after(enrollment.delay.as_ref(), now))),
-        bmc_chore(enrollment).map(|chore| tidy(chore, owed.bmc_delay.as_ref())),
-        cluster_chore(enrollment, expiry).map(|chore| tidy(chore, owed.cluster_delay.as_ref())),
+        enrollment.bmc_chore().map(|chore| clean_up(chore, cleanup.bmc_delay.as_ref())),
+        cluster_chore(enrollment, expiry).map(|chore| clean_up(chore, cleanup.cluster_delay.as_ref())),
         is_done.then_some((Action::Finish, Some(now))),
         (joining && enrollment.state == State::Failed && !progress.client_issued).then_some((Action::Close, expiry)),
         enrollment.media.as_ref().map(|media| (Action::DropMedia, Some(media.expires_at))),
@@ -95,31 +85,17 @@ fn after(delay: Option<&Retry>, now: Timestamp) -> Option<Timestamp> {
     delay.map_or(Some(now), |delay| delay.retry_at)
 }
 
-/// Power goes off before the ISO comes out, and on again only after.
-pub fn bmc_chore(enrollment: &Enrollment) -> Option<(Chore, Timestamp)> {
-    let owed = &enrollment.owed;
-    if matches!(enrollment.state, State::Checking | State::Booting) {
-        None
-    } else if owed.power_off {
-        Some((Chore::PowerOff, Timestamp::MIN))
-    } else if let Some(release) = &owed.release {
-        release.due.map(|due| (Chore::Release, due))
-    } else {
-        owed.power_on.then_some((Chore::PowerOn, Timestamp::MIN))
-    }
-}
-
 fn cluster_chore(enrollment: &Enrollment, token_expiry: Option<Timestamp>) -> Option<(Chore, Timestamp)> {
-    if enrollment.owed.account.is_some() {
+    if enrollment.cleanup.account.is_some() {
         let due = if enrollment.account_is_spent() { Some(Timestamp::MIN) } else { token_expiry };
         due.map(|due| (Chore::DeleteAccount, due))
     } else {
-        (enrollment.owed.uncordon && enrollment.closed).then_some((Chore::Uncordon, Timestamp::MIN))
+        (enrollment.has_cordoned() && enrollment.closed).then_some((Chore::Uncordon, Timestamp::MIN))
     }
 }
 
 /// The first thing in the cluster that the record does not know yet.
-fn evidence(enrollment: &Enrollment, seen: &Seen) -> Option<Evidence> {
+fn evidence(enrollment: &Enrollment, seen: &ClusterSnapshot) -> Option<Evidence> {
     if !enrollment.is_due_to_join() || seen.problem.is_some() {
         return None;
     }

@@ -1,36 +1,37 @@
 //! The life of an enrollment. `decide` says what comes next, `worker` does it, and `host_calls` answers the host.
 
 mod admission;
-pub mod asker;
 mod booting;
-pub mod check_in;
 pub mod checks;
-mod chores;
 mod claim;
+mod cleanup;
 pub mod decide;
-pub mod guards;
 pub mod host_calls;
 pub mod intake;
 mod overdue;
 mod prepare;
+mod record;
+pub mod reinstall;
 mod retrying;
+mod store;
 pub mod supervisor;
-pub mod takedown;
 pub mod view;
 mod worker;
 
-use jiff::Timestamp;
-
-use self::retrying::Circumstances;
+pub use self::claim::{Claim, Records, admit, own_machine};
+pub use self::record::{Chore, Enrollment, Illegal, Origin, Prepared, Replaced, Transition};
+use self::retrying::RetryContext;
+pub use self::store::EnrollmentFilter;
 use self::view::EnrollmentView;
 use crate::access::refusal::Refusal;
 use crate::access::{Caller, lookup};
-use crate::model::enrollment::Enrollment;
+use crate::model::code::Code;
 use crate::model::id::Id;
 use crate::model::page::Page;
 use crate::model::token::Role;
 use crate::registry::Service;
-use crate::store::{EnrollmentFilter, StoreError, Stored, retry_on_conflict};
+use crate::runtime::error::WorkError;
+use crate::store::{Store, StoreError, Stored, retry_on_conflict};
 
 pub async fn show(service: &Service, caller: &Caller, id: &str) -> Result<EnrollmentView, Refusal> {
     Ok(describe(service, caller, &*find(service, caller, id).await?).await?)
@@ -45,23 +46,21 @@ pub async fn list(
     size: u32,
 ) -> Result<Page<EnrollmentView>, Refusal> {
     let page = service.store.enrollments(filter, cursor.map(Id::as_str), size).await?;
-    let around = Circumstances::of(&service.store, &Vec::from_iter(page.items.iter().map(|it| &it.record))).await?;
+    let around = RetryContext::of(&service.store, &Vec::from_iter(page.items.iter().map(|it| &it.record))).await?;
     Ok(page.map(|enrollment| EnrollmentView { log: None, ..around.view(&enrollment, caller) }))
 }
 
 async fn describe(service: &Service, caller: &Caller, enrollment: &Enrollment) -> Result<EnrollmentView, StoreError> {
-    Ok(Circumstances::of(&service.store, &[enrollment]).await?.view(enrollment, caller))
+    Ok(RetryContext::of(&service.store, &[enrollment]).await?.view(enrollment, caller))
 }
 
 pub async fn cancel(service: &Service, caller: &Caller, id: &str) -> Result<EnrollmentView, Refusal> {
     caller.require(Role::Operator)?;
     retry_on_conflict(|| async {
         let mut enrollment = find(service, caller, id).await?;
-        if let Some(obstacle) = enrollment.cancel_obstacle() {
-            let hint = "To take the node out of the cluster, remove the host.";
-            return Err(Refusal::conflict("too_late_to_cancel", obstacle, hint));
-        }
-        enrollment.cancel(caller.name(), Timestamp::now());
+        enrollment.cancel(caller.name(), service.clock.now()).map_err(|Illegal(obstacle)| {
+            Refusal::conflict(Code::TooLateToCancel, obstacle, "To take the node out of the cluster, remove the host.")
+        })?;
         service.store.begin().put_enrollment(&mut enrollment).finish().await?;
         Ok(describe(service, caller, &enrollment).await?)
     })
@@ -72,16 +71,12 @@ pub async fn retry(service: &Service, caller: &Caller, id: &str) -> Result<Enrol
     caller.require(Role::Operator)?;
     retry_on_conflict(|| async {
         let mut enrollment = find(service, caller, id).await?;
-        let around = Circumstances::of(&service.store, &[&enrollment.record]).await?;
-        if let Some(obstacle) = around.retry_obstacle(&enrollment) {
+        let around = RetryContext::of(&service.store, &[&enrollment.record]).await?;
+        let retried = around.may_retry(&enrollment).and_then(|()| enrollment.retry(caller.name(), service.clock.now()));
+        retried.map_err(|obstacle| {
             let message = format!("this enrollment cannot be retried: {obstacle}");
-            return Err(Refusal::conflict(
-                "cannot_retry",
-                message,
-                "To install the host again, start a new enrollment.",
-            ));
-        }
-        enrollment.retry(caller.name(), Timestamp::now());
+            Refusal::conflict(Code::CannotRetry, message, "To install the host again, start a new enrollment.")
+        })?;
         service.store.begin().put_enrollment(&mut enrollment).finish().await?;
         Ok(EnrollmentView::new(&enrollment, caller))
     })
@@ -94,15 +89,15 @@ pub async fn find(service: &Service, caller: &Caller, id: &str) -> Result<Stored
         .await
 }
 
-/// Applies `change` to the latest record and commits it, unless `change` returns false.
+/// Applies `change` to the latest record and commits it, unless the change is illegal.
 pub async fn update(
     service: &Service,
     id: &Id,
-    change: impl Fn(&mut Enrollment) -> bool,
+    change: impl Fn(&mut Enrollment) -> Transition,
 ) -> Result<Option<Stored<Enrollment>>, StoreError> {
     retry_on_conflict(|| async {
         let Some(mut current) = service.store.get::<Enrollment>(id.as_str()).await? else { return Ok(None) };
-        if !change(&mut current) {
+        if change(&mut current).is_err() {
             return Ok(None);
         }
         service.store.begin().put_enrollment(&mut current).finish().await?;
@@ -115,16 +110,10 @@ pub async fn update(
 async fn amend(
     service: &Service,
     acted_on: &Enrollment,
-    change: impl Fn(&mut Enrollment),
+    change: impl Fn(&mut Enrollment) -> Transition,
 ) -> Result<Option<Stored<Enrollment>>, StoreError> {
-    update(service, &acted_on.id, |current| {
-        let applies = stands_where(current, acted_on);
-        if applies {
-            change(current);
-        }
-        applies
-    })
-    .await
+    let moved_on = Err(Illegal("it has moved on"));
+    update(service, &acted_on.id, |current| if stands_where(current, acted_on) { change(current) } else { moved_on }).await
 }
 
 /// The latest record, unless the enrollment has moved on since `acted_on`.
@@ -135,4 +124,26 @@ async fn reload(service: &Service, acted_on: &Enrollment) -> Result<Option<Store
 fn stands_where(current: &Enrollment, earlier: &Enrollment) -> bool {
     let position = |it: &Enrollment| (it.attempt, it.state, it.step, it.closed);
     position(current) == position(earlier)
+}
+
+/// A restored database replays nothing. Returns how many enrollments that ended.
+pub async fn after_restore(store: &Store) -> Result<usize, StoreError> {
+    let unfinished = store.unfinished_enrollments().await?;
+    for some in unfinished.chunks(64) {
+        let mut commit = store.begin();
+        for id in some {
+            let Some(mut enrollment) = store.get::<Enrollment>(id.as_str()).await? else { continue };
+            enrollment.abandon(jiff::Timestamp::now());
+            commit.put_enrollment(&mut enrollment);
+        }
+        commit.finish().await?;
+    }
+    Ok(unfinished.len())
+}
+
+/// The record was changed under the work that met this, which starts afresh.
+impl From<Illegal> for WorkError {
+    fn from(Illegal(why): Illegal) -> Self {
+        Self::transient(Code::Conflict, format!("the enrollment has moved on: {why}"), "Try again.")
+    }
 }

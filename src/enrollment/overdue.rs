@@ -1,15 +1,16 @@
 //! Turns a missed deadline into its likeliest cause.
 
-use super::decide::Seen;
+use super::decide::ClusterSnapshot;
 use crate::model::csr::CsrStatus;
-use crate::model::enrollment::{Enrollment, State, Step};
+use super::record::Enrollment;
+use crate::model::state::{State, Step};
 use crate::model::failure::Failure;
 use crate::model::held_csr::HeldCsr;
 use crate::model::text::one_line;
 
 const LOG_LINES_SHOWN: usize = 3;
 
-pub fn diagnose(enrollment: &Enrollment, seen: &Seen, held: &[HeldCsr]) -> Failure {
+pub fn diagnose(enrollment: &Enrollment, seen: &ClusterSnapshot, held: &[HeldCsr]) -> Failure {
     let mut failure = cause(enrollment, seen, held);
     if let Some(sign) = &enrollment.progress.last_sign {
         failure.message += &format!(" (last sign of life, {:.0}: {})", sign.at, sign.what);
@@ -17,13 +18,20 @@ pub fn diagnose(enrollment: &Enrollment, seen: &Seen, held: &[HeldCsr]) -> Failu
     failure
 }
 
-fn cause(enrollment: &Enrollment, seen: &Seen, held: &[HeldCsr]) -> Failure {
+fn cause(enrollment: &Enrollment, seen: &ClusterSnapshot, held: &[HeldCsr]) -> Failure {
     if let Some(failure) = enrollment.delay.as_ref().map(|delay| &delay.failure).or(seen.problem.as_ref()) {
         return failure.clone();
     }
     let progress = &enrollment.progress;
     match (enrollment.state, enrollment.step) {
         (State::Booting, Step::AwaitingHost) => never_called(enrollment),
+        (State::Booting, step @ (Step::ConfirmMachine | Step::PowerOff | Step::Eject | Step::Insert | Step::BootOnce | Step::PowerOn)) => {
+            Failure::new(
+                Code::BmcUnreachable,
+                format!("time ran out while the BMC was {}", step.describe()),
+                "Retry. If the BMC is just slow, raise the `booting` timeout.",
+            )
+        }
         (State::Checking | State::Booting, step) => Failure::new(
             "timed_out",
             format!("time ran out while {}", step.describe()),
@@ -47,7 +55,7 @@ fn never_called(enrollment: &Enrollment) -> Failure {
             None => Failure::new("iso_not_fetched", "nothing fetched the ISO", "Retry, and boot the new iso_url."),
         };
     }
-    let secure_boot = enrollment.machine().is_some_and(|machine| machine.secure_boot == Some(true));
+    let secure_boot = enrollment.hardware().is_some_and(|machine| machine.secure_boot == Some(true));
     let (note, first) = match secure_boot {
         true => ("; Secure Boot is on", "Secure Boot may have refused the image. Otherwise look"),
         false => ("", "Look"),
@@ -64,7 +72,7 @@ fn never_called(enrollment: &Enrollment) -> Failure {
 
 fn not_seen_since_install(enrollment: &Enrollment) -> Failure {
     let late = "It still turns ready if it joins late.";
-    let (code, message, hint) = if let Some(delay) = &enrollment.owed.bmc_delay {
+    let (code, message, hint) = if let Some(delay) = &enrollment.cleanup.bmc_delay {
         return delay.failure.clone();
     } else if enrollment.permit.as_ref().is_some_and(|permit| permit.ignition_served_at.is_none()) {
         return Failure::new(
@@ -119,7 +127,7 @@ fn first_boot_stalled(enrollment: &Enrollment) -> Failure {
     }
 }
 
-fn not_joined(enrollment: &Enrollment, seen: &Seen, held: &[HeldCsr]) -> Failure {
+fn not_joined(enrollment: &Enrollment, seen: &ClusterSnapshot, held: &[HeldCsr]) -> Failure {
     let progress = &enrollment.progress;
     let awaited = if progress.client_issued { "serving" } else { "client" };
     let held =

@@ -1,22 +1,25 @@
 //! From passed checks to `booting`: the host's secrets, its overlay, and the claim on its machine.
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::SignedDuration;
 use url::Url;
 
-use super::claim::Claim;
+use super::claim::{Claim, Records};
+use super::record::{Enrollment, Prepared};
+use crate::live::Media;
+use crate::safety::{Act, Denial, NodeSearch, Sighting};
+use crate::machines::{Job, search_nodes};
 use crate::crypto::random_secret;
 use crate::ignition::{self, Callback};
 use crate::image::{Customization, Image, Overlay};
-use crate::model::cluster::{ClusterSpec, CsrBinding};
+use crate::model::cluster::ClusterSpec;
 use crate::model::cluster_facts::PoolFacts;
-use crate::model::enrollment::{Enrollment, Media, Prepared, State, Step};
-use crate::model::host::{Marks, identity_of};
+use crate::model::marks::Marks;
 use crate::model::host_setup::HostSetup;
 use crate::model::machine::Machine;
 use crate::model::media_urls::MediaUrls;
 use crate::registry::Service;
 use crate::runtime::error::WorkError;
-use crate::store::Stored;
+use crate::store::{StoreError, Stored};
 use crate::store::tables::StoredOverlay;
 
 /// How long the ISO outlives all deadlines when its eject is never read back.
@@ -36,7 +39,7 @@ pub fn prepare(
     pool: PoolFacts,
     setup: HostSetup,
     image: &Image,
-    machine: Option<Machine>,
+    hardware: Option<Machine>,
 ) -> Result<Preparation, WorkError> {
     let urls = service.boot_urls.as_ref().ok_or_else(|| {
         WorkError::permanent(
@@ -59,7 +62,7 @@ pub fn prepare(
 
     let link = |base: &Option<Url>| base.as_ref().map(|base| below(base, &format!("m/{}.iso", media_secret.expose())));
     let links = MediaUrls { http: link(&urls.media_http), https: link(&urls.media_https) };
-    let (now, limits) = (Timestamp::now(), enrollment.limits);
+    let (now, limits) = (service.clock.now(), enrollment.limits);
     let allowed = [limits.booting, limits.installing, limits.joining].map(i64::from).iter().sum();
     let expires_at = now + SignedDuration::from_secs(allowed) + MEDIA_CAP;
 
@@ -69,7 +72,7 @@ pub fn prepare(
         pool_version: pool.version,
         image: image.sha256().to_owned(),
         setup,
-        machine,
+        hardware,
         csr_binding: cluster.csr_binding,
         callback_secret,
         callback_url,
@@ -88,28 +91,29 @@ pub async fn begin_booting(
     service: &Service,
     mut enrollment: Stored<Enrollment>,
     preparation: &Preparation,
+    seen: &Sighting,
     warnings: impl Iterator<Item = String>,
 ) -> Result<(), WorkError> {
     let Preparation { prepared, media, overlay } = preparation;
-    let identity = prepared.machine.as_ref().map(identity_of);
-    let claim = Claim::find(service, &enrollment, identity.as_deref(), &prepared.setup.addresses).await?;
-    let now = Timestamp::now();
-    (enrollment.prepared, enrollment.media) = (Some(prepared.clone()), Some(media.clone()));
-    // What an earlier attempt meant to do with the power must not strike this one.
-    (enrollment.owed.power_off, enrollment.owed.power_on) = (false, false);
-    enrollment.hurry_clean_up();
-    if prepared.csr_binding == CsrBinding::Account {
-        enrollment.owed.account = Some(format!("enrollment-{}", enrollment.id));
-    }
+    let records = Records::read(service, &enrollment, seen.clone(), &prepared.setup.addresses).await?;
+    let mut claim = Claim::new(records, &enrollment, service.clock.now())?;
+    foresee(service, &claim, &enrollment).await??;
     warnings.for_each(|warning| enrollment.warn(warning));
-    if enrollment.old_node().is_some() && enrollment.request.bmc.is_none() {
-        enrollment.warn("with no BMC, the old system runs on until someone boots the machine from the ISO".into());
-    }
-    enrollment.enter(State::Booting, Step::CreateAccount, now);
+    claim.begin_booting(&mut enrollment, (prepared.clone(), media.clone()), service.clock.now())?;
 
     let mut commit = service.store.begin();
-    claim.apply(&mut commit, &mut enrollment, now);
+    claim.store(&mut commit);
     let overlay = StoredOverlay { enrollment: enrollment.id.clone(), overlay: serde_json::json!(overlay) };
     commit.discard::<StoredOverlay>(enrollment.id.as_str()).put(&mut Stored::new(overlay));
     Ok(commit.put_enrollment(&mut enrollment).finish().await?)
+}
+
+/// What the rule will say to the enrollment's first act. With no BMC, the machine is not seen until its check-in.
+pub async fn foresee(service: &Service, claim: &Claim, enrollment: &Enrollment) -> Result<Result<(), Denial>, StoreError> {
+    let (order, found) = (enrollment.order(service.clock.now()), &claim.found);
+    let (act, nodes) = match enrollment.uses_bmc() {
+        true => (Act::Stop, search_nodes(service, &order, &found.machine, &found.seen).await?),
+        false => (Act::Prepare, NodeSearch::NoNode),
+    };
+    Ok(claim.authorize(act, enrollment, &nodes, service.clock.now()).map(drop))
 }

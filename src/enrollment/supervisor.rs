@@ -3,52 +3,70 @@
 use std::sync::Arc;
 
 use futures::future::try_join_all;
-use jiff::Timestamp;
 use tokio::sync::Notify;
-use tracing::Instrument;
 
-use super::admission;
-use super::{amend, worker};
+use super::record::Enrollment;
+use super::{admission, amend, worker};
+use crate::hosts::Host;
 use crate::model::batch::{Batch, Queue};
-use crate::model::enrollment::{Enrollment, State, Step};
+use crate::model::credential::Credential;
 use crate::model::id::Id;
 use crate::registry::Service;
-use crate::runtime::followers::wake_on_change;
-use crate::runtime::workers::{Next, Workers};
-use crate::store::StoreError;
+use crate::runtime::runner::{Runner, Worker};
+use crate::runtime::workers::Next;
+use crate::store::{Change, StoreError};
 
-pub struct Supervisor {
+pub struct Supervisor(Runner<Enroller>);
+
+struct Enroller {
     service: Arc<Service>,
-    workers: Workers<Id>,
-    vacancy: Arc<Notify>,
+    vacancy: Notify,
 }
 
 impl Supervisor {
     pub fn new(service: Arc<Service>) -> Self {
-        let vacancy = Arc::new(Notify::new());
-        let shared = (service.clone(), vacancy.clone());
-        let workers = Workers::new(move |id: Id| {
-            let (service, vacancy) = shared.clone();
-            let span = tracing::info_span!("enrollment", enrollment = %id);
-            Box::pin(work(service, vacancy, id).instrument(span))
-        });
-        Self { service, workers, vacancy }
+        let first_retry = service.tuning.first_retry;
+        Self(Runner::new(Enroller { service, vacancy: Notify::new() }, first_retry))
     }
 
-    pub fn wake(&self, id: Id) {
-        self.workers.wake(id);
+    pub fn wake(&self, id: &Id) {
+        self.0.wake(id.to_string());
     }
 
     /// Never returns. Dropping the supervisor stops its workers.
     pub async fn run(&self) {
-        let sweep = || {
-            self.vacancy.notify_one();
-            self.service.store.enrollments_with_work()
-        };
-        let follow_enrollments = wake_on_change::<Enrollment, _, _>(&self.service, &self.workers, sweep);
-        tokio::join!(follow_enrollments, self.follow_batches(), self.fill_vacancies());
+        let enroller = self.0.worker();
+        tokio::join!(self.0.run(&enroller.service.store), enroller.follow_batches(), enroller.fill_vacancies());
+    }
+}
+
+impl Worker for Enroller {
+    type Record = Enrollment;
+
+    async fn with_work(&self) -> Result<Vec<String>, StoreError> {
+        self.vacancy.notify_one();
+        self.service.store.enrollments_with_work().await
     }
 
+    /// Either can bring another login.
+    fn is_awaited(&self, change: &Change) -> bool {
+        change.may_concern::<Credential>() || change.may_concern::<Host>()
+    }
+
+    async fn waiting(&self) -> Result<Vec<String>, StoreError> {
+        self.service.store.parked_enrollments().await
+    }
+
+    async fn work(&self, id: &str, woken: &Notify) -> Result<Next, StoreError> {
+        let (next, has_made_room) = worker::tick(&self.service, id, woken).await?;
+        if has_made_room {
+            self.vacancy.notify_one();
+        }
+        Ok(next)
+    }
+}
+
+impl Enroller {
     async fn follow_batches(&self) {
         let mut changes = self.service.store.changes();
         loop {
@@ -69,29 +87,12 @@ impl Supervisor {
     }
 
     async fn admit(&self) -> Result<(), StoreError> {
-        let store = &self.service.store;
-        let free = i64::from(self.service.tuning.max_in_flight) - store.in_flight().await?;
-        let start = |current: &mut Enrollment| current.enter(State::Checking, Step::Checks, Timestamp::now());
+        let (service, store) = (&*self.service, &self.service.store);
+        let free = i64::from(service.tuning.max_in_flight) - store.in_flight().await?;
+        let start = |current: &mut Enrollment| current.start(service.clock.now());
         // Someone who enrolls one host should not wait behind a whole rack.
         let singles = store.queued(&Queue::Single, free).await?;
-        try_join_all(singles.iter().map(|enrollment| amend(&self.service, enrollment, start))).await?;
-        admission::admit(&self.service, free - singles.len() as i64).await
-    }
-}
-
-async fn work(service: Arc<Service>, vacancy: Arc<Notify>, id: Id) -> Next {
-    match worker::tick(&service, &id).await {
-        Ok((next, has_made_room)) => {
-            if has_made_room {
-                vacancy.notify_one();
-            }
-            next
-        }
-        Err(error) => {
-            tracing::warn!(%error, "cannot go on for now");
-            // A failed commit wakes its own worker, so the pause has to be taken here.
-            tokio::time::sleep(service.tuning.first_retry).await;
-            Next::Now
-        }
+        try_join_all(singles.iter().map(|enrollment| amend(service, enrollment, start))).await?;
+        admission::admit(service, free - singles.len() as i64).await
     }
 }

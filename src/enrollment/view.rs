@@ -8,7 +8,9 @@ use utoipa::ToSchema;
 use crate::access::Caller;
 use crate::model::bmc_address::BmcAddress;
 use crate::model::disk::{Disk, DiskHints};
-use crate::model::enrollment::{DiskState, Enrollment, Sign, State, Step};
+use super::record::Enrollment;
+use crate::live::Sign;
+use crate::model::state::{DiskState, State, Step};
 use crate::model::failure::Failure;
 use crate::model::id::Id;
 use crate::model::machine::Machine;
@@ -78,17 +80,18 @@ impl EnrollmentView {
     }
 
     pub fn new(enrollment: &Enrollment, caller: &Caller) -> Self {
-        let Enrollment { request, prepared, progress, owed, .. } = enrollment;
+        let (request, prepared, progress) = (&enrollment.request, &enrollment.prepared, &enrollment.progress);
+        let pending = &enrollment.cleanup;
         let may_enroll = caller.is_at_least(Role::Operator);
         let links = enrollment.live_media(Timestamp::now()).filter(|_| may_enroll).map(|media| &media.links);
         let cleanup = [
-            (owed.power_off, "power off"),
-            (owed.release.as_ref().is_some_and(|release| release.due.is_some()), "eject the ISO"),
-            (owed.power_on, "power on"),
-            (owed.account.is_some() && enrollment.account_is_spent(), "delete the bootstrap account"),
-            (owed.uncordon && enrollment.closed, "uncordon the node"),
+            (pending.power_off, "power off"),
+            (pending.release.as_ref().is_some_and(|release| release.due.is_some()), "eject the ISO"),
+            (pending.power_on, "power on"),
+            (pending.account.is_some() && enrollment.account_is_spent(), "delete the bootstrap account"),
+            (enrollment.has_cordoned() && enrollment.closed, "uncordon the node"),
         ];
-        let failed_but_open = enrollment.state == State::Failed && (!enrollment.closed || owed.release.is_some());
+        let failed_but_open = enrollment.state == State::Failed && (!enrollment.closed || pending.release.is_some());
         Self {
             id: enrollment.id.clone(),
             state: enrollment.state,
@@ -105,7 +108,7 @@ impl EnrollmentView {
             iso_https_url: links.and_then(|links| links.https.clone()),
             iso_bytes_read: progress.iso_bytes_read,
             image: prepared.as_ref().map(|prepared| prepared.image.clone()),
-            machine: enrollment.machine().cloned(),
+            machine: enrollment.hardware().cloned(),
             install_disk: request.install_disk.clone(),
             disk: enrollment.disk().cloned(),
             labels: request.labels.clone(),
@@ -115,14 +118,14 @@ impl EnrollmentView {
             last_sign: progress.last_sign.clone(),
             log: progress.log.clone(),
             cleanup: cleanup.into_iter().filter(|(due, _)| *due).map(|(_, chore)| chore.to_owned()).collect(),
-            cleanup_error: owed.bmc_delay.as_ref().or(owed.cluster_delay.as_ref()).map(|delay| delay.failure.clone()),
+            cleanup_error: pending.bmc_delay.as_ref().or(pending.cluster_delay.as_ref()).map(|delay| delay.failure.clone()),
             can_cancel: may_enroll
                 && (enrollment.state.is_active() || failed_but_open)
-                && enrollment.cancel_obstacle().is_none(),
-            can_retry: may_enroll && enrollment.retry_obstacle().is_none(),
+                && enrollment.may_cancel().is_ok(),
+            can_retry: may_enroll && enrollment.may_retry().is_ok(),
             attempt: enrollment.attempt,
             created_at: enrollment.created_at,
-            created_by: enrollment.created_by.clone(),
+            created_by: enrollment.origin.actor.clone(),
             updated_at: enrollment.updated_at,
             state_since: enrollment.state_since,
             deadline: enrollment.deadline,

@@ -5,16 +5,15 @@ use utoipa::ToSchema;
 
 use super::edit::{declare_addresses, require_free_addresses, require_valid};
 use super::view::HostView;
-use super::{event, show};
+use super::{Generation, Host, event, show, validation};
 use crate::access::Caller;
 use crate::access::refusal::Refusal;
 use crate::cluster::POOL_KEY;
-use crate::enrollment::intake;
+use crate::machines::identify;
 use crate::model::bmc::BmcRequest;
 use crate::model::cluster_facts::PoolFacts;
 use crate::model::disk::DiskHints;
-use crate::model::host::{Host, Marks};
-use crate::model::machine::uuid_key;
+use crate::model::marks::Marks;
 use crate::model::names::{Hostname, Name};
 use crate::model::network::{HostAddress, Network};
 use crate::model::node::NodeFacts;
@@ -22,6 +21,7 @@ use crate::model::text::FieldError;
 use crate::model::token::Role;
 use crate::registry::Service;
 use crate::runtime::error::WorkError;
+use crate::safety::{MachineRecord, Sighting};
 use crate::store::{Stored, retry_on_conflict};
 
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
@@ -55,11 +55,13 @@ impl Adopt {
 pub async fn adopt(service: &Service, caller: &Caller, asked: Adopt) -> Result<HostView, Refusal> {
     caller.require(Role::Operator)?;
     caller.require_cluster(&asked.cluster)?;
-    let mut host = Host { bmc: asked.bmc, admitted: true, adopted: true, ..Host::new(asked.cluster, asked.hostname) };
+    let blank = Stored::new(MachineRecord::blank());
+    let host = Host::new(asked.cluster, asked.hostname, blank.id(), service.clock.now());
+    let mut host = Host { admitted: true, adopted: true, was_installed: true, generation: Generation::next(None), ..host };
     let settings = &mut host.settings;
     (settings.addresses, settings.install_disk, settings.network) =
         (asked.addresses, asked.install_disk, asked.network);
-    require_valid(service, &host).await?;
+    require_valid(service, &host, asked.bmc.as_ref()).await?;
     declare_addresses(service, &mut host).await?;
 
     let (node, pools) = look(service, &host).await.map_err(|error| Refusal::Conflict(error.failure))?;
@@ -68,16 +70,24 @@ pub async fn adopt(service: &Service, caller: &Caller, asked: Adopt) -> Result<H
         Refusal::conflict("node_not_found", message, "Compare with `oc get nodes`. To install a machine, enroll it.")
     })?;
     let pool = pool_of(&node, &pools, asked.node_pool.as_ref())?;
-    host.identity = node.system_uuid.as_deref().and_then(uuid_key);
+    let seen = Sighting::as_node(&node);
+    host.node_uuid = seen.uuid.clone();
     host.node_pool = pool.map(|pool| pool.name.clone());
     host.pool_marks = pool.map(Marks::of_pool).unwrap_or_default();
     host.marks = Marks::of_node(&node).without(&host.pool_marks);
 
     retry_on_conflict(|| async {
+        let mut machine = match seen.uuid {
+            Some(_) => identify(None, service.store.machines_like(&seen).await?, seen.clone(), false).machine,
+            None => blank.clone(),
+        };
+        let mut host = Stored::new(Host { machine: machine.id().clone(), ..host.clone() });
         require_unknown(service, caller, &host).await?;
         require_free_addresses(service, &host).await?;
+        machine.set_bmc(asked.bmc.clone());
+        machine.note_adoption(&host.id, &host.cluster, &host.hostname);
         let event = event("host.adopted", format!("adopted the node {}", host.hostname), &host, caller);
-        Ok::<_, Refusal>(service.store.begin().put_host(&mut Stored::new(host.clone())).event(event).finish().await?)
+        Ok::<_, Refusal>(service.store.begin().put_host(&mut host).put(&mut machine).event(event).finish().await?)
     })
     .await?;
     show(service, caller, host.id.as_str()).await
@@ -103,11 +113,11 @@ fn pool_of<'a>(
 
 async fn require_unknown(service: &Service, caller: &Caller, host: &Host) -> Result<(), Refusal> {
     let mut known = service.store.host_named(&host.cluster, &host.hostname).await?;
-    if let Some(identity) = host.identity.as_ref().filter(|_| known.is_none()) {
-        known = service.store.host_with_identity(identity).await?;
+    if known.is_none() {
+        known = service.store.host_of(&host.machine).await?;
     }
     let Some(known) = known else {
-        return intake::name_clash(service, &host.settings).await?.map_or(Ok(()), Err);
+        return validation::name_clash(service, &host.settings).await?.map_or(Ok(()), Err);
     };
     let message = match caller.sees(&known.cluster) {
         true => format!("it is already known, as the host {} of {}", known.hostname, known.cluster),

@@ -1,21 +1,18 @@
 //! Changing what is known of a host. Held CSRs are judged again after every change.
 
-use jiff::Timestamp;
 use serde::{Deserialize, Deserializer, Serialize};
 use utoipa::ToSchema;
 
 use super::view::HostView;
-use super::{being_enrolled, event, find, require_confirmation, require_idle, show};
+use super::{Generation, Host, being_enrolled, event, find, require_confirmation, require_idle, show, validation};
 use crate::access::Caller;
 use crate::access::refusal::Refusal;
-use crate::enrollment::intake;
 use crate::ignition;
 use crate::model::bmc::{BmcRequest, BmcTls};
 use crate::model::bmc_address::BmcAddress;
 use crate::model::cluster::ClusterSpec;
 use crate::model::disk::DiskHints;
-use crate::model::enrollment::State;
-use crate::model::host::Host;
+use crate::model::state::State;
 use crate::model::names::Name;
 use crate::model::network::{HostAddress, Network};
 use crate::model::request::EnrollmentRequest;
@@ -24,7 +21,7 @@ use crate::model::text::FieldError;
 use crate::model::token::Role;
 use crate::registry::Service;
 use crate::store::tables::Pin;
-use crate::store::{Commit, EnrollmentFilter, retry_on_conflict};
+use crate::store::{Stored, retry_on_conflict};
 
 /// What is left out stays as it is.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -92,19 +89,18 @@ pub async fn edit(service: &Service, caller: &Caller, id: &str, change: &HostCha
         if changed.is_empty() {
             return Ok(());
         }
-        let shapes_install = node_pool.is_some() || install_disk.is_some() || network.is_some();
-        if shapes_install || addresses.is_some() {
-            // A reinstall works from a copy of these. Once it writes, new addresses still serve to free a held CSR.
-            for running in service.store.unfinished_enrollments_of(&host.id).await? {
-                let is_reinstalling = running.state.is_active() && running.replaces.is_some();
-                if is_reinstalling && (shapes_install || running.permit.is_none()) {
-                    return Err(being_enrolled(&host, &running.id));
-                }
+        if node_pool.is_some() || install_disk.is_some() || network.is_some() || addresses.is_some() {
+            // These are in its ISO by then. Once it has its permit, new addresses still serve to free a held CSR.
+            let before_the_permit = [State::Queued, State::Checking, State::Booting];
+            if let Some(running) = service.store.enrollment_of(&host.id, &before_the_permit).await? {
+                return Err(being_enrolled(&host, &running));
             }
-            host.edits = host.edits.wrapping_add(1);
+            host.generation = Generation::next(None);
         }
+        let mut machine = service.store.machine(&host.machine).await?;
         if let Some(bmc) = bmc {
-            host.bmc = bmc.map(|change| change.applied_to(host.bmc.clone())).transpose()?;
+            let changed = bmc.map(|change| change.applied_to(machine.bmc().cloned())).transpose()?;
+            machine.set_bmc(changed);
         }
         if let Some(pool) = node_pool {
             require_pool(service, &host.cluster, &pool).await?;
@@ -114,7 +110,7 @@ pub async fn edit(service: &Service, caller: &Caller, id: &str, change: &HostCha
         settings.install_disk = install_disk.or(settings.install_disk.take());
         addresses.into_iter().for_each(|addresses| settings.addresses = addresses);
         network.into_iter().for_each(|network| settings.network = network);
-        require_valid(service, &host).await?;
+        require_valid(service, &host, machine.bmc()).await?;
         if change.addresses.is_some() || change.network.is_some() {
             declare_addresses(service, &mut host).await?;
             require_free_addresses(service, &host).await?;
@@ -123,7 +119,7 @@ pub async fn edit(service: &Service, caller: &Caller, id: &str, change: &HostCha
         let mut commit = service.store.begin();
         commit.put_host(&mut host).event(event("host.changed", message, &host, caller));
         if change.bmc.is_some() {
-            pass_on_bmc(service, &mut commit, &host).await?;
+            commit.put(&mut machine);
         }
         Ok::<_, Refusal>(commit.finish().await?)
     })
@@ -131,7 +127,7 @@ pub async fn edit(service: &Service, caller: &Caller, id: &str, change: &HostCha
     show(service, caller, id).await
 }
 
-/// Forgets the machine's identity and its BMC's certificate, so that the next ones seen are taken as the host's.
+/// Lets go of the machine and its BMC's certificate, so that the next ones seen are taken as the host's.
 pub async fn replace_hardware(
     service: &Service,
     caller: &Caller,
@@ -143,20 +139,22 @@ pub async fn replace_hardware(
         let mut host = find(service, caller, id).await?;
         require_confirmation(&host, &asked.confirm)?;
         require_idle(service, &host).await?;
-        if let Some(bmc) = host.bmc.as_mut().filter(|bmc| matches!(bmc.tls, BmcTls::Fingerprint(_))) {
+        let mut old = service.store.machine(&host.machine).await?;
+        let mut bmc = old.bmc().cloned();
+        if let Some(bmc) = bmc.as_mut().filter(|bmc| matches!(bmc.tls, BmcTls::Fingerprint(_))) {
             bmc.tls = BmcTls::Pin;
         }
         if let Some(change) = asked.bmc.clone() {
-            host.bmc = Some(change.applied_to(host.bmc.clone())?);
+            bmc = Some(change.applied_to(bmc)?);
         }
-        (host.identity, host.machine, host.learned_addresses) = (None, None, Vec::new());
-        host.has_new_hardware = true;
-        (host.settings.serial, host.hardware_replaced_at) = (asked.serial.clone(), Some(Timestamp::now()));
-        require_valid(service, &host).await?;
+        let mut new = Stored::new(host.replace_machine(&mut old, asked.serial.clone()));
+        new.set_bmc(bmc.clone());
+        require_valid(service, &host, bmc.as_ref()).await?;
         let message = format!("recorded that the hardware of {} was replaced", host.hostname);
         let mut commit = service.store.begin();
         commit.put_host(&mut host).event(event("host.hardware_replaced", message, &host, caller));
-        if let Some(bmc) = &host.bmc
+        commit.put(&mut new).put_or_drop_blank(&mut old);
+        if let Some(bmc) = &bmc
             && !service.store.other_host_uses_bmc(&bmc.address.authority(), &host.id).await?
         {
             commit.discard::<Pin>(&bmc.address.authority());
@@ -188,19 +186,6 @@ impl BmcChange {
     }
 }
 
-/// So that the host's latest enrollment, running or retried, and its clean-up use the corrected settings.
-async fn pass_on_bmc(service: &Service, commit: &mut Commit<'_>, host: &Host) -> Result<(), Refusal> {
-    let filter = EnrollmentFilter { host: Some(host.id.clone()), ..EnrollmentFilter::default() };
-    for mut latest in service.store.enrollments(&filter, None, 1).await?.items {
-        if latest.request.bmc.is_some() && host.bmc.is_some() && (latest.state != State::Ready || latest.has_work()) {
-            latest.request.bmc = host.bmc.clone();
-            latest.hurry_clean_up();
-            commit.put_enrollment(&mut latest);
-        }
-    }
-    Ok(())
-}
-
 /// A cluster that cannot be read does not stand in the way.
 async fn require_pool(service: &Service, cluster: &Name, pool: &Name) -> Result<(), FieldError> {
     let Ok(cluster) = service.cluster(cluster).await else { return Ok(()) };
@@ -213,9 +198,9 @@ async fn require_pool(service: &Service, cluster: &Name, pool: &Name) -> Result<
 }
 
 /// The host's settings would make a valid enrollment.
-pub(super) async fn require_valid(service: &Service, host: &Host) -> Result<(), Refusal> {
-    let request = EnrollmentRequest { bmc: host.bmc.clone(), ..host.settings.clone() };
-    Refusal::unless_empty(intake::problems(service, &request).await?)
+pub(super) async fn require_valid(service: &Service, host: &Host, bmc: Option<&BmcRequest>) -> Result<(), Refusal> {
+    let request = EnrollmentRequest { bmc: bmc.cloned(), ..host.settings.clone() };
+    Refusal::unless_empty(validation::problems(service, &request).await?)
 }
 
 pub(super) async fn declare_addresses(service: &Service, host: &mut Host) -> Result<(), Refusal> {

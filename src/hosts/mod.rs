@@ -1,23 +1,27 @@
-//! A host's life after its enrollment. `docs/hosts.md` is the manual.
+//! Hosts: their records, their settings, and taking their nodes down. `docs/hosts.md` is the manual.
 
 pub mod adopt;
 pub mod edit;
-pub mod reinstall;
-pub mod removal;
+mod record;
+mod store;
+pub mod takedown;
+pub mod validation;
 pub mod view;
 
-pub use self::removal::worker::{after_restore, run};
+pub use self::record::{Generation, Host};
+pub use self::store::HostFilter;
 use self::view::{ClusterReadings, HostView};
 use crate::access::refusal::Refusal;
 use crate::access::{Caller, lookup};
 use crate::model::event::Event;
-use crate::model::host::Host;
 use crate::model::id::Id;
 use crate::model::names::{Hostname, Name};
 use crate::model::page::Page;
 use crate::model::text::FieldError;
 use crate::registry::Service;
-use crate::store::{HostFilter, Stored};
+use crate::model::node::NodeFacts;
+use crate::runtime::error::WorkError;
+use crate::store::Stored;
 
 /// Hosts read at a time, when most of them may be filtered out.
 const SCAN_SIZE: u32 = 200;
@@ -73,7 +77,7 @@ pub async fn find(service: &Service, caller: &Caller, id: &str) -> Result<Stored
     lookup::by_id(&service.store, "host", id, |host: &Host| caller.sees(&host.cluster)).await
 }
 
-fn require_confirmation(host: &Host, given: &str) -> Result<(), FieldError> {
+pub fn require_confirmation(host: &Host, given: &str) -> Result<(), FieldError> {
     if given.parse::<Hostname>().is_ok_and(|given| given == host.hostname) {
         return Ok(());
     }
@@ -81,18 +85,25 @@ fn require_confirmation(host: &Host, given: &str) -> Result<(), FieldError> {
 }
 
 /// Nothing else is being done to the host.
-async fn require_idle(service: &Service, host: &Host) -> Result<(), Refusal> {
+pub async fn require_idle(service: &Service, host: &Host) -> Result<(), Refusal> {
     if host.removing {
         let message = format!("{} is being removed", host.hostname);
         return Err(Refusal::conflict("host_busy", message, "Wait for that to end, or cancel it."));
     }
-    let unfinished = service.store.unfinished_enrollments_of(&host.id).await?;
-    unfinished.iter().find(|it| it.state.is_active()).map_or(Ok(()), |running| Err(being_enrolled(host, &running.id)))
+    let running = service.store.enrollment_of(&host.id, &[]).await?;
+    running.map_or(Ok(()), |running| Err(being_enrolled(host, &running)))
 }
 
-fn being_enrolled(host: &Host, enrollment: &Id) -> Refusal {
+pub fn being_enrolled(host: &Host, enrollment: &Id) -> Refusal {
     let message = format!("{} is being installed (enrollment {enrollment})", host.hostname);
     Refusal::conflict("host_busy", message, "Wait for that enrollment to end, or cancel it.")
+}
+
+/// The Node of that name, from a mirror that is known to be current.
+pub async fn node_named(service: &Service, cluster: &Name, name: &Hostname) -> Result<Option<NodeFacts>, WorkError> {
+    let mirror = service.cluster(cluster).await?.api.mirror();
+    mirror.synced().await?;
+    Ok(mirror.node(name.as_str()))
 }
 
 fn event(kind: &str, message: String, host: &Host, caller: &Caller) -> Event {

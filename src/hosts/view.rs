@@ -10,19 +10,20 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::Host;
 use crate::cluster::Mirror;
 use crate::model::bmc::{BmcRequest, BmcTls, Fingerprint};
 use crate::model::bmc_address::BmcAddress;
 use crate::model::cluster_facts::PoolFacts;
 use crate::model::disk::{Disk, DiskHints};
 use crate::model::failure::Failure;
-use crate::model::host::Host;
 use crate::model::id::Id;
 use crate::model::machine::Machine;
 use crate::model::names::{Hostname, Name};
 use crate::model::node::NodeFacts;
 use crate::registry::Service;
 use crate::runtime::error::WorkError;
+use crate::safety::MachineRecord;
 use crate::store::{StoreError, Stored};
 
 /// A dead cluster must not hide the hosts, which is just when they are wanted.
@@ -139,7 +140,10 @@ impl ClusterReadings {
         self.0.extend(unread.into_iter().zip(readings));
         let ids: Vec<_> = hosts.iter().map(|host| &host.id).collect();
         let running = service.store.active_enrollments_of(&ids).await?;
-        let view = |host: &Stored<Host>| Some(self.0.get(&host.cluster)?.view(host, running.get(&host.id)));
+        let machines = service.store.machines_by_id(&Vec::from_iter(hosts.iter().map(|host| &host.machine))).await?;
+        let view = |host: &Stored<Host>| {
+            Some(self.0.get(&host.cluster)?.view(host, machines.get(&host.machine), running.get(&host.id)))
+        };
         Ok(hosts.iter().filter_map(view).collect())
     }
 }
@@ -156,7 +160,8 @@ impl ClusterReading {
         Self { pools, nodes }
     }
 
-    fn view(&self, host: &Host, running: Option<&Id>) -> HostView {
+    fn view(&self, host: &Host, machine: Option<&MachineRecord>, running: Option<&Id>) -> HostView {
+        let hardware = machine.and_then(MachineRecord::hardware);
         let node = self.nodes.as_ref().ok().and_then(|nodes| nodes.node(host.hostname.as_str()));
         let node = node.filter(|node| host.owns(node));
         let pool = self.pools.iter().flatten().find(|pool| host.node_pool.as_ref() == Some(&pool.name));
@@ -184,8 +189,8 @@ impl ClusterReading {
                 addresses,
             }),
             cluster_error: self.pools.as_ref().err().or(self.nodes.as_ref().err()).map(|error| error.failure.clone()),
-            bmc: host.bmc.as_ref().map(|bmc| BmcView::new(bmc, host.machine.as_ref())),
-            machine: host.machine.clone(),
+            bmc: machine.and_then(MachineRecord::bmc).map(|bmc| BmcView::new(bmc, hardware)),
+            machine: hardware.cloned(),
             addresses: host.addresses.clone(),
             install_disk: host.settings.install_disk.clone(),
             disk: host.disk.clone(),

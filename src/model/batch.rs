@@ -4,12 +4,12 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::enrollment::{Enrollment, State, Step};
 use super::event::Event;
 use super::failure::Failure;
 use super::id::Id;
 use super::names::Name;
 use super::request::EnrollmentRequest;
+use super::seq::Seq;
 use super::token::Scope;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -42,8 +42,9 @@ pub struct Plan {
     pub batch: Option<Id>,
     pub created_at: Timestamp,
     pub created_by: String,
-    #[serde(default)]
-    pub scope: Option<Scope>,
+    pub scope: Scope,
+    /// Its enrollments count as asked for then, so none erases what was written after the plan was made.
+    pub asked: Seq,
     pub expires_at: Timestamp,
 }
 
@@ -198,21 +199,4 @@ pub enum Queue {
     Batch(Id),
     /// The members of a batch that someone has retried, which a pause does not hold.
     Retried(Id),
-}
-
-impl Enrollment {
-    pub fn queue(&self) -> Option<Queue> {
-        (self.state == State::Queued).then(|| match self.batch.clone() {
-            None => Queue::Single,
-            Some(batch) if self.attempt > 1 => Queue::Retried(batch),
-            Some(batch) => Queue::Batch(batch),
-        })
-    }
-
-    /// When it became a reason to pause its batch. A reinstall that is cancelled midway leaves its node down, just as
-    /// one that fails does.
-    pub fn failed_batch_at(&self) -> Option<Timestamp> {
-        let was_abandoned = self.state == State::Cancelled && self.replaces.is_some() && self.step >= Step::Drain;
-        (self.batch.is_some() && (self.state == State::Failed || was_abandoned)).then_some(self.state_since)
-    }
 }

@@ -28,11 +28,17 @@ pub struct Credential {
     pub accepted: bool,
     /// The BMCs that have rejected it since one last accepted it.
     pub rejected_by: Vec<String>,
+    /// Counts its changes. Each is a reason to try a rejected login again.
+    pub changes: u32,
 }
 
 impl Credential {
     pub fn new(spec: CredentialSpec) -> Self {
-        Self { spec, accepted: false, rejected_by: Vec::new() }
+        Self { spec, accepted: false, rejected_by: Vec::new(), changes: 0 }
+    }
+
+    pub fn change(&mut self, spec: CredentialSpec) {
+        *self = Self { changes: self.changes.wrapping_add(1), ..Self::new(spec) };
     }
 
     /// BMCs lock an account after failed logins, so a login that looks wrong is not tried on further ones.

@@ -108,5 +108,14 @@ pub struct Timeouts {
     pub joining: Option<u32>,
 }
 
+/// Seconds allowed in each state.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Limits {
+    pub checking: u32,
+    pub booting: u32,
+    pub installing: u32,
+    pub joining: u32,
+}
+
 /// For any timeout that a caller sets.
 pub const LONGEST_TIMEOUT_SECONDS: u32 = 7 * 24 * 60 * 60;

@@ -14,6 +14,17 @@ pub struct Retry {
 }
 
 impl Retry {
+    /// Shows a try that is still under way as held up, or no longer. A real failure says more, and stays. Returns whether
+    /// anything changed.
+    pub fn show_stall(delay: &mut Option<Self>, stall: Option<Failure>, now: Timestamp) -> bool {
+        match (&delay, stall) {
+            (None, Some(failure)) => *delay = Some(Self { failure, count: 0, retry_at: Some(now) }),
+            (Some(Self { count: 0, .. }), None) => *delay = None,
+            _ => return false,
+        }
+        true
+    }
+
     /// Waits 1, 2, 4 … times `first_wait`, up to `longest_wait`.
     pub fn after(
         previous: Option<&Self>,

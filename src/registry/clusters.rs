@@ -16,7 +16,6 @@ use crate::model::cluster::{ClusterSpec, HyperShiftAccess};
 use crate::model::cluster_facts::ClusterFacts;
 use crate::model::event::Event;
 use crate::model::failure::Explain;
-use crate::model::host::Host;
 use crate::model::names::Name;
 use crate::model::text::{FieldError, from_json};
 use crate::model::token::Role;
@@ -136,8 +135,7 @@ pub async fn remove(service: &Service, caller: &Caller, name: &str) -> Result<()
     caller.require(Role::Admin)?;
     retry_on_conflict(|| async {
         let stored = find(service, caller, name).await?;
-        let hosts = service.store.count::<Host>("cluster", stored.name.as_str()).await?;
-        let unfinished = service.store.unfinished_in(&stored.name).await?;
+        let (hosts, unfinished) = service.store.uses_of_cluster(&stored.name).await?;
         if hosts + unfinished > 0 {
             return Err(Refusal::conflict(
                 "in_use",

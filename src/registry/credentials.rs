@@ -9,7 +9,6 @@ use crate::access::refusal::Refusal;
 use crate::access::{Caller, lookup};
 use crate::model::credential::{Credential, CredentialSpec};
 use crate::model::event::Event;
-use crate::model::host::Host;
 use crate::model::names::Name;
 use crate::model::secret::Secret;
 use crate::model::text::FieldError;
@@ -74,7 +73,7 @@ pub async fn change(
         if new.password.is_none() && new.networks.as_ref().is_some_and(|networks| *networks != old.networks) {
             return Err(FieldError::new("password", "give the password again to change where it may be sent").into());
         }
-        stored.record = Credential::new(CredentialSpec {
+        stored.change(CredentialSpec {
             name: old.name,
             username: new.username.unwrap_or(old.username),
             password: new.password.unwrap_or(old.password),
@@ -93,7 +92,7 @@ pub async fn remove(service: &Service, caller: &Caller, name: &str) -> Result<()
     retry_on_conflict(|| async {
         let stored = find(service, name).await?;
         let name = &stored.spec.name;
-        let hosts = service.store.count::<Host>("credential", name.as_str()).await?;
+        let hosts = service.store.hosts_using_credential(name).await?;
         if hosts > 0 {
             let message = format!("{hosts} hosts use the credential {name}");
             return Err(Refusal::conflict("in_use", message, "Give those hosts another login first."));

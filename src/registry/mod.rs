@@ -17,6 +17,7 @@ use crate::image::Library;
 use crate::net::outbound::Outbound;
 use crate::redfish::Bmcs;
 use crate::runtime::Tuning;
+use crate::runtime::clock::Clock;
 use crate::runtime::vitals::Vitals;
 use crate::store::Store;
 
@@ -32,6 +33,7 @@ pub struct Service {
     /// Absent until the service is told how machines reach it.
     pub boot_urls: Option<BootUrls>,
     pub tuning: Tuning,
+    pub clock: Clock,
     pub vitals: Vitals,
 }
 

@@ -1,7 +1,8 @@
 //! How background work is run, and tried again.
 
+pub mod clock;
 pub mod error;
-pub mod followers;
+pub mod runner;
 pub mod vitals;
 pub mod workers;
 
@@ -9,7 +10,7 @@ use std::time::Duration;
 
 use jiff::SignedDuration;
 
-use crate::model::enrollment::Limits;
+use crate::model::request::Limits;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Tuning {
@@ -29,6 +30,16 @@ impl Tuning {
 
     pub fn clean_up_backoff(&self) -> (SignedDuration, SignedDuration) {
         self.backoff(300)
+    }
+
+    /// A BMC that is silent or busy for this long is shown as holding its job up.
+    pub fn bmc_stall(&self) -> Duration {
+        self.first_retry * 10
+    }
+
+    /// How long a job that has been stopped waits for the BMC to finish a write.
+    pub fn write_grace(&self) -> Duration {
+        self.first_retry * 30
     }
 
     /// For chores that nobody waits for.

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -22,7 +23,15 @@ pub enum Next {
     WhenWoken,
 }
 
-type Work<K> = dyn Fn(K) -> BoxFuture<'static, Next> + Send + Sync;
+impl Next {
+    /// Given the earliest time that something is due.
+    pub fn at(time: Option<Timestamp>, now: Timestamp) -> Self {
+        time.map_or(Self::WhenWoken, |time| Self::After(time.duration_since(now).try_into().unwrap_or_default()))
+    }
+}
+
+/// It also gets what wakes it, to learn of changes in the middle of a long round.
+type Work<K> = dyn Fn(K, Arc<Notify>) -> BoxFuture<'static, Next> + Send + Sync;
 
 struct Shared<K> {
     running: Mutex<HashMap<K, Arc<Notify>>>,
@@ -37,7 +46,7 @@ pub struct Workers<K> {
 }
 
 impl<K: Clone + Eq + Hash + Send + Sync + 'static> Workers<K> {
-    pub fn new(work: impl Fn(K) -> BoxFuture<'static, Next> + Send + Sync + 'static) -> Self {
+    pub fn new(work: impl Fn(K, Arc<Notify>) -> BoxFuture<'static, Next> + Send + Sync + 'static) -> Self {
         let stop = CancellationToken::new();
         let shared = Arc::new(Shared { running: Mutex::default(), work: Box::new(work) });
         Self { shared, _stop_on_drop: stop.clone().drop_guard(), stop }
@@ -59,7 +68,7 @@ impl<K: Clone + Eq + Hash> Shared<K> {
         loop {
             // The work starts by reading afresh, which answers every wake so far.
             woken.notified().now_or_never();
-            let next = AssertUnwindSafe((self.work)(key.clone())).catch_unwind().await;
+            let next = AssertUnwindSafe((self.work)(key.clone(), woken.clone())).catch_unwind().await;
             match next.unwrap_or(Next::After(PAUSE_AFTER_PANIC)) {
                 Next::Now => {}
                 Next::After(wait) => drop(tokio::time::timeout(wait, woken.notified()).await),
@@ -84,7 +93,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn wakes_during_work_cause_one_more_round_and_none_overlap() {
         let (log, mut logged) = mpsc::unbounded_channel();
-        let workers = Workers::new(move |key: u8| {
+        let workers = Workers::new(move |key: u8, _| {
             let log = log.clone();
             Box::pin(async move {
                 log.send((key, "start")).unwrap();

@@ -1,6 +1,7 @@
 //! What a job has been asked to do, and with whose consent.
 
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 
 use crate::model::id::Id;
 use crate::model::names::{Hostname, Name};
@@ -43,7 +44,7 @@ pub enum Standing {
 }
 
 /// A host whose hostname the caller repeated.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct NamedHost {
     pub id: Id,
     pub cluster: Name,
@@ -51,7 +52,7 @@ pub struct NamedHost {
 }
 
 /// An inventory source, which asks with no person looking.
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Source {
     /// When a person last told it to forget the device.
     pub forgotten: Option<Seq>,

@@ -114,7 +114,7 @@ impl MachineRecord {
         &self.id
     }
 
-    pub fn key(&self) -> Option<&str> {
+    pub fn first_identity(&self) -> Option<&str> {
         self.key.as_deref()
     }
 
@@ -154,7 +154,7 @@ impl MachineRecord {
         &self.history
     }
 
-    pub fn seqs_mut(&mut self) -> impl Iterator<Item = &mut Seq> {
+    pub fn history_seqs_mut(&mut self) -> impl Iterator<Item = &mut Seq> {
         self.history.iter_mut().map(|entry| &mut entry.seq)
     }
 
@@ -327,6 +327,8 @@ impl MachineRecord {
     pub fn note_adoption(&mut self, host: &Id, cluster: &Name, hostname: &Hostname) {
         self.note_join(host);
         self.retired = false;
+        // No earlier job's clean-up may stop or start what is now a node.
+        self.holder = None;
         self.add_entry(Deed::Adopted, cluster, hostname);
     }
 
@@ -344,6 +346,7 @@ impl MachineRecord {
     pub fn retire(&mut self) {
         self.forget_node();
         self.retired = true;
+        self.key = None;
         self.holder = None;
     }
 

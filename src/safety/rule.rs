@@ -63,7 +63,9 @@ pub fn authorize(
         check_named(order, known, seen)?;
         check_history(order, known)?;
     }
-    let is_named_node = likeness == Likeness::Proven && order.host.as_ref().is_some_and(|it| known.is_node_of(&it.id));
+    // The BMC that started the live system has proved the machine already.
+    let is_proven = likeness == Likeness::Proven || act == Act::Write && order.boots_by_bmc && known.is_recognisable();
+    let is_named_node = is_proven && order.host.as_ref().is_some_and(|it| known.is_node_of(&it.id));
     let is_ours = known.was_started_by_us(now);
     match nodes {
         _ if matches!(act, Act::Eject | Act::Resume) => {}

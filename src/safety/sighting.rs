@@ -4,6 +4,7 @@ use crate::model::failure::Failure;
 use crate::model::host_report::CheckIn;
 use crate::model::machine::{Machine, Power, real_serial, uuid_key};
 use crate::model::network::Mac;
+use crate::model::node::NodeFacts;
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Witness {
@@ -78,6 +79,12 @@ impl Sighting {
             description: "the machine that booted the ISO".to_owned(),
             ..Self::nobody()
         }
+    }
+
+    /// A kubelet reports what the firmware shows, as the live system does.
+    pub fn as_node(node: &NodeFacts) -> Self {
+        let uuid = node.system_uuid.as_deref().and_then(uuid_key);
+        Self { witness: Witness::LiveSystem, uuid, power: Power::On, ..Self::nobody() }
     }
 
     pub fn endpoint(&self) -> Option<&str> {

@@ -1,6 +1,7 @@
 //! NetBox as a source of hosts: its settings, and what has become of its devices.
 
 mod hold;
+pub mod store;
 pub mod pull;
 pub mod worker;
 
@@ -221,7 +222,7 @@ pub async fn forget(service: &Service, caller: &Caller, name: &str, id: u64) -> 
         let mut device =
             device.filter(|it| it.is_listed()).ok_or_else(|| Refusal::not_found("device", &id.to_string()))?;
         device.clear();
-        device.forgotten_at = Some(Timestamp::now());
+        device.forgotten = Some(service.store.seq().await?);
         let event = Event::new("source.device_forgotten", format!("the source {source} forgot the device {id}"));
         Ok(service.store.begin().put(&mut device).event(event.by(caller.name())).finish().await?)
     })

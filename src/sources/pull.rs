@@ -10,14 +10,16 @@ use super::{DeviceOutcome, DeviceView, device_view, find, hold, note};
 use crate::access::Caller;
 use crate::access::refusal::Refusal;
 use crate::crypto::sha256_hex;
-use crate::enrollment::intake;
-use crate::model::enrollment::Enrollment;
+use crate::enrollment::{Origin, intake};
+use crate::hosts::validation;
+use crate::model::seq::Seq;
+use crate::safety;
 use crate::model::event::Event;
 use crate::model::failure::Explain;
 use crate::model::names::{Hostname, Name};
 use crate::model::request::EnrollmentRequest;
 use crate::model::source::SourceSpec;
-use crate::model::token::Role;
+use crate::model::token::{Role, Scope};
 use crate::netbox::{Device, NetBox, NetBoxError};
 use crate::registry::Service;
 use crate::store::sources::{Source, SourceDevice};
@@ -123,7 +125,7 @@ impl Pull<'_> {
             for gone in known.values_mut().filter(|record| record.is_listed() && !record.is_settled()) {
                 let mut commit = service.store.begin();
                 gone.clear();
-                match gone.forgotten_at {
+                match gone.forgotten {
                     Some(_) => commit.put(gone),
                     None => commit.delete(gone),
                 };
@@ -143,9 +145,9 @@ impl Pull<'_> {
         request: Result<EnrollmentRequest, Vec<String>>,
         mut record: Stored<SourceDevice>,
     ) -> Result<Option<DeviceView>, StoreError> {
-        let service = self.service;
+        let (service, asked) = (self.service, self.service.store.seq().await?);
         let holder = match device.node_name(&self.source.devices) {
-            Some((cluster, hostname)) => holder(service, &cluster, &hostname, record.forgotten_at).await?,
+            Some((cluster, hostname)) => holder(service, &cluster, &hostname, record.forgotten).await?,
             None => None,
         };
         record.taken = holder.is_some();
@@ -164,8 +166,9 @@ impl Pull<'_> {
         if !self.dry_run && (request.is_some() || is_news || was_due) {
             let mut enrollment = request.clone().map(|request| {
                 let actor = self.person.map_or_else(|| format!("source:{}", self.source.name), str::to_owned);
-                let (from_source, device_forgotten_at) = (Some(self.source.name.clone()), record.forgotten_at);
-                Stored::new(Enrollment { from_source, device_forgotten_at, ..intake::draft(service, request, &actor) })
+                let source = Some(safety::Source { forgotten: record.forgotten });
+                let origin = Origin { actor, scope: Scope::EVERY_CLUSTER, asked, source };
+                Stored::new(intake::draft(service, request, origin, None))
             });
             record.enrollment = enrollment.as_ref().map(|enrollment| enrollment.id.clone());
             // One commit, so that no crash and no second pull can enroll a device without its record saying so.
@@ -219,30 +222,23 @@ async fn holder(
     service: &Service,
     cluster: &Name,
     hostname: &Hostname,
-    forgotten_at: Option<Timestamp>,
+    forgotten: Option<Seq>,
 ) -> Result<Option<String>, StoreError> {
     let store = &service.store;
-    if let Some(other) = store.active_enrollment_named(cluster, hostname).await? {
-        return Ok(Some(format!("{hostname} is already being enrolled in {cluster} (enrollment {})", other.id)));
+    if let Some(other) = store.enrollment_named(cluster, hostname).await? {
+        return Ok(Some(format!("{hostname} is already being enrolled in {cluster} (enrollment {other})")));
     }
     let Some(host) = store.host_named(cluster, hostname).await? else {
-        let removal = store.last_removed(cluster, hostname, None).await?.filter(|it| it.bars_a_source(forgotten_at));
+        let removal = store.last_removed(cluster, hostname).await?.filter(|removed| Some(*removed) >= forgotten);
         return Ok(removal.map(|_| format!("{hostname} was a host of {cluster}, and was removed")));
     };
-    let last = match &host.enrollment {
-        Some(id) => store.get::<Enrollment>(id.as_str()).await?,
-        None => None,
-    };
-    // All that is free is the record left by a first enrollment which failed before it touched a disk.
-    let is_free = !host.admitted
-        && !host.removing
-        && host.disk.is_none()
-        && last.is_some_and(|last| last.replaces.is_none() && last.permit.is_none());
+    // All that is free is the record left by an enrollment which failed before it touched a disk.
+    let is_free = !host.was_installed && !host.removing;
     Ok((!is_free).then(|| format!("{hostname} is already a host of {cluster}, and a source never reinstalls one")))
 }
 
 async fn obstacles(service: &Service, request: &EnrollmentRequest) -> Result<Vec<String>, StoreError> {
-    Ok(intake::problems(service, request).await?.into_iter().map(|problem| problem.to_string()).collect())
+    Ok(validation::problems(service, request).await?.into_iter().map(|problem| problem.to_string()).collect())
 }
 
 fn lacking(device: &SourceDevice) -> Event {

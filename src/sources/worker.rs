@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use http::StatusCode;
 use jiff::{SignedDuration, Timestamp};
-use tokio::sync::OnceCell;
+use tokio::sync::{Notify, OnceCell};
 
 use super::note;
 use super::pull::{Pull, SourceError};
@@ -14,41 +14,54 @@ use crate::model::retry::Retry;
 use crate::model::source::SourceSpec;
 use crate::netbox::{EnrollmentResult, NetBox, NetBoxError};
 use crate::registry::Service;
-use crate::runtime::followers::{follow, next_at};
+use crate::runtime::runner::{Runner, Worker};
 use crate::runtime::workers::Next;
 use crate::store::sources::{Source, SourceDevice};
-use crate::store::{StoreError, Stored};
+use crate::store::{Change, StoreError, Stored};
 
 /// Never returns. Dropping it stops all of its work.
 pub async fn run(service: &Arc<Service>) {
-    let worker = Arc::new(Worker { service: service.clone(), netbox: OnceCell::new() });
-    let work = move |name: String| -> futures::future::BoxFuture<'static, _> {
-        let worker = worker.clone();
-        Box::pin(async move { worker.round(&name).await })
-    };
-    follow::<Source>(service, |change| change.may_concern::<SourceDevice>(), work).await;
+    let worker = SourceWorker { service: service.clone(), netbox: OnceCell::new() };
+    Runner::new(worker, service.tuning.first_retry).run(&service.store).await;
 }
 
-struct Worker {
+struct SourceWorker {
     service: Arc<Service>,
     netbox: OnceCell<NetBox>,
+}
+
+impl Worker for SourceWorker {
+    type Record = Source;
+
+    async fn with_work(&self) -> Result<Vec<String>, StoreError> {
+        self.service.store.keys::<Source>().await
+    }
+
+    /// An event may tell of an enrollment's result.
+    fn is_awaited(&self, change: &Change) -> bool {
+        *change == Change::Events || change.may_concern::<SourceDevice>()
+    }
+
+    async fn work(&self, name: &str, _woken: &Notify) -> Result<Next, StoreError> {
+        self.round(name).await
+    }
 }
 
 fn waits_until(delay: &Option<Retry>) -> Option<Timestamp> {
     delay.as_ref()?.retry_at.filter(|time| *time > Timestamp::now())
 }
 
-impl Worker {
+impl SourceWorker {
     async fn round(&self, name: &str) -> Result<Next, StoreError> {
         let service = &*self.service;
         let Some(source) = service.store.get::<Source>(name).await? else { return Ok(Next::WhenWoken) };
         if let Some(time) = waits_until(&source.delay) {
-            return Ok(next_at(Some(time)));
+            return Ok(Next::at(Some(time), Timestamp::now()));
         }
         // A filter that NetBox refuses must not keep results from being written, nor the other way round.
         let (looked_up, written) = (self.look_up(&source).await, self.write_results(&source.spec).await);
         let (delay, next) = match looked_up.and_then(|pull_at| Ok(pull_at.into_iter().chain(written?).min())) {
-            Ok(time) => (None, next_at(time)),
+            Ok(time) => (None, Next::at(time, Timestamp::now())),
             Err(SourceError::Store(error)) => return Err(error),
             Err(SourceError::NetBox(error)) => {
                 tracing::warn!(source = name, %error, "work with NetBox has to wait");
@@ -141,13 +154,13 @@ fn is_outage(error: &NetBoxError) -> bool {
 }
 
 fn outcome(enrollment: &Enrollment) -> EnrollmentResult {
-    let Enrollment { id, state, state_since, request, error, .. } = enrollment;
+    let (Enrollment { id, request, .. }, state, state_since) = (enrollment, &enrollment.state, enrollment.state_since);
     let what = match state {
         State::Ready => "is a Ready node of",
         State::Cancelled => "was cancelled and did not join",
         _ => "failed to join",
     };
-    let cause = error.iter().map(|error| format!("\n{}: {error}", error.code)).collect::<String>();
+    let cause = enrollment.error.iter().map(|error| format!("\n{}: {error}", error.code)).collect::<String>();
     EnrollmentResult {
         succeeded: *state == State::Ready,
         headline: format!("rackjoin: {} {what} {} ({state_since:.3}).", request.hostname, request.cluster),

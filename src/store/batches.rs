@@ -8,7 +8,7 @@ use sqlx::Row;
 use super::tables::{Order, table};
 use super::{Commit, Record, Sql, Store, StoreError, Stored, Value};
 use crate::model::batch::{Batch, Outcome, Plan, PlanRow};
-use crate::model::enrollment::{Enrollment, State};
+use crate::model::state::State;
 use crate::model::id::Id;
 use crate::model::page::Page;
 
@@ -51,8 +51,8 @@ impl Store {
         Ok(())
     }
 
-    pub async fn plans_being_checked(&self) -> Result<Vec<Id>, StoreError> {
-        self.ids(Sql::new("SELECT id FROM plans WHERE state = 'checking'")).await
+    pub async fn plans_being_checked(&self) -> Result<Vec<String>, StoreError> {
+        self.texts(Sql::new("SELECT id FROM plans WHERE state = 'checking'")).await
     }
 
     pub async fn expired_plans(&self, now: Timestamp) -> Result<Vec<Stored<Plan>>, StoreError> {
@@ -107,11 +107,6 @@ impl Store {
 
     pub async fn open_batches(&self) -> Result<Vec<Stored<Batch>>, StoreError> {
         self.records(Self::select::<Batch>().push("AND is_open = 1", [])).await
-    }
-
-    /// Oldest first, which is the order of the plan.
-    pub async fn batch_members(&self, batch: &Id) -> Result<Vec<Stored<Enrollment>>, StoreError> {
-        self.records(Self::select::<Enrollment>().and_equal("batch_id", Some(batch)).push("ORDER BY id", [])).await
     }
 
     pub async fn in_flight_in_batch(&self, batch: &Id) -> Result<i64, StoreError> {

@@ -5,6 +5,7 @@ use tokio::sync::oneshot;
 use super::writer::{Job, Write};
 use super::{Change, Record, Sql, Store, StoreError, Stored, Value};
 use crate::model::event::Event;
+use crate::model::seq::Seq;
 
 #[must_use = "nothing is written until `finish`"]
 pub struct Commit<'a> {
@@ -23,7 +24,7 @@ impl Store {
 
 impl Commit<'_> {
     /// Inserts or updates. The commit conflicts if the record has changed since it was read. Enrollments and hosts
-    /// have methods of their own.
+    /// have methods of their own. A commit that stamps a record needs an event, which is what raises the number.
     pub fn put<T: Record>(&mut self, stored: &mut Stored<T>) -> &mut Self {
         let key = stored.key();
         let sealed = match self.store.seal(&key, &stored.record) {
@@ -46,7 +47,20 @@ impl Commit<'_> {
                 .push("WHERE id = ? AND version = ?", [Value::text(&key), Value::Integer(stored.version)])
         };
         stored.version += 1;
-        self.swap::<T>(sql, key)
+        self.swap::<T>(sql, key.clone());
+        if stored.seqs_mut().iter().any(|seq| **seq == Seq::PENDING) {
+            let stamp = format!("UPDATE {} SET stamp = (SELECT last_seq FROM event_counter)", T::TABLE);
+            self.execute(Sql::new(stamp).push("WHERE id = ?", [Value::text(key)]));
+        }
+        self
+    }
+
+    /// Makes the commit conflict if the record has changed since it was read.
+    pub fn require_unchanged<T: Record>(&mut self, stored: &Stored<T>) -> &mut Self {
+        let sql = Sql::new(format!("UPDATE {} SET version = version", T::TABLE))
+            .push("WHERE id = ? AND version = ?", [Value::text(stored.key()), Value::Integer(stored.version)]);
+        self.writes.push(Write { sql, must_hit: true });
+        self
     }
 
     pub fn delete<T: Record>(&mut self, stored: &Stored<T>) -> &mut Self {
@@ -86,7 +100,7 @@ impl Commit<'_> {
         outcome.await.map_err(|_| stopped())?
     }
 
-    pub(super) fn execute(&mut self, sql: Sql) -> &mut Self {
+    pub(crate) fn execute(&mut self, sql: Sql) -> &mut Self {
         self.writes.push(Write { sql, must_hit: false });
         self
     }

@@ -7,6 +7,7 @@ use crate::model::event::Event;
 use crate::model::id::Id;
 use crate::model::names::Name;
 use crate::model::page::Page;
+use crate::model::seq::Seq;
 
 /// Few statement shapes keep the prepared-statement cache useful.
 const ROWS_PER_INSERT: usize = 16;
@@ -58,6 +59,11 @@ impl Store {
             events.push(Event { seq, ..event });
         }
         Ok(Page::cut(events, size, |event| event.seq.to_string()))
+    }
+
+    /// Every later commit that has an event is numbered above this.
+    pub async fn seq(&self) -> Result<Seq, StoreError> {
+        self.last_event_seq().await.map(Seq)
     }
 
     /// No committed event has a higher number.

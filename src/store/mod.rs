@@ -5,10 +5,8 @@ pub mod backup;
 pub mod batches;
 mod commit;
 mod database;
-mod enrollments;
 mod events;
 mod feed;
-pub mod hosts;
 pub mod keys;
 mod lease;
 mod overview;
@@ -18,14 +16,10 @@ mod schema;
 #[path = "../../tests/support/scratch.rs"]
 mod scratch;
 pub mod sessions;
-pub mod sources;
 pub mod tables;
 #[cfg(test)]
 mod tests;
-#[cfg(test)]
-mod upgrade_tests;
 mod upkeep;
-pub mod webhooks;
 mod writer;
 
 use std::ops::{Deref, DerefMut};
@@ -43,22 +37,21 @@ use tokio_util::task::AbortOnDropHandle;
 
 pub use self::commit::Commit;
 pub use self::database::Database;
-pub use self::enrollments::EnrollmentFilter;
 pub use self::events::EventFilter;
 pub use self::feed::{Change, Changes};
-pub use self::hosts::HostFilter;
 pub use self::precedence::for_a_caller;
 pub use self::writer::{CommitHook, WriteFailures};
 use crate::crypto::seal::{Key, SealError};
 use crate::model::failure::{Explain, with_causes};
 use crate::model::id::Id;
+use crate::model::seq::Seq;
 
 /// A database that has gone silent must not hold a request or a worker for ever.
 const QUERY_TIMEOUT: Duration = Duration::from_secs(30);
 /// A writer that loses this often in a row is not going to win.
 const MAX_CONFLICTS: usize = 64;
 /// Within both engines' limits on placeholders.
-const VALUES_PER_QUERY: usize = 500;
+pub(crate) const VALUES_PER_QUERY: usize = 500;
 
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum StoreError {
@@ -136,11 +129,19 @@ impl From<sqlx::Error> for StoreError {
 /// Something stored in a table of its own, with the columns `id`, `version` and `sealed`.
 pub trait Record: Serialize + DeserializeOwned + Send {
     const TABLE: &'static str;
+    /// See [`Self::seqs_mut`].
+    const IS_STAMPED: bool = false;
 
     fn key(&self) -> String;
 
     /// The table's other columns.
     fn columns(&self) -> Vec<(&'static str, Value)> {
+        Vec::new()
+    }
+
+    /// The places in the order of commits that it keeps. Its table has the column `stamp`, from which those that were
+    /// stored as [`Seq::PENDING`] get their number.
+    fn seqs_mut(&mut self) -> Vec<&mut Seq> {
         Vec::new()
     }
 }
@@ -156,6 +157,10 @@ impl<T> Stored<T> {
     /// A record that is not in the database yet.
     pub fn new(record: T) -> Self {
         Self { version: 0, record }
+    }
+
+    pub fn version(&self) -> i64 {
+        self.version
     }
 }
 
@@ -191,18 +196,18 @@ impl Value {
 
 /// SQL made of constants, and the values for its placeholders.
 #[derive(Debug, Clone)]
-struct Sql {
+pub(crate) struct Sql {
     text: String,
     values: Vec<Value>,
 }
 
 impl Sql {
-    fn new(text: impl Into<String>) -> Self {
+    pub(crate) fn new(text: impl Into<String>) -> Self {
         Self { text: text.into(), values: Vec::new() }
     }
 
     /// Appends `text`, in which each `?` stands for the next of `values`.
-    fn push(mut self, text: &str, values: impl IntoIterator<Item = Value>) -> Self {
+    pub(crate) fn push(mut self, text: &str, values: impl IntoIterator<Item = Value>) -> Self {
         let mut pieces = text.split('?');
         self.text.extend([" ", pieces.next().unwrap_or_default()]);
         for (piece, value) in pieces.zip(values) {
@@ -212,7 +217,7 @@ impl Sql {
         self
     }
 
-    fn and_equal(self, column: &str, value: Option<impl ToString>) -> Self {
+    pub(crate) fn and_equal(self, column: &str, value: Option<impl ToString>) -> Self {
         match value {
             Some(value) => self.push(&format!("AND {column} = ?"), [Value::text(value)]),
             None => self,
@@ -220,7 +225,7 @@ impl Sql {
     }
 
     /// An empty list allows everything.
-    fn and_among(self, column: &str, values: &[impl ToString]) -> Self {
+    pub(crate) fn and_among(self, column: &str, values: &[impl ToString]) -> Self {
         if values.is_empty() {
             return self;
         }
@@ -228,7 +233,7 @@ impl Sql {
         self.push(&clause, values.iter().map(|value| Value::text(value.to_string())))
     }
 
-    fn and_containing(self, column: &str, part: Option<&str>) -> Self {
+    pub(crate) fn and_containing(self, column: &str, part: Option<&str>) -> Self {
         let Some(part) = part else { return self };
         let literal =
             part.trim().to_lowercase().replace('\0', " ").replace('!', "!!").replace('%', "!%").replace('_', "!_");
@@ -293,6 +298,10 @@ impl Store {
         self.records(Self::select::<T>().push("ORDER BY id", [])).await
     }
 
+    pub async fn keys<T: Record>(&self) -> Result<Vec<String>, StoreError> {
+        self.texts(Sql::new(format!("SELECT id FROM {}", T::TABLE))).await
+    }
+
     /// Finds a record by a column that is unique.
     pub async fn find<T: Record>(&self, column: &'static str, value: &str) -> Result<Option<Stored<T>>, StoreError> {
         self.first(Self::select::<T>().and_equal(column, Some(value))).await
@@ -303,31 +312,32 @@ impl Store {
             .await
     }
 
-    fn select<T: Record>() -> Sql {
-        Sql::new(format!("SELECT id, version, sealed FROM {} WHERE 1 = 1", T::TABLE))
+    pub(crate) fn select<T: Record>() -> Sql {
+        let stamp = if T::IS_STAMPED { ", stamp" } else { "" };
+        Sql::new(format!("SELECT id, version, sealed{stamp} FROM {} WHERE 1 = 1", T::TABLE))
     }
 
-    async fn first<T: Record>(&self, sql: Sql) -> Result<Option<Stored<T>>, StoreError> {
+    pub(crate) async fn first<T: Record>(&self, sql: Sql) -> Result<Option<Stored<T>>, StoreError> {
         Ok(self.records(sql).await?.into_iter().next())
     }
 
-    async fn records<T: Record>(&self, sql: Sql) -> Result<Vec<Stored<T>>, StoreError> {
+    pub(crate) async fn records<T: Record>(&self, sql: Sql) -> Result<Vec<Stored<T>>, StoreError> {
         self.rows(sql).await?.iter().map(|row| self.decode(row)).collect()
     }
 
-    async fn texts(&self, sql: Sql) -> Result<Vec<String>, StoreError> {
+    pub(crate) async fn texts(&self, sql: Sql) -> Result<Vec<String>, StoreError> {
         self.rows(sql).await?.iter().map(|row| Ok(row.try_get(0)?)).collect()
     }
 
-    async fn ids(&self, sql: Sql) -> Result<Vec<Id>, StoreError> {
+    pub(crate) async fn ids(&self, sql: Sql) -> Result<Vec<Id>, StoreError> {
         Ok(self.texts(sql).await?.iter().filter_map(|id| id.parse().ok()).collect())
     }
 
-    async fn number(&self, sql: Sql) -> Result<i64, StoreError> {
+    pub(crate) async fn number(&self, sql: Sql) -> Result<i64, StoreError> {
         Ok(self.rows(sql).await?.first().map(|row| row.try_get(0)).transpose()?.unwrap_or_default())
     }
 
-    async fn rows(&self, sql: Sql) -> Result<Vec<AnyRow>, StoreError> {
+    pub(crate) async fn rows(&self, sql: Sql) -> Result<Vec<AnyRow>, StoreError> {
         in_time(async {
             let _turn = self.background.turn().await;
             Ok(sql.query().fetch_all(self.database.readers()).await?)
@@ -348,8 +358,11 @@ impl Store {
         let json = self.key.open(&place, &row.try_get::<String, _>(2)?);
         let json = json.map_err(|error| StoreError::unsealing(&place, error))?;
         // serde's own message can quote a value, which may be a secret.
-        let record = serde_json::from_slice(&json)
+        let mut record: T = serde_json::from_slice(&json)
             .map_err(|error| unreadable(format!("unexpected content at byte {}", error.column())))?;
+        for pending in record.seqs_mut().into_iter().filter(|seq| **seq == Seq::PENDING) {
+            *pending = Seq(row.try_get(3)?);
+        }
         Ok(Stored { version: row.try_get(1)?, record })
     }
 }

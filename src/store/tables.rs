@@ -13,19 +13,22 @@ use crate::model::id::Id;
 use crate::model::image::ImageSource;
 use crate::model::names::Name;
 use crate::model::page::Page;
+use crate::model::seq::Seq;
 use crate::model::token::Token;
 
 /// The row that is written first.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Installation {
     pub authority: Authority,
-    /// Records from before this may be out of date.
-    #[serde(default)]
-    pub restored_at: Option<Timestamp>,
+    /// The shape of every record in the database. `app::upgrade` brings it up to [`Installation::FORMAT`].
+    pub format: u32,
+    /// What was asked for before this may have run since the backup that was restored.
+    pub restored: Option<Seq>,
 }
 
 impl Installation {
     pub const KEY: &str = "this";
+    pub const FORMAT: u32 = 2;
 }
 
 /// Marks a database that was restored, until its unfinished work has been ended.
@@ -86,7 +89,7 @@ macro_rules! table {
         }
     };
 }
-pub(super) use table;
+pub(crate) use table;
 
 table!(Installation, "installation", |_only| Installation::KEY);
 table!(Restored, "installation", |_only| Restored::KEY);
@@ -115,7 +118,7 @@ impl Store {
         self.page(sql, Order::Ascending, cursor, size).await
     }
 
-    pub(super) async fn page<T: Record>(
+    pub(crate) async fn page<T: Record>(
         &self,
         mut sql: Sql,
         order: Order,
@@ -134,7 +137,7 @@ impl Store {
     }
 }
 
-pub(super) enum Order {
+pub(crate) enum Order {
     Ascending,
     Descending,
 }

@@ -5,6 +5,7 @@ use sqlx::Row;
 
 use super::{Record, Sql, Store, StoreError, Value};
 use crate::model::id::Id;
+use crate::model::names::Name;
 
 /// Short commits leave room for other writers.
 const EVENTS_PER_COMMIT: i64 = 2000;
@@ -30,6 +31,23 @@ impl Store {
     /// The enrollments that are queued, running or owe something.
     pub async fn unfinished_enrollments(&self) -> Result<Vec<Id>, StoreError> {
         self.ids(Sql::new("SELECT id FROM enrollments WHERE active = 1 OR has_work = 1")).await
+    }
+
+    /// How many hosts a cluster has, and how many of its enrollments are running or owe clean-up.
+    pub async fn uses_of_cluster(&self, cluster: &Name) -> Result<(i64, i64), StoreError> {
+        let count = |sql: &str| self.number(Sql::new(sql).and_equal("cluster", Some(cluster)));
+        let hosts = count("SELECT COUNT(*) FROM hosts WHERE 1 = 1").await?;
+        Ok((hosts, count("SELECT COUNT(*) FROM enrollments WHERE (active = 1 OR has_work = 1)").await?))
+    }
+
+    /// The SHA-256 of every image under an ISO that is being served.
+    pub async fn images_in_use(&self) -> Result<Vec<String>, StoreError> {
+        self.texts(Sql::new("SELECT DISTINCT image FROM enrollments WHERE image IS NOT NULL")).await
+    }
+
+    pub async fn hosts_using_credential(&self, credential: &Name) -> Result<i64, StoreError> {
+        let sql = Sql::new("SELECT COUNT(*) FROM hosts JOIN machines ON machines.id = hosts.machine_id WHERE 1 = 1");
+        self.number(sql.and_equal("credential", Some(credential))).await
     }
 
     /// Keeps those that any webhook has yet to look at, even a disabled one, and those of unfinished enrollments.

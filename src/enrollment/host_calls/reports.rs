@@ -2,8 +2,8 @@
 
 use jiff::Timestamp;
 
-use super::{CallError, caller, has_left_live_system};
-use crate::model::enrollment::Enrollment;
+use super::{CallError, caller};
+use crate::enrollment::{Enrollment, Illegal, Transition};
 use crate::model::failure::Failure;
 use crate::model::host_report::{Report, ReportEvent};
 use crate::model::text::one_line;
@@ -20,7 +20,7 @@ pub async fn report(service: &Service, secret: &str, report: &Report) -> Result<
         let media_secret = enrollment.media.as_ref().map(|media| media.secret.expose());
         let secrets: Vec<_> = media_secret.into_iter().chain([prepared.callback_secret.expose()]).collect();
         let log = report.clean_log(&secrets);
-        if hear(&mut enrollment, report, log, Timestamp::now()) {
+        if apply(&mut enrollment, report, log, service.clock.now()).is_ok() {
             service.store.begin().put_enrollment(&mut enrollment).finish().await?;
         }
         Ok(())
@@ -28,39 +28,28 @@ pub async fn report(service: &Service, secret: &str, report: &Report) -> Result<
     .await
 }
 
-/// False if the report says nothing about this enrollment's install.
-fn hear(enrollment: &mut Enrollment, report: &Report, log: String, now: Timestamp) -> bool {
+fn apply(enrollment: &mut Enrollment, report: &Report, log: String, now: Timestamp) -> Transition {
     let permit = enrollment.permit.as_ref();
     let is_installing =
         permit.is_some_and(|permit| permit.holder.as_ref().is_none_or(|holder| holder.boot_id == report.boot_id));
-    let has_ignition = permit.is_some_and(|permit| permit.ignition_served_at.is_some());
     match report.event {
-        ReportEvent::InstallStarted if is_installing => {
-            enrollment.saw("host.install_started", "the installer started", now)
+        ReportEvent::InstallStarted if is_installing => enrollment.install_started(now),
+        ReportEvent::Warning if is_installing => {
+            enrollment.warn(one_line(&log, 500));
+            Ok(())
         }
-        ReportEvent::Warning if is_installing => enrollment.warn(one_line(&log, 500)),
-        ReportEvent::InstallFinished if is_installing && has_ignition => {
-            enrollment.progress.installed = true;
-            enrollment.saw("host.install_finished", "the install finished", now);
-            enrollment.leave_live_system(now);
-        }
-        ReportEvent::InstallFailed if is_installing && !has_left_live_system(enrollment) || enrollment.is_armed() => {
-            let cause = installer_error(&log);
-            enrollment.saw("host.install_failed", "the installer failed", now);
-            (enrollment.progress.log, enrollment.closed) = (Some(log), true);
+        ReportEvent::InstallFinished if is_installing => enrollment.install_finished(now),
+        ReportEvent::InstallFailed if is_installing || enrollment.is_armed() => {
+            let message = format!("the installer failed: {}", installer_error(&log));
             let hint = "Read the host's log with `rackjoin show`, mend the cause, and enroll the host again.";
-            enrollment.fail(Failure::new("install_failed", format!("the installer failed: {cause}"), hint), now);
+            enrollment.install_failed(Failure::new(Code::InstallFailed, message, hint), log, now)
         }
-        ReportEvent::FirstBoot if has_ignition => {
+        ReportEvent::FirstBoot => {
             let unit = report.unit.as_deref().map(|unit| one_line(unit, 120)).filter(|unit| !unit.is_empty());
-            enrollment.installed_system_seen(now);
-            let doing = unit.as_ref().map(|unit| format!(", in {unit}")).unwrap_or_default();
-            enrollment.saw("host.first_boot", format!("the installed system is starting{doing}"), now);
-            (enrollment.progress.unit, enrollment.progress.log) = (unit, Some(log));
+            enrollment.first_boot_seen(unit, log, now)
         }
-        _ => return false,
+        _ => Err(Illegal("the report says nothing about its install")),
     }
-    true
 }
 
 /// The installer prints the real error and its causes, cleans up, and then ends on an error that says nothing.

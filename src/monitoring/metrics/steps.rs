@@ -54,7 +54,7 @@ impl Stopwatch<'_> {
 
     async fn count_failure(&self, event: &Event) -> Result<(), StoreError> {
         let Some(id) = event.enrollment.as_ref().filter(|_| event.kind == "enrollment.failed") else { return Ok(()) };
-        let error = self.service.store.get::<Enrollment>(id.as_str()).await?.and_then(|it| it.record.error);
+        let error = self.service.store.get::<Enrollment>(id.as_str()).await?.and_then(|it| it.error.clone());
         // It may have been retried already.
         let code = error.map_or_else(|| "unknown".to_owned(), |error| error.code);
         self.service.vitals.failures.get_or_create(&vec![("code", code)]).inc();

@@ -1,6 +1,7 @@
 //! Registering the endpoints that events are sent to.
 
 pub mod outbox;
+pub mod store;
 
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};

@@ -5,16 +5,16 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use jiff::{SignedDuration, Timestamp};
-use tokio::sync::OnceCell;
+use tokio::sync::{Notify, OnceCell};
 
 use crate::model::event::Event;
 use crate::model::failure::Explain;
 use crate::model::retry::Retry;
 use crate::registry::Service;
-use crate::runtime::followers::{follow, next_at};
+use crate::runtime::runner::{Runner, Worker};
 use crate::runtime::workers::Next;
 use crate::store::webhooks::Webhook;
-use crate::store::{EventFilter, StoreError};
+use crate::store::{Change, EventFilter, StoreError};
 use crate::webhook::{DeliveryError, Sender};
 
 const EVENTS_PER_ROUND: u32 = 500;
@@ -24,12 +24,25 @@ const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(3600);
 
 /// Never returns. Dropping it stops all of its work.
 pub async fn run(service: &Arc<Service>) {
-    let shared = Arc::new((service.clone(), OnceCell::new()));
-    let work = move |name: String| -> futures::future::BoxFuture<'static, _> {
-        let shared = shared.clone();
-        Box::pin(async move { round(&shared.0, &shared.1, &name).await })
-    };
-    follow::<Webhook>(service, |_| false, work).await;
+    Runner::new(Outbox(service.clone(), OnceCell::new()), service.tuning.first_retry).run(&service.store).await;
+}
+
+struct Outbox(Arc<Service>, OnceCell<Sender>);
+
+impl Worker for Outbox {
+    type Record = Webhook;
+
+    async fn with_work(&self) -> Result<Vec<String>, StoreError> {
+        self.0.store.keys::<Webhook>().await
+    }
+
+    fn is_awaited(&self, change: &Change) -> bool {
+        *change == Change::Events
+    }
+
+    async fn work(&self, name: &str, _woken: &Notify) -> Result<Next, StoreError> {
+        round(&self.0, &self.1, name).await
+    }
 }
 
 async fn round(service: &Service, sender: &OnceCell<Sender>, name: &str) -> Result<Next, StoreError> {
@@ -38,7 +51,7 @@ async fn round(service: &Service, sender: &OnceCell<Sender>, name: &str) -> Resu
     };
     let retry_at = webhook.delay.as_ref().and_then(|delay| delay.retry_at);
     if retry_at.is_some_and(|time| time > Timestamp::now()) {
-        return Ok(next_at(retry_at));
+        return Ok(Next::at(retry_at, Timestamp::now()));
     }
     let newest = service.store.last_event_seq().await?;
     let filter = EventFilter { enrollment: None, clusters: webhook.spec.clusters.clone(), after: webhook.last_seq };

@@ -3,9 +3,10 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::tables::{Order, table};
-use super::{Commit, Record, Sql, Store, StoreError, Stored, Value};
-use crate::model::enrollment::Enrollment;
+use crate::enrollment::Enrollment;
+use crate::model::seq::Seq;
+use crate::store::tables::{Order, table};
+use crate::store::{Commit, Record, Sql, Store, StoreError, Stored, Value};
 use crate::model::id::Id;
 use crate::model::names::Name;
 use crate::model::page::Page;
@@ -19,7 +20,6 @@ pub struct Source {
     /// Why the leader's work with NetBox has to wait.
     pub delay: Option<Retry>,
     /// The database was restored, and no person has pulled since: it enrolls nothing by itself.
-    #[serde(default)]
     pub is_held: bool,
 }
 
@@ -34,14 +34,11 @@ pub struct SourceDevice {
     pub lacks: Vec<String>,
     pub enrollment: Option<Id>,
     /// It was found to be a host, or on its way to being one, by other means than this source.
-    #[serde(default)]
     pub taken: bool,
     /// It may have been enrolled after the backup that was restored, so only a person's pull enrolls it.
-    #[serde(default)]
     pub needs_person: bool,
     /// When a person last allowed it to be enrolled again. Earlier removals no longer stand in its way.
-    #[serde(default)]
-    pub forgotten_at: Option<Timestamp>,
+    pub forgotten: Option<Seq>,
     /// The headline of the last outcome that NetBox was told.
     pub written: Option<String>,
     /// NetBox has been told that it is ready, and nothing can follow that.
@@ -62,7 +59,7 @@ impl SourceDevice {
             enrollment: None,
             taken: false,
             needs_person: false,
-            forgotten_at: None,
+            forgotten: None,
             written: None,
             finished: false,
             write_delay: None,
@@ -75,14 +72,14 @@ impl SourceDevice {
         self.taken || self.enrollment.is_some()
     }
 
-    /// False if all that is left of it is `forgotten_at`.
+    /// False if all that is left of it is `forgotten`.
     pub fn is_listed(&self) -> bool {
         self.due || self.is_settled() || !self.lacks.is_empty()
     }
 
-    /// Drops all that is known of it, save `forgotten_at`.
+    /// Drops all that is known of it, save `forgotten`.
     pub fn clear(&mut self) {
-        *self = Self { forgotten_at: self.forgotten_at, ..Self::new(&self.source, self.id) };
+        *self = Self { forgotten: self.forgotten, ..Self::new(&self.source, self.id) };
     }
 
     /// Padded, so that keys sort as the ids do.
@@ -91,7 +88,7 @@ impl SourceDevice {
     }
 
     pub fn catch_up_with(&mut self, enrollment: &Stored<Enrollment>) {
-        self.seen_version = enrollment.version;
+        self.seen_version = enrollment.version();
     }
 }
 
@@ -110,12 +107,6 @@ const HAS_NEWS: &str = "EXISTS (SELECT 1 FROM enrollments e \
     WHERE e.id = followed_enrollment AND e.active = 0 AND e.version <> seen_version)";
 
 impl Commit<'_> {
-    /// Spares [`Store::devices_with_news`] a look at every device's enrollment.
-    pub(super) fn flag_news_of(&mut self, enrollment: &Id) -> &mut Self {
-        let flag = Sql::new("UPDATE source_devices SET may_have_news = 1");
-        self.execute(flag.push("WHERE followed_enrollment = ?", [Value::text(enrollment)]))
-    }
-
     /// For a device whose result has been offered to NetBox.
     pub fn put_reported_device(&mut self, device: &mut Stored<SourceDevice>) -> &mut Self {
         let unflag = Sql::new("UPDATE source_devices SET may_have_news = 0");
@@ -149,7 +140,7 @@ impl Store {
         self.records(Self::select_devices_with_news(source)).await
     }
 
-    pub(super) fn select_devices_with_news(source: &Name) -> Sql {
+    pub(crate) fn select_devices_with_news(source: &Name) -> Sql {
         let of_source = Self::select::<SourceDevice>().and_equal("source", Some(source));
         of_source.push("AND may_have_news = 1 AND", []).push(HAS_NEWS, [])
     }

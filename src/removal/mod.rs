@@ -1,16 +1,19 @@
 //! Taking a host out of its cluster for good. This accepts the request; `worker` carries it out.
 
-pub(super) mod worker;
+mod record;
+mod store;
+mod worker;
 
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{being_enrolled, find, require_confirmation};
+pub use self::record::{Removal, RemovalState, RemovalStep, Terms};
+pub use self::worker::{after_restore, run};
+use crate::hosts::{Host, being_enrolled, find, require_confirmation};
 use crate::access::refusal::Refusal;
 use crate::access::{Caller, lookup};
 use crate::model::failure::Failure;
-use crate::model::host::{Host, Removal, RemovalState, RemovalStep};
 use crate::model::id::Id;
 use crate::model::names::{Hostname, Name};
 use crate::model::request::LONGEST_TIMEOUT_SECONDS;
@@ -57,18 +60,18 @@ pub struct RemovalView {
 
 impl RemovalView {
     fn new(removal: &Removal, caller: &Caller) -> Self {
-        let Removal { host, hostname, cluster, state, step, force, error, undone, created_by, .. } = removal.clone();
-        let must_uncordon = removal.uncordon && !removal.is_running();
+        let Removal { host, hostname, cluster, state, takedown, error, created_by, .. } = removal.clone();
+        let must_uncordon = takedown.is_cordon_ours && !removal.is_running();
         Self {
             host,
             hostname,
             cluster,
             state,
-            step,
-            force,
+            step: removal.step(),
+            force: takedown.force,
             error,
             delayed_by: removal.delay.as_ref().map(|delay| delay.failure.clone()),
-            undone,
+            undone: takedown.undone,
             cleanup: Vec::from_iter(must_uncordon.then(|| "uncordon the node".to_owned())),
             can_cancel: removal.can_cancel() && caller.is_at_least(Role::Operator),
             created_at: removal.created_at,
@@ -86,56 +89,31 @@ pub async fn start(service: &Service, caller: &Caller, id: &str, asked: &Remove)
         return Err(FieldError::new("timeout", format!("give 1 to {LONGEST_TIMEOUT_SECONDS} seconds")).into());
     }
     retry_on_conflict(|| async {
+        let (store, now) = (&service.store, service.clock.now());
+        let terms = Terms {
+            actor: caller.name().to_owned(),
+            scope: caller.token().scope(),
+            asked: store.seq().await?,
+            force: asked.force,
+            keep_node: asked.keep_node,
+            timeout: SignedDuration::from_secs(seconds.into()),
+        };
         let mut host = find(service, caller, id).await?;
         require_confirmation(&host, &asked.confirm)?;
-        let earlier = service.store.get::<Removal>(host.id.as_str()).await?;
-        let mut fresh = draft(&host, asked, seconds, caller);
-        fresh.uncordon = earlier.as_ref().is_some_and(|earlier| earlier.uncordon);
-        let mut commit = service.store.begin();
-        for mut enrollment in service.store.unfinished_enrollments_of(&host.id).await? {
-            // One that has its certificate cannot be cancelled, so removal is the way out of it.
-            if enrollment.state.is_active() && enrollment.cancel_obstacle().is_none() {
-                return Err(being_enrolled(&host, &enrollment.id));
-            }
-            fresh.uncordon |= enrollment.owed.uncordon;
-            enrollment.yield_to_removal(fresh.created_at);
+        let (mut commit, mut inherits_cordon) = (store.begin(), false);
+        for mut enrollment in store.unfinished_enrollments_of(&host.id).await? {
+            inherits_cordon |= enrollment.has_cordoned();
+            enrollment.yield_to_removal(now).map_err(|_| being_enrolled(&host, &enrollment.id))?;
             commit.put_enrollment(&mut enrollment);
         }
-        if asked.keep_node && fresh.uncordon {
-            fresh.undone.push("the node may still be cordoned".into());
-        }
+        let (earlier, mut machine) = (store.get::<Removal>(host.id.as_str()).await?, store.machine(&host.machine).await?);
+        let fresh = Removal::start((&mut host, &mut machine), earlier.as_deref(), inherits_cordon, terms, now);
         let mut removal = earlier.unwrap_or_else(|| Stored::new(fresh.clone()));
-        (removal.record, host.removing) = (fresh, true);
-        commit.put(&mut host).put_removal(&mut removal).finish().await?;
+        removal.record = fresh;
+        commit.put(&mut host).put(&mut machine).put_removal(&mut removal).finish().await?;
         Ok(RemovalView::new(&removal, caller))
     })
     .await
-}
-
-fn draft(host: &Host, asked: &Remove, seconds: u32, caller: &Caller) -> Removal {
-    let (now, actor) = (Timestamp::now(), caller.name());
-    let mut removal = Removal {
-        host: host.id.clone(),
-        cluster: host.cluster.clone(),
-        hostname: host.hostname.clone(),
-        identity: host.identity.clone(),
-        force: asked.force,
-        state: RemovalState::Removing,
-        step: if asked.keep_node { RemovalStep::Forget } else { RemovalStep::Drain },
-        created_at: now,
-        created_by: actor.to_owned(),
-        scope: Some(caller.token().scope()),
-        deadline: now + SignedDuration::from_secs(seconds.into()),
-        error: None,
-        delay: None,
-        undone: Vec::new(),
-        uncordon: false,
-        drain_was_blocked: false,
-        news: Vec::new(),
-    };
-    let keeping = if asked.keep_node { ", keeping its Node" } else { "" };
-    removal.note("removal.started", format!("removing the host {}{keeping}", host.hostname), Some(actor));
-    removal
 }
 
 /// The host's latest removal, also once the host is gone.

@@ -3,8 +3,8 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::tables::table;
-use super::{Sql, Store, StoreError, Value};
+use crate::store::tables::table;
+use crate::store::{Sql, Store, StoreError, Value};
 use crate::model::retry::Retry;
 use crate::model::webhook::{SigningSecret, WebhookSpec};
 

@@ -5,14 +5,15 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use jiff::Timestamp;
 use sqlx::Row;
 
-use super::tables::{Order, StoredOverlay, table};
-use super::{Commit, Sql, Store, StoreError, Stored, VALUES_PER_QUERY, Value};
+use super::record::Enrollment;
 use crate::crypto::sha256_hex;
 use crate::model::batch::Queue;
-use crate::model::enrollment::{Enrollment, State};
 use crate::model::id::Id;
 use crate::model::names::{Hostname, Name};
 use crate::model::page::Page;
+use crate::model::state::State;
+use crate::store::tables::{Order, StoredOverlay, table};
+use crate::store::{Commit, Sql, Store, StoreError, Stored, VALUES_PER_QUERY, Value};
 
 table!(Enrollment, "enrollments", |it| it.id,
     "cluster" => Value::text(&it.request.cluster),
@@ -24,7 +25,7 @@ table!(Enrollment, "enrollments", |it| it.id,
     "in_flight" => Value::Integer(it.is_in_flight().into()),
     "has_work" => Value::Integer(it.has_work().into()),
     "reinstalling" => Value::Integer(it.is_reinstalling().into()),
-    "written_machine" => Value::optional(it.written_machine()),
+    "parked" => Value::Integer(it.cleanup.rejected_login.is_some().into()),
     "queue" => Value::optional(it.queue().as_ref().map(queue_name)),
     "failed_at" => Value::Integer(it.failed_batch_at().map_or(0, Timestamp::as_millisecond)),
     "image" => Value::optional(it.prepared.as_ref().filter(|_| it.media.is_some()).map(|prepared| &prepared.image)),
@@ -55,7 +56,7 @@ pub struct EnrollmentFilter {
 }
 
 impl EnrollmentFilter {
-    pub(super) fn narrow(&self, sql: Sql) -> Sql {
+    pub(crate) fn narrow(&self, sql: Sql) -> Sql {
         sql.and_among("cluster", &self.clusters)
             .and_among("state", &self.states)
             .and_equal("hostname", self.hostname.as_ref())
@@ -69,15 +70,17 @@ impl Commit<'_> {
     /// Also appends its new events, and drops its overlay once the ISO is no longer served.
     pub fn put_enrollment(&mut self, enrollment: &mut Stored<Enrollment>) -> &mut Self {
         enrollment.updated_at = Timestamp::now();
-        for event in std::mem::take(&mut enrollment.news) {
+        for event in enrollment.take_events() {
             self.event(event);
         }
         self.put(enrollment);
         if enrollment.media.is_none() && !enrollment.state.is_active() {
             self.discard::<StoredOverlay>(enrollment.id.as_str());
         }
-        if enrollment.from_source.is_some() && !enrollment.state.is_active() {
-            self.flag_news_of(&enrollment.id);
+        // Spares a source a look at every device's enrollment.
+        if enrollment.origin.source.is_some() && !enrollment.state.is_active() {
+            let flag = Sql::new("UPDATE source_devices SET may_have_news = 1");
+            self.execute(flag.push("WHERE followed_enrollment = ?", [Value::text(&enrollment.id)]));
         }
         self
     }
@@ -130,16 +133,20 @@ impl Store {
         Ok(found)
     }
 
-    /// Those that were permitted to write this machine's disk, whatever has become of their hosts.
-    pub async fn enrollments_that_wrote(&self, identity: &str) -> Result<Vec<Stored<Enrollment>>, StoreError> {
-        let found = self.records(Self::select::<Enrollment>().and_equal("written_machine", Some(identity))).await?;
-        Ok(found.into_iter().filter(|it: &Stored<Enrollment>| it.permit.is_some()).collect())
+    /// Those of a host's enrollments that are queued, running or owe clean-up.
+    pub async fn unfinished_enrollments_of(&self, host: &Id) -> Result<Vec<Stored<Enrollment>>, StoreError> {
+        let sql = Self::select::<Enrollment>().and_equal("host_id", Some(host));
+        self.records(sql.push("AND (active = 1 OR has_work = 1)", [])).await
+    }
+
+    /// Oldest first, which is the order of the plan.
+    pub async fn batch_members(&self, batch: &Id) -> Result<Vec<Stored<Enrollment>>, StoreError> {
+        self.records(Self::select::<Enrollment>().and_equal("batch_id", Some(batch)).push("ORDER BY id", [])).await
     }
 
     /// Oldest first.
     pub async fn running_reinstalls(&self) -> Result<Vec<Stored<Enrollment>>, StoreError> {
-        let found = self.records(Self::select::<Enrollment>().push("AND reinstalling = 1 ORDER BY id", [])).await?;
-        Ok(found.into_iter().filter(|it: &Stored<Enrollment>| it.is_reinstalling()).collect())
+        self.records(Self::select::<Enrollment>().push("AND reinstalling = 1 ORDER BY id", [])).await
     }
 
     pub async fn enrollment_by_media_secret(&self, secret: &str) -> Result<Option<Stored<Enrollment>>, StoreError> {
@@ -150,19 +157,17 @@ impl Store {
         self.find("callback_hash", &sha256_hex(secret)).await
     }
 
-    pub async fn enrollments_with_work(&self) -> Result<Vec<Id>, StoreError> {
-        self.ids(Sql::new("SELECT id FROM enrollments WHERE has_work = 1")).await
+    pub async fn enrollments_with_work(&self) -> Result<Vec<String>, StoreError> {
+        self.texts(Sql::new("SELECT id FROM enrollments WHERE has_work = 1")).await
+    }
+
+    pub async fn parked_enrollments(&self) -> Result<Vec<String>, StoreError> {
+        self.texts(Sql::new("SELECT id FROM enrollments WHERE parked = 1")).await
     }
 
     pub async fn hostnames_with_work(&self, cluster: &Name) -> Result<Vec<String>, StoreError> {
         self.texts(Sql::new("SELECT hostname FROM enrollments WHERE has_work = 1").and_equal("cluster", Some(cluster)))
             .await
-    }
-
-    /// How many of a cluster's enrollments are running or owe clean-up.
-    pub async fn unfinished_in(&self, cluster: &Name) -> Result<i64, StoreError> {
-        let sql = Sql::new("SELECT COUNT(*) FROM enrollments WHERE (active = 1 OR has_work = 1)");
-        self.number(sql.and_equal("cluster", Some(cluster))).await
     }
 
     pub async fn in_flight(&self) -> Result<i64, StoreError> {
@@ -185,10 +190,5 @@ impl Store {
             batches.extend(queue.split('/').next().and_then(|id| id.parse::<Id>().ok()));
             last = queue;
         }
-    }
-
-    /// The SHA-256 of every image under an ISO that is being served.
-    pub async fn images_in_use(&self) -> Result<Vec<String>, StoreError> {
-        self.texts(Sql::new("SELECT DISTINCT image FROM enrollments WHERE image IS NOT NULL")).await
     }
 }

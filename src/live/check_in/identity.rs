@@ -7,7 +7,7 @@ use crate::model::text::one_line;
 
 const MISMATCH: &str = "host_identity_mismatch";
 
-pub(super) fn check(check_in: &CheckIn, requested: Option<&str>, machine: Option<&Machine>) -> Result<(), Failure> {
+pub fn check(check_in: &CheckIn, requested: Option<&str>, machine: Option<&Machine>) -> Result<(), Failure> {
     let own = check_in.own_serials();
     let has = |serial: &str| own.iter().any(|own| same_serial(own, serial));
     let own_serial = check_in.serial().unwrap_or("none");

@@ -5,30 +5,35 @@ use std::net::IpAddr;
 
 use sqlx::Row;
 
-use super::tables::{Order, table};
-use super::{Commit, Sql, Store, StoreError, Stored, VALUES_PER_QUERY, Value};
-use crate::model::enrollment::Enrollment;
-use crate::model::host::{Host, Removal, RemovalState};
+use super::record::Host;
 use crate::model::id::Id;
 use crate::model::names::{Hostname, Name};
 use crate::model::page::Page;
+use crate::model::seq::Seq;
+use crate::model::state::State;
+use crate::store::tables::Order;
+use crate::store::{Commit, Record, Sql, Store, StoreError, Stored, VALUES_PER_QUERY, Value};
 
-/// What a column holds in rows that are older than it is.
-const NOT_YET_WRITTEN: &str = "";
+impl Record for Host {
+    const TABLE: &'static str = "hosts";
+    const IS_STAMPED: bool = true;
 
-table!(Host, "hosts", |host| host.id,
-    "cluster" => Value::text(&host.cluster),
-    "hostname" => Value::text(&host.hostname),
-    "identity" => Value::optional(host.identity.as_ref()),
-    "bmc" => Value::optional(host.bmc.as_ref().map(|bmc| bmc.address.authority())),
-    "credential" => Value::optional(host.bmc.as_ref().and_then(|bmc| bmc.credential.as_ref())),
-);
+    fn key(&self) -> String {
+        self.id.to_string()
+    }
 
-table!(Removal, "removals", |removal| removal.host,
-    "has_work" => Value::Integer(removal.has_work().into()),
-    "hostname" => Value::text(&removal.hostname),
-    "identity" => Value::optional(removal.identity.as_ref()),
-);
+    fn columns(&self) -> Vec<(&'static str, Value)> {
+        vec![
+            ("cluster", Value::text(&self.cluster)),
+            ("hostname", Value::text(&self.hostname)),
+            ("machine_id", Value::text(&self.machine)),
+        ]
+    }
+
+    fn seqs_mut(&mut self) -> Vec<&mut Seq> {
+        vec![&mut self.generation.seq]
+    }
+}
 
 /// An empty list or `None` allows everything.
 #[derive(Debug, Clone, Default)]
@@ -52,14 +57,6 @@ impl Commit<'_> {
         }
         self
     }
-
-    /// Also appends its new events.
-    pub fn put_removal(&mut self, removal: &mut Stored<Removal>) -> &mut Self {
-        for event in std::mem::take(&mut removal.news) {
-            self.event(event);
-        }
-        self.put(removal)
-    }
 }
 
 impl Store {
@@ -82,37 +79,26 @@ impl Store {
             .await
     }
 
-    pub async fn host_with_identity(&self, identity: &str) -> Result<Option<Stored<Host>>, StoreError> {
-        self.find("identity", identity).await
+    pub async fn host_of(&self, machine: &Id) -> Result<Option<Stored<Host>>, StoreError> {
+        self.find("machine_id", machine.as_str()).await
     }
 
     pub async fn other_host_uses_bmc(&self, authority: &str, except: &Id) -> Result<bool, StoreError> {
-        let uses_it = |host: &Host| host.bmc.as_ref().is_some_and(|bmc| bmc.address.authority() == authority);
-        let hosts =
-            self.records::<Host>(Self::select::<Host>().and_among("bmc", &[authority, NOT_YET_WRITTEN])).await?;
-        Ok(hosts.iter().any(|host| host.id != *except && uses_it(host)))
+        let sql = Sql::new("SELECT COUNT(*) FROM machines JOIN hosts ON hosts.machine_id = machines.id")
+            .push("WHERE bmc = ? AND hosts.id <> ?", [Value::text(authority), Value::text(except)]);
+        Ok(self.number(sql).await? > 0)
     }
 
-    /// The latest completed removal of a host that had this name, or was this machine.
-    pub async fn last_removed(
-        &self,
-        cluster: &Name,
-        hostname: &Hostname,
-        identity: Option<&str>,
-    ) -> Result<Option<Removal>, StoreError> {
-        let named = Self::select::<Removal>().and_among("hostname", &[hostname.as_str(), NOT_YET_WRITTEN]);
-        let mut found = self.records::<Removal>(named).await?;
-        found.retain(|removal| removal.cluster == *cluster && removal.hostname == *hostname);
-        if identity.is_some() {
-            found.extend(self.records(Self::select::<Removal>().and_equal("identity", identity)).await?);
-        }
-        let completed = found.into_iter().map(|it| it.record).filter(|it| it.state == RemovalState::Removed);
-        Ok(completed.max_by_key(|removal| removal.created_at))
+    /// The id of the host's enrollment that is in one of these states.
+    pub async fn enrollment_of(&self, host: &Id, states: &[State]) -> Result<Option<Id>, StoreError> {
+        let sql = Sql::new("SELECT id FROM enrollments WHERE active = 1").and_equal("host_id", Some(host));
+        Ok(self.ids(sql.and_among("state", states)).await?.pop())
     }
 
-    /// The ids of their hosts.
-    pub async fn removals_with_work(&self) -> Result<Vec<String>, StoreError> {
-        self.texts(Sql::new("SELECT id FROM removals WHERE has_work = 1")).await
+    /// The id of the queued or running enrollment of that name.
+    pub async fn enrollment_named(&self, cluster: &Name, hostname: &Hostname) -> Result<Option<Id>, StoreError> {
+        let sql = Sql::new("SELECT id FROM enrollments WHERE active = 1").and_equal("cluster", Some(cluster));
+        Ok(self.ids(sql.and_equal("hostname", Some(hostname))).await?.pop())
     }
 
     /// The id of each host's queued or running enrollment, by the host's.
@@ -126,12 +112,6 @@ impl Store {
             }
         }
         Ok(found)
-    }
-
-    /// Those of a host's enrollments that are queued, running or owe clean-up.
-    pub async fn unfinished_enrollments_of(&self, host: &Id) -> Result<Vec<Stored<Enrollment>>, StoreError> {
-        let sql = Self::select::<Enrollment>().and_equal("host_id", Some(host));
-        self.records(sql.push("AND (active = 1 OR has_work = 1)", [])).await
     }
 
     /// Those of `addresses` that a host of the cluster, other than those in `except`, has declared.

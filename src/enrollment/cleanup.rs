@@ -1,0 +1,140 @@
+//! Carries out an enrollment's clean-up, whatever state it is in.
+
+use super::record::{Chore, Enrollment};
+use super::update;
+use crate::hosts::{Host, takedown};
+use crate::machines::{Control, ControlError};
+use crate::model::code::Code;
+use crate::model::credential::Credential;
+use crate::model::failure::Explain;
+use crate::model::machine::Power;
+use crate::registry::Service;
+use crate::registry::logins::Purpose;
+use crate::runtime::error::WorkError;
+use crate::safety::{Act, Denial, MachineRecord};
+use crate::store::{StoreError, Stored};
+
+pub async fn run(service: &Service, enrollment: &Enrollment, mut chore: Chore) -> Result<(), StoreError> {
+    let machine = machine_of(service, enrollment).await?;
+    // Read before the attempt, so that a login corrected meanwhile counts as another.
+    let login = login_revision(service, machine.as_deref()).await?;
+    let outcome = match chore.act() {
+        Some(_) => at_bmc(service, enrollment, machine.as_deref(), &mut chore).await,
+        None => in_cluster(service, enrollment, chore).await,
+    };
+    let Err(error) = outcome else { return Ok(()) };
+    let (backoff, login) = (service.tuning.clean_up_backoff(), chore.act().map(|_| login));
+    change(service, enrollment, |it| it.delay_chore(chore, (error.failure.clone(), login.clone()), backoff, service.clock.now()))
+        .await
+        .map(drop)
+}
+
+/// Lets clean-up that a rejected login has parked go on once there is another login. Returns whether it did.
+pub async fn unpark(service: &Service, enrollment: &Enrollment) -> Result<bool, StoreError> {
+    let login = login_revision(service, machine_of(service, enrollment).await?.as_deref()).await?;
+    Ok(update(service, &enrollment.id, |current| current.login_changed(&login)).await?.is_some())
+}
+
+async fn machine_of(service: &Service, enrollment: &Enrollment) -> Result<Option<Stored<MachineRecord>>, StoreError> {
+    let Some(id) = &enrollment.machine else { return Ok(None) };
+    service.store.get(id.as_str()).await
+}
+
+/// Differs after any change to the machine's BMC settings or to their credential.
+async fn login_revision(service: &Service, machine: Option<&MachineRecord>) -> Result<String, StoreError> {
+    let credential = match machine.and_then(|machine| machine.bmc()?.credential.as_ref()) {
+        Some(name) => service.store.get::<Credential>(name.as_str()).await?,
+        None => None,
+    };
+    Ok(format!("{}/{}", machine.map_or(0, MachineRecord::bmc_changes), credential.map_or(0, |it| it.changes)))
+}
+
+async fn change(
+    service: &Service,
+    enrollment: &Enrollment,
+    change: impl Fn(&mut Enrollment),
+) -> Result<Option<Stored<Enrollment>>, StoreError> {
+    update(service, &enrollment.id, |current| {
+        change(current);
+        Ok(())
+    })
+    .await
+}
+
+/// Does every chore that is due, in one conversation. `chore` follows along.
+async fn at_bmc(
+    service: &Service,
+    enrollment: &Enrollment,
+    machine: Option<&MachineRecord>,
+    chore: &mut Chore,
+) -> Result<(), WorkError> {
+    let holder = |it: &&MachineRecord| if *chore == Chore::Release { it.media_holder() } else { it.holder() } == Some(&enrollment.id);
+    // The rule would say the same, but only after a login to what is now another job's BMC.
+    let Some(machine) = machine.filter(holder).filter(|machine| machine.bmc().is_some()) else {
+        let reason = machine.is_some_and(|machine| machine.bmc().is_none()).then_some("the host has no BMC");
+        return Ok(change(service, enrollment, |current| current.drop_chore(*chore, reason)).await.map(drop)?);
+    };
+    let mut control = Control::open(service, enrollment, machine, Purpose::Known).await?;
+    let outcome = work_through(service, enrollment, &mut control, chore).await;
+    control.close().await;
+    outcome
+}
+
+async fn work_through(
+    service: &Service,
+    enrollment: &Enrollment,
+    control: &mut Control<'_, Enrollment>,
+    chore: &mut Chore,
+) -> Result<(), WorkError> {
+    let mut current = service.store.get::<Enrollment>(enrollment.id.as_str()).await?;
+    while let Some(record) = &current
+        && let Some((due, _)) = record.bmc_chore().filter(|(_, due)| *due <= service.clock.now())
+    {
+        *chore = due;
+        let outcome = match (due, &record.cleanup.release) {
+            (Chore::PowerOff, _) => control.power_off(Act::Abort).await,
+            (Chore::Release, Some(release)) => control.release(&release.links).await,
+            _ => resume(service, record, control).await,
+        };
+        current = match outcome {
+            Ok(()) => change(service, record, |it| it.chore_done(due)).await?,
+            // It was withdrawn, or the enrollment has started over.
+            Err(ControlError::Denied(Denial::Ended)) => return Ok(()),
+            Err(ControlError::Denied(Denial::CannotTell { mut cause, .. })) if due == Chore::PowerOff => {
+                cause.message = format!("the power stays on for now: {}", cause.message);
+                return Err(cause.into());
+            }
+            Err(ControlError::Denied(denial)) if !denial.is_transient() => {
+                change(service, record, |it| it.drop_chore(due, Some(&denial.to_string()))).await?
+            }
+            Err(error) => return Err(error.into()),
+        };
+    }
+    Ok(())
+}
+
+/// A machine that still runs may be about to obey a shutdown, and would then stay off.
+async fn resume(service: &Service, enrollment: &Enrollment, control: &mut Control<'_, Enrollment>) -> Result<(), ControlError> {
+    let sent_at = machine_of(service, enrollment).await?.and_then(|machine| machine.stop_sent_at());
+    let is_recent = sent_at.is_some_and(|at| service.clock.now().duration_since(at).abs() < service.tuning.shutdown_timeout);
+    if is_recent && control.sighting().power != Power::Off {
+        let message = "the machine was told to shut down, and is started again if it does";
+        return Err(WorkError::transient(Code::HostBusy, message, "Wait for the shutdown timeout.").into());
+    }
+    control.power_on(Act::Resume).await
+}
+
+async fn in_cluster(service: &Service, enrollment: &Enrollment, chore: Chore) -> Result<(), WorkError> {
+    match (chore, &enrollment.cleanup.account, &enrollment.host) {
+        (Chore::DeleteAccount, Some(name), _) => {
+            service.cluster(&enrollment.request.cluster).await?.api.delete_account(name).await?;
+        }
+        (Chore::Uncordon, _, Some(host)) => {
+            if let Some(host) = service.store.get::<Host>(host.as_str()).await? {
+                takedown::uncordon(service, &host).await?;
+            }
+        }
+        _ => {}
+    }
+    Ok(change(service, enrollment, |current| current.chore_done(chore)).await.map(drop)?)
+}

@@ -1,0 +1,210 @@
+//! What an enrollment has to undo. Each item is recorded before the thing is done, and stays until its undoing has been
+//! read back.
+
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use super::{Enrollment, Transition, require};
+use crate::live::Release;
+use crate::model::code::Code;
+use crate::model::failure::Failure;
+use crate::model::retry::Retry;
+use crate::model::state::State;
+use crate::safety::Act;
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct PendingCleanup {
+    pub power_off: bool,
+    pub release: Option<Release>,
+    pub power_on: bool,
+    pub bmc_delay: Option<Retry>,
+    /// The revision of the login that the BMC rejected. Trying it again could lock the account, so the BMC is left
+    /// alone until there is another.
+    pub rejected_login: Option<String>,
+    /// The bootstrap account's name.
+    pub account: Option<String>,
+    pub cluster_delay: Option<Retry>,
+}
+
+impl PendingCleanup {
+    pub fn is_any(&self) -> bool {
+        self.power_off || self.release.is_some() || self.power_on || self.account.is_some()
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Chore {
+    PowerOff,
+    Release,
+    PowerOn,
+    DeleteAccount,
+    Uncordon,
+}
+
+impl Chore {
+    /// What it asks of the BMC.
+    pub fn act(self) -> Option<Act> {
+        match self {
+            Self::PowerOff => Some(Act::Abort),
+            Self::Release => Some(Act::Eject),
+            Self::PowerOn => Some(Act::Resume),
+            Self::DeleteAccount | Self::Uncordon => None,
+        }
+    }
+}
+
+impl Enrollment {
+    /// The next chore at the BMC, and from when. Power goes off before the ISO comes out, and on again only after.
+    pub fn bmc_chore(&self) -> Option<(Chore, Timestamp)> {
+        if matches!(self.state, State::Checking | State::Booting) {
+            None
+        } else if self.cleanup.power_off {
+            Some((Chore::PowerOff, Timestamp::MIN))
+        } else if let Some(release) = &self.cleanup.release {
+            release.due.map(|due| (Chore::Release, due))
+        } else {
+            self.cleanup.power_on.then_some((Chore::PowerOn, Timestamp::MIN))
+        }
+    }
+
+    pub fn chore_done(&mut self, chore: Chore) {
+        self.strike_off(chore);
+        let done = match chore {
+            Chore::PowerOff => {
+                // Off now, so whatever was seen meanwhile, a host that is due to join must be started again.
+                self.status.cleanup.power_on = self.is_due_to_join();
+                "powered the host off"
+            }
+            Chore::Release => "ejected the ISO",
+            Chore::PowerOn => "started the host from its disk",
+            Chore::DeleteAccount => "deleted the bootstrap account",
+            Chore::Uncordon => "lifted its cordon on the node",
+        };
+        self.note("cleanup.done", done);
+    }
+
+    /// It may not, or need not, be done after all. With a reason, a person is told.
+    pub fn drop_chore(&mut self, chore: Chore, reason: Option<&str>) {
+        self.strike_off(chore);
+        let undone = match chore {
+            Chore::PowerOff => "the machine was not powered off",
+            Chore::Release => "the ISO was not ejected",
+            Chore::PowerOn => "the machine was not powered on again",
+            Chore::DeleteAccount => "the bootstrap account was not deleted",
+            Chore::Uncordon => "the node was not uncordoned",
+        };
+        self.status.cleanup.power_on &= chore != Chore::PowerOff;
+        reason.into_iter().for_each(|reason| self.warn(format!("{undone}: {reason}")));
+    }
+
+    fn strike_off(&mut self, chore: Chore) {
+        let status = &mut self.status;
+        match chore {
+            Chore::PowerOff => status.cleanup.power_off = false,
+            Chore::Release => {
+                status.cleanup.release = None;
+                status.media = None;
+            }
+            Chore::PowerOn => status.cleanup.power_on = false,
+            Chore::DeleteAccount => status.cleanup.account = None,
+            Chore::Uncordon => status.replaces.iter_mut().for_each(|old| old.takedown.is_cordon_ours = false),
+        }
+        match chore.act() {
+            Some(_) => self.unpark(),
+            None => status.cleanup.cluster_delay = None,
+        }
+    }
+
+    /// `login` is the revision of the login that was tried.
+    pub fn delay_chore(
+        &mut self,
+        chore: Chore,
+        (failure, login): (Failure, Option<String>),
+        backoff: (SignedDuration, SignedDuration),
+        now: Timestamp,
+    ) {
+        let cleanup = &mut self.status.cleanup;
+        let slot = if chore.act().is_some() { &mut cleanup.bmc_delay } else { &mut cleanup.cluster_delay };
+        let is_new = slot.as_ref().is_none_or(|earlier| earlier.failure.code != failure.code);
+        let delay = slot.insert(Retry::after(slot.clone().as_ref(), failure.clone(), backoff, now));
+        if let Some(login) = login.filter(|_| failure.code == Code::BmcLoginRejected) {
+            delay.retry_at = None;
+            cleanup.rejected_login = Some(login);
+        }
+        if is_new {
+            self.note("cleanup.delayed", format!("clean-up has to wait: {}", failure.message));
+        }
+    }
+
+    pub fn login_changed(&mut self, login: &str) -> Transition {
+        require(self.cleanup.rejected_login.as_ref().is_some_and(|it| it != login), "the login is the same")?;
+        self.unpark();
+        Ok(())
+    }
+
+    /// Takes over from an earlier enrollment of the same host or machine, whose clean-up would otherwise strike this one.
+    pub fn inherit_cleanup(&mut self, earlier: &mut Self, is_same_machine: bool) {
+        if earlier.has_cordoned() {
+            self.status.replaces.iter_mut().for_each(|old| old.takedown.is_cordon_ours = true);
+        }
+        // If this one stops early too, the old system is still to be started again.
+        let is_node_down = earlier.cleanup.power_on && earlier.takedown().is_some();
+        self.status.cleanup.power_on |= is_same_machine && is_node_down && self.takedown().is_some();
+        earlier.drop_power_and_cordon();
+        if is_same_machine && self.uses_bmc() && earlier.cleanup.release.is_some() {
+            self.status.cleanup.release = self.status.cleanup.release.take().or(earlier.cleanup.release.clone());
+            earlier.strike_off(Chore::Release);
+        }
+    }
+
+    /// Gives up clean-up that is stuck, which would otherwise keep the cluster registered. Returns what stays undone.
+    pub fn write_off_cleanup(&mut self) -> Vec<String> {
+        let mut undone = Vec::new();
+        if self.closed && self.cleanup.bmc_delay.is_some() && self.cleanup.release.is_some() {
+            self.strike_off(Chore::Release);
+            undone.push("the ISO was not ejected".to_owned());
+        }
+        if let Some(name) = self.cleanup.account.clone().filter(|_| self.closed && self.cleanup.cluster_delay.is_some()) {
+            self.strike_off(Chore::DeleteAccount);
+            undone.push(format!("the bootstrap account {name} was not deleted"));
+        }
+        undone
+    }
+
+    pub fn media_expired(&mut self, now: Timestamp) -> Transition {
+        require(self.media.is_some() && self.live_media(now).is_none(), "its ISO has not expired")?;
+        self.status.media = None;
+        Ok(())
+    }
+
+    /// Returns what was still to be done.
+    pub(super) fn drop_power_and_cordon(&mut self) -> Vec<&'static str> {
+        let pending = [
+            (Chore::PowerOff, self.cleanup.power_off, "power the host off"),
+            (Chore::PowerOn, self.cleanup.power_on, "power the host on"),
+            (Chore::Uncordon, self.has_cordoned(), "lift the node's cordon"),
+        ];
+        let pending = pending.into_iter().filter(|(_, is_pending, _)| *is_pending);
+        pending.inspect(|(chore, ..)| self.strike_off(*chore)).map(|(.., what)| what).collect()
+    }
+
+    /// The ISO stays served until a BMC's eject is read back; with no BMC involved it simply ends at `due`.
+    pub(super) fn give_up_media(&mut self, due: Timestamp, now: Timestamp) {
+        match (&mut self.status.cleanup.release, &mut self.status.media) {
+            (Some(release), _) => release.due = Some(release.due.map_or(due, |earlier| earlier.min(due))),
+            (None, Some(media)) if due > now => media.expires_at = media.expires_at.min(due),
+            (None, media) => *media = None,
+        }
+    }
+
+    /// Someone has acted, so clean-up that was stuck is worth another try at once.
+    pub(super) fn hurry_cleanup(&mut self) {
+        self.unpark();
+        self.status.cleanup.cluster_delay = None;
+    }
+
+    fn unpark(&mut self) {
+        self.status.cleanup.bmc_delay = None;
+        self.status.cleanup.rejected_login = None;
+    }
+}

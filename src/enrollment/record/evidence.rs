@@ -1,0 +1,191 @@
+//! What an enrollment learns of its host, from the host's calls and from the cluster.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Enrollment, Transition, require};
+use crate::live::Sign;
+use crate::model::csr::CsrKind;
+use crate::model::failure::Failure;
+use crate::model::state::{State, Step};
+
+const NOT_JOINING: &str = "its host is not due to join";
+
+/// What has been seen of the host. Nothing here is ever unlearned within an attempt.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Progress {
+    pub last_sign: Option<Sign>,
+    pub iso_bytes_read: u64,
+    pub installed: bool,
+    /// The installed system has shown itself.
+    pub booted_from_disk: bool,
+    /// The later live boots that were turned away.
+    pub stray_boots: Vec<String>,
+    /// The first-boot unit that was last seen running.
+    pub unit: Option<String>,
+    pub log: Option<String>,
+    /// When this attempt's first client CSR was filed, by the cluster's clock.
+    pub client_csr_at: Option<Timestamp>,
+    pub client_approved: bool,
+    pub client_issued: bool,
+    pub serving_approved: bool,
+    pub serving_issued: bool,
+    pub decorated: bool,
+}
+
+impl Enrollment {
+    pub fn iso_read(&mut self, attempt: u32, bytes: u64, now: Timestamp) -> Transition {
+        require(self.attempt == attempt, "that was an earlier attempt's ISO")?;
+        if self.state == State::Booting && self.progress.iso_bytes_read == 0 {
+            self.saw("iso.read", "the ISO is being read", now);
+        }
+        self.status.progress.iso_bytes_read += bytes;
+        Ok(())
+    }
+
+    pub fn checked_in(&mut self, now: Timestamp) -> Transition {
+        require(self.is_armed(), "it is not waiting for a live system")?;
+        self.saw("host.checked_in", "the live system checked in", now);
+        Ok(())
+    }
+
+    pub fn ignition_served(&mut self, now: Timestamp) -> Transition {
+        require(self.state == State::Installing, "it is not installing")?;
+        if self.has_served_ignition() {
+            self.warn("the ignition was fetched again: a reply was lost, or someone else holds the ISO".into());
+        }
+        self.status.permit.iter_mut().for_each(|permit| _ = permit.ignition_served_at.get_or_insert(now));
+        self.status.delay = None;
+        self.saw("host.fetched_ignition", "the installer fetched its ignition", now);
+        Ok(())
+    }
+
+    pub fn has_served_ignition(&self) -> bool {
+        self.permit.as_ref().is_some_and(|permit| permit.ignition_served_at.is_some())
+    }
+
+    pub fn install_started(&mut self, now: Timestamp) -> Transition {
+        require(self.is_due_to_join(), NOT_JOINING)?;
+        self.saw("host.install_started", "the installer started", now);
+        Ok(())
+    }
+
+    pub fn install_finished(&mut self, now: Timestamp) -> Transition {
+        require(self.is_due_to_join() && self.has_served_ignition(), "it has served no ignition")?;
+        self.status.progress.installed = true;
+        self.saw("host.install_finished", "the install finished", now);
+        self.leave_live_system(now);
+        Ok(())
+    }
+
+    pub fn install_failed(&mut self, failure: Failure, log: String, now: Timestamp) -> Transition {
+        require(self.is_armed() || self.is_due_to_join() && !self.has_left_live_system(), "no installer is running")?;
+        self.saw("host.install_failed", "the installer failed", now);
+        self.status.progress.log = Some(log);
+        self.status.closed = true;
+        self.end_with(failure, now);
+        Ok(())
+    }
+
+    pub fn first_boot_seen(&mut self, unit: Option<String>, log: String, now: Timestamp) -> Transition {
+        require(self.is_due_to_join() && self.has_served_ignition(), "it has served no ignition")?;
+        self.installed_system_seen(now);
+        let doing = unit.as_ref().map(|unit| format!(", in {unit}")).unwrap_or_default();
+        self.saw("host.first_boot", format!("the installed system is starting{doing}"), now);
+        self.status.progress.unit = unit;
+        self.status.progress.log = Some(log);
+        Ok(())
+    }
+
+    /// The live system came up again after the permit. It writes nothing, and the host restarts from its disk.
+    pub fn turn_away(&mut self, boot: String, now: Timestamp) -> Transition {
+        require(self.is_due_to_join() && self.progress.client_csr_at.is_none(), "it is not waiting for a first boot")?;
+        require(!self.progress.stray_boots.contains(&boot), "that boot has been turned away")?;
+        self.saw("host.booted_again", "the host booted the ISO again; nothing was written", now);
+        self.status.progress.stray_boots.push(boot);
+        self.leave_live_system(now);
+        if self.cleanup.release.is_some() {
+            self.status.cleanup.power_off |= !self.cleanup.power_on;
+            self.status.cleanup.power_on = true;
+            self.give_up_media(now, now);
+        } else {
+            self.warn("the host booted the ISO again: take the ISO out and restart the host from its disk".into());
+        }
+        Ok(())
+    }
+
+    /// This attempt's own CSR proves the install, even if no report came.
+    pub fn client_csr_seen(&mut self, filed_at: Timestamp, now: Timestamp) -> Transition {
+        require(self.is_due_to_join(), NOT_JOINING)?;
+        if self.progress.client_csr_at.is_none() {
+            self.status.progress.client_csr_at = Some(filed_at);
+            self.installed_system_seen(now);
+            self.saw("csr.filed", "the kubelet asked to join", now);
+        }
+        Ok(())
+    }
+
+    pub fn csr_approved(&mut self, kind: CsrKind, message: String) -> Transition {
+        require(self.is_due_to_join(), NOT_JOINING)?;
+        let progress = &mut self.status.progress;
+        let approved = match kind {
+            CsrKind::Client => &mut progress.client_approved,
+            CsrKind::Serving => &mut progress.serving_approved,
+        };
+        if !std::mem::replace(approved, true) {
+            self.note("csr.approved", message);
+        }
+        Ok(())
+    }
+
+    pub fn client_issued(&mut self, now: Timestamp) -> Transition {
+        require(self.is_due_to_join() && self.progress.client_csr_at.is_some(), "its kubelet has not asked to join")?;
+        self.status.progress.client_issued = true;
+        self.saw("csr.issued", "the client certificate was issued", now);
+        self.take_step(Step::AwaitingNode);
+        Ok(())
+    }
+
+    pub fn serving_issued(&mut self, now: Timestamp) -> Transition {
+        require(self.is_due_to_join() && self.progress.client_issued, "its host has not joined")?;
+        self.status.progress.serving_issued = true;
+        self.saw("csr.issued", "the serving certificate was issued", now);
+        Ok(())
+    }
+
+    pub fn node_decorated(&mut self) -> Transition {
+        require(self.progress.client_issued, "its host has not joined")?;
+        self.status.progress.decorated = true;
+        self.status.delay = None;
+        self.note("node.labelled", "set the Node's labels and taints");
+        Ok(())
+    }
+
+    /// The live system is over, whether or not the install is known to have worked.
+    fn leave_live_system(&mut self, now: Timestamp) {
+        if self.state == State::Installing {
+            self.enter(State::Joining, Step::FirstBoot, now);
+        }
+    }
+
+    fn installed_system_seen(&mut self, now: Timestamp) {
+        // Someone restarted it before we could; do not cut its first boot short.
+        if std::mem::take(&mut self.status.cleanup.power_off) {
+            self.status.cleanup.power_on = false;
+        }
+        if !self.progress.booted_from_disk {
+            self.status.progress.installed = true;
+            self.status.progress.booted_from_disk = true;
+            self.leave_live_system(now);
+            self.give_up_media(now, now);
+        }
+    }
+
+    fn saw(&mut self, kind: &str, what: impl Into<String>, now: Timestamp) {
+        let what = what.into();
+        if self.progress.last_sign.as_ref().is_none_or(|last| last.what != what) {
+            self.note(kind, what.as_str());
+        }
+        self.status.progress.last_sign = Some(Sign { at: now, what });
+    }
+}

@@ -1,0 +1,162 @@
+//! A machine under a hostname in a cluster. It outlives its enrollments.
+
+use std::net::IpAddr;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::model::code::Code;
+use crate::model::disk::Disk;
+use crate::model::failure::Failure;
+use crate::model::id::Id;
+use crate::model::machine::uuid_key;
+use crate::model::marks::Marks;
+use crate::model::names::{Hostname, Name};
+use crate::model::node::NodeFacts;
+use crate::model::request::EnrollmentRequest;
+use crate::model::seq::Seq;
+use crate::safety::{MachineRecord, NamedHost};
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Host {
+    pub id: Id,
+    pub cluster: Name,
+    pub hostname: Hostname,
+    pub created_at: Timestamp,
+    /// Its record has the BMC's settings, and is blank until the machine is seen.
+    pub machine: Id,
+    /// What a reinstall starts from. Its labels and taints are kept in `marks`.
+    pub settings: EnrollmentRequest,
+    pub generation: Generation,
+    pub node_pool: Option<Name>,
+    /// The addresses that its settings declare.
+    pub addresses: Vec<IpAddr>,
+    /// The addresses of its first approved serving CSR, which bind later ones when nothing else does.
+    pub learned_addresses: Vec<IpAddr>,
+    /// The System UUID that its Node shows, if that is known.
+    pub node_uuid: Option<String>,
+    /// Whether it holds a client certificate for its name, so that its serving CSRs may be approved.
+    pub admitted: bool,
+    /// Whether it has ever been adopted or had a write permit.
+    pub was_installed: bool,
+    /// The disk last installed.
+    pub disk: Option<Disk>,
+    /// The enrollment that claimed it last.
+    pub enrollment: Option<Id>,
+    /// Its own labels and taints, for a reinstall that finds no Node to read them from.
+    pub marks: Marks,
+    /// Those that it got from its pool, which a reinstall leaves behind.
+    pub pool_marks: Marks,
+    /// Its pool's version when it was installed. Unknown for an adopted host.
+    pub version: Option<String>,
+    /// It joined without us, and has not been reinstalled since.
+    pub adopted: bool,
+    /// Set while its removal runs, so that nothing can claim it.
+    pub removing: bool,
+}
+
+/// The last change to a host's settings or hardware.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Generation {
+    pub seq: Seq,
+    /// Unset if a person made it.
+    pub enrollment: Option<Id>,
+}
+
+impl Generation {
+    pub fn next(enrollment: Option<&Id>) -> Self {
+        Self { seq: Seq::PENDING, enrollment: enrollment.cloned() }
+    }
+
+    /// Whether a job would act on settings that are no longer the host's.
+    pub fn outdates(&self, job: &Id, asked: Seq) -> bool {
+        self.seq > asked && self.enrollment.as_ref() != Some(job)
+    }
+}
+
+impl Host {
+    pub fn new(cluster: Name, hostname: Hostname, machine: &Id, now: Timestamp) -> Self {
+        Self {
+            id: Id::generate(),
+            settings: EnrollmentRequest::new(cluster.clone(), hostname.clone()),
+            generation: Generation { seq: Seq(i64::MIN), enrollment: None },
+            cluster,
+            hostname,
+            created_at: now,
+            machine: machine.clone(),
+            node_pool: None,
+            addresses: Vec::new(),
+            learned_addresses: Vec::new(),
+            node_uuid: None,
+            admitted: false,
+            was_installed: false,
+            disk: None,
+            enrollment: None,
+            marks: Marks::default(),
+            pool_marks: Marks::default(),
+            version: None,
+            adopted: false,
+            removing: false,
+        }
+    }
+
+    pub fn named(&self) -> NamedHost {
+        NamedHost { id: self.id.clone(), cluster: self.cluster.clone(), hostname: self.hostname.clone() }
+    }
+
+    /// Why `what`, which is this host's, cannot be another's.
+    pub fn taken(&self, what: &str) -> Failure {
+        Failure::new(
+            Code::AlreadyANode,
+            format!("{what} is already enrolled as {} in the cluster {}", self.hostname, self.cluster),
+            "To erase that node on purpose, reinstall it or remove it first. Nothing was changed.",
+        )
+    }
+
+    /// The serial that its machine has to show. Once that has been its node and can be recognised, none is needed.
+    pub fn expected_serial(&self, machine: &MachineRecord) -> Option<String> {
+        self.settings.serial.clone().filter(|_| !(machine.is_node_of(&self.id) && machine.is_recognisable()))
+    }
+
+    /// Whether a Node of its name is its own. The UUIDs decide where both are known.
+    pub fn owns(&self, node: &NodeFacts) -> bool {
+        match node.system_uuid.as_deref().and_then(uuid_key).zip(self.node_uuid.as_ref()) {
+            Some((shown, known)) => shown == *known,
+            None => self.admitted,
+        }
+    }
+
+    /// It is no node until it joins again.
+    pub fn leave_cluster(&mut self) {
+        self.admitted = false;
+        self.adopted = false;
+        self.learned_addresses.clear();
+    }
+
+    /// Returns the blank record that stands in for the new machine.
+    pub fn replace_machine(&mut self, old: &mut MachineRecord, serial: Option<String>) -> MachineRecord {
+        let new = MachineRecord::blank();
+        old.retire();
+        self.machine = new.id().clone();
+        self.settings.serial = serial;
+        self.generation = Generation::next(None);
+        self.node_uuid = None;
+        self.learned_addresses.clear();
+        new
+    }
+
+    /// Whether a reinstall would give it another version. `None` when that cannot be told.
+    pub fn lags(&self, pool_version: Option<&str>, node: Option<&NodeFacts>) -> Option<bool> {
+        let wanted = pool_version.filter(|_| self.admitted)?;
+        match &self.version {
+            Some(installed) => Some(installed != wanted),
+            None => kubelet_is_older(node?.kubelet_version.as_deref()?, wanted)?.then_some(true),
+        }
+    }
+}
+
+/// OpenShift 4.y carries Kubernetes 1.(y + 13). The patch levels have no such rule.
+fn kubelet_is_older(kubelet: &str, openshift: &str) -> Option<bool> {
+    let minor = |version: &str, major| version.strip_prefix(major)?.split('.').next()?.parse::<u16>().ok();
+    Some(minor(kubelet, "v1.")?.saturating_sub(13) < minor(openshift, "4.")?)
+}

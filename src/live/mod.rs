@@ -1,0 +1,55 @@
+//! What every job that boots the live system needs: its ISO's URLs, the check-in and the write permit.
+
+pub mod check_in;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::model::host_report::InstallOrder;
+use crate::model::media_urls::MediaUrls;
+use crate::model::secret::Secret;
+
+/// An ISO that is being served.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Media {
+    pub secret: Secret,
+    pub links: MediaUrls,
+    pub created_at: Timestamp,
+    /// For a BMC that never confirms the eject.
+    pub expires_at: Timestamp,
+}
+
+/// Our ISO may be in a BMC's slot.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Release {
+    pub links: MediaUrls,
+    /// Unset while the host still needs it.
+    pub due: Option<Timestamp>,
+}
+
+/// The one permission to write a disk.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Permit {
+    pub granted_at: Timestamp,
+    /// Absent without live checks, where the first fetch of the ignition is the permit.
+    pub holder: Option<PermitHolder>,
+    /// Whether it went to the machine on record for certain.
+    pub is_identified: bool,
+    pub ignition_served_at: Option<Timestamp>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct PermitHolder {
+    pub boot_id: String,
+    pub uuid: Option<String>,
+    pub serial: Option<String>,
+    pub order: InstallOrder,
+}
+
+/// A sign of life.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Sign {
+    pub at: Timestamp,
+    pub what: String,
+}

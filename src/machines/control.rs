@@ -1,0 +1,219 @@
+//! One job's conversation with the BMC of the machine that it holds. Every write asks the rule first.
+
+use std::marker::PhantomData;
+
+use super::identify::{Identified, identify};
+use super::job::Job;
+use super::nodes::search_nodes;
+use crate::model::code::Code;
+use crate::model::id::Id;
+use crate::model::machine::Power;
+use crate::model::media_urls::MediaUrls;
+use crate::redfish::{Approver, Bmc, BmcError};
+use crate::registry::Service;
+use crate::registry::logins::Purpose;
+use crate::runtime::error::WorkError;
+use crate::safety::{Act, Approval, Denial, MachineRecord, NodeSearch, Sighting, authorize};
+use crate::store::{MayConflict, StoreError, Stored, retry_on_conflict};
+
+pub enum ControlError {
+    Denied(Denial),
+    Failed(WorkError),
+}
+
+type Outcome<T = ()> = Result<T, ControlError>;
+
+pub struct Control<'a, J> {
+    bmc: Bmc,
+    guard: Guard<'a, J>,
+}
+
+/// Puts the question to the rule, on records that are read afresh each time.
+struct Guard<'a, J> {
+    service: &'a Service,
+    job: String,
+    attempt: u32,
+    machine: Id,
+    act: Act,
+    /// The reset that an event has told of, so that its retries add none.
+    announced: Option<Act>,
+    kind: PhantomData<J>,
+}
+
+impl<'a, J: Job> Control<'a, J> {
+    pub async fn open(service: &'a Service, job: &J, machine: &MachineRecord, purpose: Purpose) -> Outcome<Self> {
+        let no_bmc = || WorkError::permanent(Code::NoBmc, "the host has no BMC", "Give it one with `rackjoin host change`.");
+        let bmc = service.open_bmc(machine.bmc().ok_or_else(no_bmc)?, purpose).await?;
+        let guard = Guard {
+            service,
+            job: job.key(),
+            attempt: job.order(service.clock.now()).attempt,
+            machine: machine.id().clone(),
+            act: Act::Prepare,
+            announced: None,
+            kind: PhantomData,
+        };
+        Ok(Self { bmc, guard })
+    }
+
+    pub fn sighting(&self) -> Sighting {
+        self.bmc.sighting()
+    }
+
+    /// Whether the rule would allow it now. Nothing is sent.
+    pub async fn check(&mut self, act: Act) -> Outcome {
+        self.guard.act = act;
+        self.guard.ask(self.bmc.sighting(), false).await.map(drop)
+    }
+
+    /// `act` is `Stop` or `Abort`.
+    pub async fn power_off(&mut self, act: Act) -> Outcome {
+        self.check(act).await?;
+        if self.bmc.machine().power != Power::Off {
+            self.bmc.power_off(&mut self.guard).await?;
+        }
+        self.guard.observe(&self.bmc.sighting(), false).await
+    }
+
+    pub async fn shut_down(&mut self) -> Outcome {
+        self.check(Act::Stop).await?;
+        let timeout = self.guard.service.tuning.shutdown_timeout.unsigned_abs();
+        self.bmc.shut_down(&mut self.guard, timeout).await?;
+        self.guard.observe(&self.bmc.sighting(), false).await
+    }
+
+    /// `act` is `Start` or `Resume`.
+    pub async fn power_on(&mut self, act: Act) -> Outcome {
+        self.check(act).await?;
+        self.bmc.power_on(&mut self.guard).await?;
+        self.guard.observe(&self.bmc.sighting(), true).await
+    }
+
+    pub async fn empty_drive(&mut self) -> Outcome {
+        self.check(Act::Prepare).await?;
+        Ok(self.bmc.eject().await?)
+    }
+
+    pub async fn insert(&mut self, links: &MediaUrls) -> Outcome {
+        self.check(Act::Prepare).await?;
+        Ok(self.bmc.insert(links).await?)
+    }
+
+    pub async fn boot_once(&mut self) -> Outcome {
+        self.check(Act::Prepare).await?;
+        Ok(self.bmc.boot_once().await?)
+    }
+
+    pub async fn release(&mut self, links: &MediaUrls) -> Outcome {
+        self.check(Act::Eject).await?;
+        Ok(self.bmc.release(links).await?)
+    }
+
+    pub async fn close(self) {
+        self.bmc.close().await;
+    }
+}
+
+impl<J: Job> Approver for Guard<'_, J> {
+    type Error = ControlError;
+
+    async fn approve(&mut self, seen: Sighting) -> Outcome<Approval> {
+        let approval = self.ask(seen, true).await?;
+        self.announced = Some(self.act);
+        Ok(approval)
+    }
+}
+
+impl<J: Job> Guard<'_, J> {
+    /// A reset is stored before it is sent, against the very job that it was approved for. So a cancel either comes
+    /// first and is seen, or comes second and an event tells of the reset.
+    async fn ask(&self, seen: Sighting, is_for_a_reset: bool) -> Outcome<Approval> {
+        let Self { service, act, .. } = *self;
+        retry_on_conflict(|| async {
+            let (job, own) = tokio::try_join!(service.store.get::<J>(&self.job), service.store.get(self.machine.as_str()))?;
+            let job = job.filter(|job| job.order(service.clock.now()).attempt == self.attempt).ok_or(Denial::Ended)?;
+            let own: Stored<MachineRecord> = own.ok_or(Denial::NotHolder)?;
+            let order = job.order(service.clock.now());
+            let nodes = match act {
+                Act::Eject | Act::Resume => NodeSearch::NoNode,
+                _ => search_nodes(service, &order, &own, &seen).await?,
+            };
+            let similar = service.store.machines_like(&seen).await?;
+            let Identified { seen, .. } = identify(Some(own.clone()), similar, seen.clone(), true);
+            let (mut machine, now) = (own, service.clock.now());
+            let has_news = machine.observe(&seen);
+            let verdict = authorize(act, &order, &machine, &seen, &nodes, now);
+            match &verdict {
+                Ok(approval) if is_for_a_reset => {
+                    machine.note_reset(approval, now);
+                    let mut commit = service.store.begin();
+                    commit.require_unchanged(&job).put(&mut machine);
+                    if act.stops() && self.announced != Some(act) {
+                        commit.event(job.event("machine.stopping", format!("telling {} to stop", seen.description)));
+                    }
+                    commit.finish().await?;
+                }
+                _ if has_news => self.observe(&seen, false).await?,
+                _ => {}
+            }
+            Ok(verdict?)
+        })
+        .await
+    }
+
+    /// Stores what a sighting tells, such as what came of a reset.
+    async fn observe(&self, seen: &Sighting, follows_power_on: bool) -> Outcome {
+        let service = self.service;
+        retry_on_conflict(|| async {
+            let Some(mut machine) = service.store.get::<MachineRecord>(self.machine.as_str()).await? else { return Ok(()) };
+            let (mut commit, was_stopping) = (service.store.begin(), machine.stop_sent_at().is_some());
+            if !(machine.observe(seen) || follows_power_on && machine.confirm_start(service.clock.now())) {
+                return Ok(());
+            }
+            if let Some(job) = service.store.get::<J>(&self.job).await?.filter(|_| was_stopping && seen.power == Power::Off) {
+                commit.event(job.event("machine.powered_off", format!("{} is off", seen.description)));
+            }
+            Ok(commit.put(&mut machine).finish().await?)
+        })
+        .await
+    }
+}
+
+impl From<Denial> for ControlError {
+    fn from(denial: Denial) -> Self {
+        Self::Denied(denial)
+    }
+}
+
+impl From<WorkError> for ControlError {
+    fn from(error: WorkError) -> Self {
+        Self::Failed(error)
+    }
+}
+
+impl From<BmcError> for ControlError {
+    fn from(error: BmcError) -> Self {
+        Self::Failed(error.into())
+    }
+}
+
+impl From<StoreError> for ControlError {
+    fn from(error: StoreError) -> Self {
+        Self::Failed(error.into())
+    }
+}
+
+impl From<ControlError> for WorkError {
+    fn from(error: ControlError) -> Self {
+        match error {
+            ControlError::Denied(denial) => denial.into(),
+            ControlError::Failed(error) => error,
+        }
+    }
+}
+
+impl MayConflict for ControlError {
+    fn is_conflict(&self) -> bool {
+        matches!(self, Self::Failed(error) if error.is_conflict())
+    }
+}

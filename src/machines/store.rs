@@ -1,0 +1,78 @@
+//! Queries over machines.
+
+use std::collections::HashMap;
+
+use crate::model::id::Id;
+use crate::model::page::{MAX_PAGE_SIZE, Page};
+use crate::model::seq::Seq;
+use crate::safety::{MachineRecord, Sighting};
+use crate::store::tables::Order;
+use crate::store::{Commit, Record, Store, StoreError, Stored, VALUES_PER_QUERY, Value};
+
+impl Record for MachineRecord {
+    const TABLE: &'static str = "machines";
+    const IS_STAMPED: bool = true;
+
+    fn key(&self) -> String {
+        self.id().to_string()
+    }
+
+    fn columns(&self) -> Vec<(&'static str, Value)> {
+        vec![
+            ("identity", Value::optional(self.first_identity())),
+            ("uuid", Value::optional(self.uuid())),
+            ("serial", Value::optional(self.serials().first())),
+            ("second_serial", Value::optional(self.serials().get(1))),
+            ("endpoint", Value::optional(self.bare_endpoint())),
+            ("bmc", Value::optional(self.bmc().map(|bmc| bmc.address.authority()))),
+            ("credential", Value::optional(self.bmc().and_then(|bmc| bmc.credential.as_ref()))),
+        ]
+    }
+
+    fn seqs_mut(&mut self) -> Vec<&mut Seq> {
+        self.history_seqs_mut().collect()
+    }
+}
+
+impl Commit<'_> {
+    /// For a machine that has lost its host. A blank record stood only for that host's.
+    pub fn put_or_drop_blank(&mut self, machine: &mut Stored<MachineRecord>) -> &mut Self {
+        if machine.is_blank() { self.delete(machine) } else { self.put(machine) }
+    }
+}
+
+impl Store {
+    /// For a machine that a host names. It is gone only if that host has changed since it was read.
+    pub async fn machine(&self, id: &Id) -> Result<Stored<MachineRecord>, StoreError> {
+        self.get(id.as_str()).await?.ok_or(StoreError::Conflict)
+    }
+
+    pub async fn machines(&self, cursor: Option<&str>) -> Result<Page<Stored<MachineRecord>>, StoreError> {
+        self.page(Self::select::<MachineRecord>(), Order::Ascending, cursor, MAX_PAGE_SIZE).await
+    }
+
+    pub async fn machines_by_id(&self, ids: &[&Id]) -> Result<HashMap<Id, MachineRecord>, StoreError> {
+        let mut found = HashMap::new();
+        for some in ids.chunks(VALUES_PER_QUERY) {
+            let machines = self.records::<MachineRecord>(Self::select::<MachineRecord>().and_among("id", some)).await?;
+            found.extend(machines.into_iter().map(|machine| (machine.id().clone(), machine.record)));
+        }
+        Ok(found)
+    }
+
+    /// Those that have a UUID, a serial or a bare address in common with the sighting.
+    pub async fn machines_like(&self, seen: &Sighting) -> Result<Vec<Stored<MachineRecord>>, StoreError> {
+        let serials = seen.serials.iter().flat_map(|serial| [("serial", serial.as_str()), ("second_serial", serial)]);
+        let uuid = seen.uuid.as_deref().map(|uuid| ("uuid", uuid));
+        let facts = uuid.into_iter().chain(serials).chain(seen.endpoint().map(|endpoint| ("endpoint", endpoint)));
+        let (tests, values): (Vec<_>, Vec<_>) =
+            facts.map(|(column, value)| (format!("{column} = ?"), Value::text(value))).unzip();
+        if tests.is_empty() {
+            return Ok(Vec::new());
+        }
+        let mut found: Vec<Stored<MachineRecord>> =
+            self.records(Self::select::<MachineRecord>().push(&format!("AND ({})", tests.join(" OR ")), values)).await?;
+        found.sort_by(|one, other| one.id().cmp(other.id()));
+        Ok(found)
+    }
+}
