@@ -1,5 +1,6 @@
 //! Why something that a caller asked for was not done. The API and the pages each put it in their own form.
 
+use crate::model::code::Code;
 use crate::model::failure::Failure;
 use crate::model::text::{FieldError, one_line};
 use crate::store::{MayConflict, StoreError};
@@ -26,7 +27,7 @@ impl Refusal {
         Self::NotFound(format!("there is no {noun} \"{}\"", one_line(name, 100)))
     }
 
-    pub fn conflict(code: &str, message: impl Into<String>, hint: impl Into<String>) -> Self {
+    pub fn conflict(code: Code, message: impl Into<String>, hint: impl Into<String>) -> Self {
         Self::Conflict(Failure::new(code, message, hint))
     }
 

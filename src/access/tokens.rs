@@ -7,6 +7,7 @@ use utoipa::ToSchema;
 use super::refusal::Refusal;
 use super::{Caller, lookup};
 use crate::crypto::{random_secret, sha256_hex};
+use crate::model::code::Code;
 use crate::model::event::Event;
 use crate::model::id::Id;
 use crate::model::names::Name;
@@ -86,7 +87,7 @@ pub async fn create(store: &Store, caller: &Caller, request: TokenRequest) -> Re
         let existing = store.get::<Token>(token.name.as_str()).await?;
         if existing.as_ref().is_some_and(|existing| existing.is_valid(Timestamp::now())) {
             let message = format!("a token named {} already exists", token.name);
-            return Err(Refusal::conflict("already_exists", message, "Revoke that one, or pick another name."));
+            return Err(Refusal::conflict(Code::AlreadyExists, message, "Revoke that one, or pick another name."));
         }
         save(store, existing, &token).await
     })

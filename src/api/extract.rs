@@ -15,6 +15,7 @@ use crate::access::gate::{Gate, Way};
 use crate::access::refusal::Refusal;
 use crate::edge::problem::{Problem, Reply};
 use crate::edge::{BODY_LIMIT, client_of};
+use crate::model::code::Code;
 use crate::model::text::from_json;
 use crate::model::token::Role;
 use crate::registry::Service;
@@ -62,7 +63,7 @@ impl<S: Send + Sync> FromRequestParts<S> for Key {
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Reply<Self> {
         let path = Path::from_request_parts(parts, state).await;
         path.map(|Path(key)| Self(key))
-            .map_err(|error| Problem::new(StatusCode::NOT_FOUND, "not_found", error.body_text()))
+            .map_err(|error| Problem::new(StatusCode::NOT_FOUND, Code::NotFound, error.body_text()))
     }
 }
 
@@ -73,7 +74,7 @@ impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Params<T> {
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Reply<Self> {
         let query = Query::try_from_uri(&parts.uri).map(|Query(params)| Self(params));
-        query.map_err(|error| Problem::new(StatusCode::BAD_REQUEST, "invalid_query", error.body_text()))
+        query.map_err(|error| Problem::new(StatusCode::BAD_REQUEST, Code::InvalidQuery, error.body_text()))
     }
 }
 
@@ -86,10 +87,10 @@ impl<S: Send + Sync> FromRequest<S> for Raw {
     async fn from_request(request: Request, state: &S) -> Reply<Self> {
         Bytes::from_request(request, state).await.map(Self).map_err(|error| match error.status() {
             status @ StatusCode::PAYLOAD_TOO_LARGE => {
-                Problem::new(status, "body_too_large", "the body is over this route's size limit")
+                Problem::new(status, Code::BodyTooLarge, "the body is over this route's size limit")
                     .hint(format!("A JSON body may have {BODY_LIMIT} bytes."))
             }
-            status => Problem::new(status, "unreadable_body", error.body_text()),
+            status => Problem::new(status, Code::UnreadableBody, error.body_text()),
         })
     }
 }
@@ -107,7 +108,7 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Body<T> {
 }
 
 fn parse_object(bytes: &[u8]) -> Reply<serde_json::Value> {
-    let malformed = |detail| Problem::new(StatusCode::BAD_REQUEST, "invalid_json", detail);
+    let malformed = |detail| Problem::new(StatusCode::BAD_REQUEST, Code::InvalidJson, detail);
     match serde_json::from_slice(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes)) {
         Ok(object @ serde_json::Value::Object(_)) => Ok(object),
         Ok(_) => Err(malformed("the body must be a JSON object".to_owned())),

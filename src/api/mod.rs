@@ -31,6 +31,7 @@ use utoipa_axum::router::OpenApiRouter;
 use crate::access::gate::Gate;
 use crate::edge::BODY_LIMIT;
 use crate::edge::problem::{self, Problem};
+use crate::model::code::Code;
 use crate::registry::Service;
 
 type Routes = OpenApiRouter<Arc<Service>>;
@@ -88,10 +89,10 @@ pub fn router(service: Arc<Service>, gate: Arc<Gate>) -> Router {
     let guarded = Router::from(guarded_routes())
         .route(
             "/api/{*unknown}",
-            axum::routing::any(async || Problem::new(StatusCode::NOT_FOUND, "not_found", "there is no such route")),
+            axum::routing::any(async || Problem::new(StatusCode::NOT_FOUND, Code::NotFound, "there is no such route")),
         )
         .method_not_allowed_fallback(async || {
-            Problem::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", "this route does not take that method")
+            Problem::new(StatusCode::METHOD_NOT_ALLOWED, Code::MethodNotAllowed, "this route does not take that method")
         })
         .layer(middleware::from_fn_with_state((service.clone(), gate), extract::authenticate));
     Router::new()

@@ -18,6 +18,7 @@ use crate::edge::problem::{Problem, Reply};
 use crate::edge::{UPLOAD_LIMIT, Upload};
 use crate::inventory::{Defaults, MAX_FILE_BYTES};
 use crate::model::batch::Outcome;
+use crate::model::code::Code;
 use crate::model::page::{Page, page_size};
 use crate::model::text::{FieldError, from_json, one_line};
 use crate::registry::Service;
@@ -73,9 +74,9 @@ fn unreadable(error: MultipartError) -> Box<Problem> {
     match error.status() {
         status @ StatusCode::PAYLOAD_TOO_LARGE => {
             let detail = format!("the file is over the limit of {} MiB", MAX_FILE_BYTES >> 20);
-            Problem::new(status, "body_too_large", detail).hint("Split it.")
+            Problem::new(status, Code::BodyTooLarge, detail).hint("Split it.")
         }
-        _ => Problem::new(StatusCode::BAD_REQUEST, "unreadable_body", error.body_text()),
+        _ => Problem::new(StatusCode::BAD_REQUEST, Code::UnreadableBody, error.body_text()),
     }
 }
 
@@ -91,7 +92,7 @@ async fn plan_import(
     form: Result<Multipart, MultipartRejection>,
 ) -> Reply<Located<PlanView>> {
     let form = form.map_err(|_| {
-        Problem::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "not_a_form", "the body must be multipart/form-data")
+        Problem::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, Code::NotAForm, "the body must be multipart/form-data")
             .hint("With curl: -F file=@rack.csv")
     })?;
     let ImportForm { file, options } = ImportForm::read(form).await?;

@@ -10,6 +10,7 @@ use crate::access::Caller;
 use crate::access::refusal::Refusal;
 use crate::enrollment::{Origin, intake};
 use crate::model::batch::{Batch, Kind, Mode, Outcome, Plan, PlanRow, PlanState};
+use crate::model::code::Code;
 use crate::model::enrollment::Enrollment;
 use crate::model::id::Id;
 use crate::model::text::FieldError;
@@ -76,14 +77,18 @@ async fn create(service: &Service, caller: &Caller, plan: &str, order: &Apply) -
 
 fn may_apply(plan: &Plan, counts: &PlanCounts, order: &Apply) -> Result<(), Refusal> {
     if plan.state == PlanState::Checking {
-        return Err(Refusal::conflict("plan_not_ready", "the plan is still being checked", "Wait until it is ready."));
+        return Err(Refusal::conflict(
+            Code::PlanNotReady,
+            "the plan is still being checked",
+            "Wait until it is ready.",
+        ));
     }
     if counts.problems() > 0 && !order.skip_problems {
         let hint = "Correct them and plan again, or leave those hosts out with `skip_problems`.";
-        return Err(Refusal::conflict("plan_has_problems", format!("the plan has {}", counts.summary()), hint));
+        return Err(Refusal::conflict(Code::PlanHasProblems, format!("the plan has {}", counts.summary()), hint));
     }
     match counts.to_erase() {
-        0 => Err(Refusal::conflict("nothing_to_do", "the plan would change no host", "Read the plan's rows.")),
+        0 => Err(Refusal::conflict(Code::NothingToDo, "the plan would change no host", "Read the plan's rows.")),
         hosts if hosts != order.confirm => {
             Err(FieldError::new("confirm", format!("the plan would erase {hosts} hosts; repeat that number")).into())
         }
@@ -126,5 +131,5 @@ async fn member(service: &Service, origin: Origin, batch: &Batch, row: PlanRow) 
 
 pub(super) fn outdated(hostname: &str) -> Refusal {
     let message = format!("{hostname} has been enrolled or changed since the plan was made");
-    Refusal::conflict("plan_outdated", message, "Make a new plan. Nothing was changed.")
+    Refusal::conflict(Code::PlanOutdated, message, "Make a new plan. Nothing was changed.")
 }

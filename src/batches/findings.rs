@@ -9,6 +9,7 @@ use crate::hosts::{Host, node_named, validation};
 use crate::safety::Sighting;
 use crate::model::batch::{Finding, Outcome, Plan, PlanRow};
 use crate::model::bmc_address::BmcAddress;
+use crate::model::code::Code;
 use crate::model::enrollment::Enrollment;
 use crate::model::failure::Failure;
 use crate::model::machine::{Machine, same_serial, uuid_key};
@@ -18,7 +19,7 @@ use crate::registry::logins::Purpose;
 use crate::store::StoreError;
 
 /// The checks that fail because of another host, rather than because of this one.
-const CONFLICTS: [&str; 4] = ["already_a_node", "host_busy", "node_exists", "address_taken"];
+const CONFLICTS: [Code; 4] = [Code::AlreadyANode, Code::HostBusy, Code::NodeExists, Code::AddressTaken];
 
 pub(super) async fn for_row(service: &Service, plan: &Plan, row: &mut PlanRow) -> Result<Finding, StoreError> {
     match &row.host {
@@ -129,12 +130,12 @@ pub(super) async fn examine(service: &Service, draft: Enrollment, if_sound: Outc
     let checks = checks::dry_run(service, draft, Purpose::Survey);
     let Ok(report) = tokio::time::timeout(Duration::from_secs(seconds.into()), checks).await else {
         let hint = "Try this host alone with a dry run, or allow more time in `timeouts.checking`.";
-        return Finding::failed(Failure::new("check_timed_out", format!("the checks took over {seconds} s"), hint));
+        return Finding::failed(Failure::new(Code::CheckTimedOut, format!("the checks took over {seconds} s"), hint));
     };
     Finding {
         outcome: match &report.error {
             None => if_sound,
-            Some(error) if CONFLICTS.contains(&error.code.as_str()) => Outcome::Conflict,
+            Some(error) if CONFLICTS.contains(&error.code) => Outcome::Conflict,
             Some(_) => Outcome::Failed,
         },
         machine: report.machine.as_ref().map(Machine::describe),
@@ -150,13 +151,15 @@ pub(super) fn refused(refusal: Refusal) -> Result<Finding, StoreError> {
     match refusal {
         Refusal::Store(error) => Err(error),
         Refusal::Conflict(failure) => Ok(Finding::conflict(failure)),
-        other => Ok(Finding::failed(Failure::new("invalid_request", other.to_string(), "Correct it and plan again."))),
+        other => {
+            Ok(Finding::failed(Failure::new(Code::InvalidRequest, other.to_string(), "Correct it and plan again.")))
+        }
     }
 }
 
 fn name_in_use(request: &EnrollmentRequest) -> Failure {
     Failure::new(
-        "name_in_use",
+        Code::NameInUse,
         format!("{} already names another machine in {}", request.hostname, request.cluster),
         "Check the row's BMC address and serial. To give the name to this machine, remove the other host first.",
     )
@@ -164,7 +167,7 @@ fn name_in_use(request: &EnrollmentRequest) -> Failure {
 
 fn may_still_join(earlier: &Enrollment) -> Failure {
     Failure::new(
-        "may_still_join",
+        Code::MayStillJoin,
         format!("enrollment {} wrote this host's disk, and it may still join", earlier.id),
         "Retry that enrollment to wait some more, or cancel it and plan again to erase the disk again.",
     )

@@ -20,6 +20,7 @@ use self::view::{BatchState, BatchView};
 use crate::access::refusal::Refusal;
 use crate::access::{Caller, lookup};
 use crate::model::batch::{Batch, Kind, Mode, Queue};
+use crate::model::code::Code;
 use crate::model::id::Id;
 use crate::model::page::Page;
 use crate::model::text::FieldError;
@@ -138,7 +139,7 @@ async fn carry_out(service: &Service, caller: &Caller, id: &str, command: Comman
         | (Command::Cancel, BatchState::Cancelled) => return Ok(before),
         (_, state) => {
             let hint = "Retry single hosts, or make a new plan: it leaves out the hosts that are done.";
-            return Err(Refusal::conflict("batch_over", format!("the batch is {}", state.as_str()), hint));
+            return Err(Refusal::conflict(Code::BatchOver, format!("the batch is {}", state.as_str()), hint));
         }
     };
     let event = batch.event(kind, &what).by(caller.name());

@@ -8,6 +8,7 @@ use tokio::task::{JoinError, JoinSet};
 
 use super::findings;
 use crate::model::batch::{Outcome, Plan, PlanRow, PlanState};
+use crate::model::code::Code;
 use crate::model::failure::Failure;
 use crate::registry::Service;
 use crate::runtime::runner::{Runner, Worker};
@@ -100,7 +101,7 @@ async fn check_row(
 
 fn same_machine(other: &str) -> Failure {
     Failure::new(
-        "duplicate_machine",
+        Code::DuplicateMachine,
         format!("{other} reaches the same machine"),
         "Two addresses lead to one BMC, or two boards report one System UUID. Correct or remove one of the rows.",
     )

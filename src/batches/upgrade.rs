@@ -13,6 +13,7 @@ use crate::safety::MachineRecord;
 use crate::enrollment::reinstall::{self, Reinstall};
 use crate::model::batch::{Finding, Kind, Outcome, Plan};
 use crate::model::cluster::ClusterSpec;
+use crate::model::code::Code;
 use crate::model::enrollment::Enrollment;
 use crate::model::failure::Failure;
 use crate::model::host::Host;
@@ -86,7 +87,7 @@ pub(super) async fn finding(
 ) -> Result<Finding, StoreError> {
     let host = service.store.get::<Host>(host.as_str()).await?;
     let Some(host) = host.filter(|host| host.cluster == request.cluster && host.hostname == request.hostname) else {
-        return Ok(Finding::conflict(Failure::new("host_removed", "the host was removed or moved", "Plan again.")));
+        return Ok(Finding::conflict(Failure::new(Code::HostRemoved, "the host was removed or moved", "Plan again.")));
     };
     let lags = match lags(service, &host).await {
         Ok(Some(false)) if !plan.includes_current => return Ok(Finding::of(Outcome::UpToDate)),
@@ -95,7 +96,7 @@ pub(super) async fn finding(
     };
     if service.store.machine(&host.machine).await?.bmc().is_none() {
         let hint = "Give the host a BMC, or reinstall it on its own and boot the ISO yourself.";
-        return Ok(Finding::failed(Failure::new("no_bmc", "the host has no BMC to boot it with", hint)));
+        return Ok(Finding::failed(Failure::new(Code::NoBmc, "the host has no BMC to boot it with", hint)));
     }
     let draft =
         match reinstall::draft(service, &host, &Reinstall::default(), findings::origin(plan)).await {
@@ -113,7 +114,7 @@ async fn lags(service: &Service, host: &Host) -> Result<Option<bool>, WorkError>
     let node = node_named(service, &host.cluster, &host.hostname).await?;
     let Some(node) = node.filter(|node| node.ready && host.admitted) else {
         let hint = "Mend, reinstall or remove this host on its own first.";
-        return Err(WorkError::permanent("node_not_ready", "the host is not a Ready node", hint));
+        return Err(WorkError::permanent(Code::NodeNotReady, "the host is not a Ready node", hint));
     };
     let facts = service.cluster(&host.cluster).await?.api.describe().await?;
     let pool = facts.pools.iter().find(|pool| host.node_pool.as_ref() == Some(&pool.name));

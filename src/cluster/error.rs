@@ -1,5 +1,6 @@
 //! What can go wrong between us and a cluster. No variant quotes a kubeconfig, a Secret or a payload.
 
+use crate::model::code::Code;
 use crate::model::failure::Explain;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -69,24 +70,24 @@ impl ClusterError {
 }
 
 impl Explain for ClusterError {
-    fn code(&self) -> &'static str {
+    fn code(&self) -> Code {
         match self {
-            Self::Kubeconfig { .. } => "kubeconfig_invalid",
-            Self::NotInCluster => "kubeconfig_missing",
-            Self::Unreachable { .. } => "cluster_unreachable",
-            Self::Untrusted { .. } => "cluster_certificate_untrusted",
-            Self::Unauthorized { .. } => "cluster_login_rejected",
-            Self::Forbidden { .. } => "cluster_permission_missing",
-            Self::Refused { .. } => "cluster_request_failed",
-            Self::BadReply { .. } => "cluster_reply_invalid",
-            Self::NoHostedCluster { .. } => "hosted_cluster_not_found",
-            Self::NotReady(_) => "cluster_not_ready",
-            Self::NoPool { .. } => "pool_not_found",
-            Self::IgnitionUnavailable { .. } => "ignition_unavailable",
-            Self::IgnitionUnusable { .. } => "ignition_unusable",
-            Self::NoBootImages => "boot_images_missing",
-            Self::AccountGone(_) => "bootstrap_account_gone",
-            Self::CsrChanged(_) => "csr_changed",
+            Self::Kubeconfig { .. } => Code::KubeconfigInvalid,
+            Self::NotInCluster => Code::KubeconfigMissing,
+            Self::Unreachable { .. } => Code::ClusterUnreachable,
+            Self::Untrusted { .. } => Code::ClusterCertificateUntrusted,
+            Self::Unauthorized { .. } => Code::ClusterLoginRejected,
+            Self::Forbidden { .. } => Code::ClusterPermissionMissing,
+            Self::Refused { .. } => Code::ClusterRequestFailed,
+            Self::BadReply { .. } => Code::ClusterReplyInvalid,
+            Self::NoHostedCluster { .. } => Code::HostedClusterNotFound,
+            Self::NotReady(_) => Code::ClusterNotReady,
+            Self::NoPool { .. } => Code::PoolNotFound,
+            Self::IgnitionUnavailable { .. } => Code::IgnitionUnavailable,
+            Self::IgnitionUnusable { .. } => Code::IgnitionUnusable,
+            Self::NoBootImages => Code::BootImagesMissing,
+            Self::AccountGone(_) => Code::BootstrapAccountGone,
+            Self::CsrChanged(_) => Code::CsrChanged,
         }
     }
 

@@ -7,6 +7,7 @@ use serde::Deserialize;
 
 use super::objects::{Condition, Metadata, TaintObject};
 use crate::model::cluster_facts::PoolFacts;
+use crate::model::code::Code;
 use crate::model::failure::Failure;
 use crate::model::machine::Architecture;
 use crate::model::node::Labels;
@@ -150,7 +151,7 @@ impl HostedCluster {
         let subject = format!("HostedCluster {namespace}/{name}");
         let unsupported = |why: String| {
             let hint = "rackjoin joins hosts only to hosted clusters on platform None that run an ignition server.";
-            Some(Failure::new("cluster_unsupported", format!("{subject} {why}"), hint))
+            Some(Failure::new(Code::ClusterUnsupported, format!("{subject} {why}"), hint))
         };
         if self.spec.platform.r#type != "None" {
             return unsupported(format!("is on platform {}, not None", one_line(&self.spec.platform.r#type, 40)));
@@ -159,7 +160,7 @@ impl HostedCluster {
             return unsupported(format!("has the annotation {NO_IGNITION_ANNOTATION}"));
         }
         let hint = format!("See `oc describe hostedcluster -n {namespace} {name}` on the management cluster.");
-        self.ailment().map(|why| Failure::new("cluster_unhealthy", format!("{subject}: {why}"), hint))
+        self.ailment().map(|why| Failure::new(Code::ClusterUnhealthy, format!("{subject}: {why}"), hint))
     }
 
     fn ailment(&self) -> Option<String> {
@@ -225,7 +226,8 @@ impl NodePool {
     pub fn into_facts(self) -> Option<PoolFacts> {
         let Metadata { name, namespace, .. } = &self.metadata;
         let hint = format!("See `oc describe nodepool -n {namespace} {name}` on the management cluster.");
-        let problem = self.ailment().map(|why| Failure::new("pool_unhealthy", format!("NodePool {name}: {why}"), hint));
+        let problem =
+            self.ailment().map(|why| Failure::new(Code::PoolUnhealthy, format!("NodePool {name}: {why}"), hint));
         let architecture = self.architecture().unwrap_or(Architecture::X86_64);
         let mut labels = self.spec.node_labels;
         // Pool names may be longer than a label's value.

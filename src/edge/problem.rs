@@ -8,6 +8,7 @@ use utoipa::ToSchema;
 
 use crate::access::gate::{self, Denial};
 use crate::access::refusal::Refusal;
+use crate::model::code::Code;
 use crate::model::failure::Explain;
 use crate::model::text::FieldError;
 use crate::store::StoreError;
@@ -21,7 +22,8 @@ pub struct Problem {
     pub kind: String,
     pub title: String,
     pub status: u16,
-    pub code: String,
+    #[schema(value_type = String)]
+    pub code: Code,
     pub detail: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hint: Option<String>,
@@ -35,12 +37,12 @@ pub struct Problem {
 pub type Reply<T> = Result<T, Box<Problem>>;
 
 impl Problem {
-    pub fn new(status: StatusCode, code: &str, detail: impl Into<String>) -> Box<Self> {
+    pub fn new(status: StatusCode, code: Code, detail: impl Into<String>) -> Box<Self> {
         Box::new(Self {
             kind: "about:blank".to_owned(),
             title: status.canonical_reason().unwrap_or_default().to_owned(),
             status: status.as_u16(),
-            code: code.to_owned(),
+            code,
             detail: detail.into(),
             hint: None,
             field: None,
@@ -69,14 +71,14 @@ impl From<Refusal> for Box<Problem> {
     fn from(refusal: Refusal) -> Self {
         let detail = refusal.to_string();
         match refusal {
-            Refusal::Unauthenticated(_) => Problem::new(StatusCode::UNAUTHORIZED, "unauthenticated", detail).hint(
+            Refusal::Unauthenticated(_) => Problem::new(StatusCode::UNAUTHORIZED, Code::Unauthenticated, detail).hint(
                 "Send a token as `Authorization: Bearer`. The first is in the file admin-token in the data directory.",
             ),
-            Refusal::Forbidden(_) => Problem::new(StatusCode::FORBIDDEN, "forbidden", detail),
-            Refusal::NotFound(_) => Problem::new(StatusCode::NOT_FOUND, "not_found", detail),
-            Refusal::Conflict(failure) => Problem::new(StatusCode::CONFLICT, &failure.code, detail).hint(failure.hint),
+            Refusal::Forbidden(_) => Problem::new(StatusCode::FORBIDDEN, Code::Forbidden, detail),
+            Refusal::NotFound(_) => Problem::new(StatusCode::NOT_FOUND, Code::NotFound, detail),
+            Refusal::Conflict(failure) => Problem::new(StatusCode::CONFLICT, failure.code, detail).hint(failure.hint),
             Refusal::Invalid(errors) => {
-                let mut problem = Problem::new(StatusCode::UNPROCESSABLE_ENTITY, "invalid_request", detail);
+                let mut problem = Problem::new(StatusCode::UNPROCESSABLE_ENTITY, Code::InvalidRequest, detail);
                 (problem.field, problem.errors) = (errors.first().map(|error| error.field.clone()), errors);
                 problem
             }
@@ -100,7 +102,7 @@ impl From<Denial> for Box<Problem> {
             Denial::Refused(refusal) => refusal.into(),
             Denial::TooManyFailures => {
                 let detail = "too many wrong tokens have come from this address";
-                Problem::new(StatusCode::TOO_MANY_REQUESTS, "too_many_failures", detail)
+                Problem::new(StatusCode::TOO_MANY_REQUESTS, Code::TooManyFailures, detail)
                     .hint("Check the token, and try again in a minute.")
             }
         }

@@ -97,7 +97,7 @@ async fn clear_stale_waits(store: &Store, batch: &Id, next: Option<&Id>) -> Resu
 
 fn pool_busy(other: &Enrollment) -> Failure {
     Failure::new(
-        "pool_busy",
+        Code::PoolBusy,
         format!("waiting for the reinstall of {} (enrollment {})", other.request.hostname, other.id),
         "Only one node of a pool goes down at a time. Let that reinstall end, or cancel it.",
     )

@@ -170,7 +170,7 @@ impl Examination<'_> {
         let payload = cluster.api.payload(&pool.name).await.map_err(WorkError::from);
         self.record("ignition", payload, |_| "the pool's ignition can be fetched".into());
         let setup = ignition::host_setup(request, &cluster.spec).map_err(|problem| {
-            WorkError::permanent("invalid_request", problem.to_string(), "Correct it and enroll again.")
+            WorkError::permanent(Code::InvalidRequest, problem.to_string(), "Correct it and enroll again.")
         });
         let setup = self.record("network", setup, |_| "the network settings are complete".into());
         let service = self.service;
@@ -358,7 +358,7 @@ fn choose_pool(
     match pools.iter().filter(fits).collect::<Vec<_>>().as_slice() {
         [pool] => pool.problem.clone().map_or_else(|| Ok((*pool).clone()), |problem| Err(problem.into())),
         [] => Err(WorkError::permanent(
-            "pool_not_found",
+            Code::PoolNotFound,
             match named {
                 Some(name) => format!("the cluster has no NodePool {name}; it has {}", all()),
                 None => format!("no NodePool of the cluster fits; it has {}", all()),
@@ -366,7 +366,7 @@ fn choose_pool(
             "Name one as `node_pool`, or create a NodePool with platform None (replicas may be 0).",
         )),
         _ => Err(WorkError::permanent(
-            "pool_ambiguous",
+            Code::PoolAmbiguous,
             format!("several NodePools fit: {}", all()),
             "Name one as `node_pool`.",
         )),
@@ -377,7 +377,7 @@ fn same_architecture(machine: &Machine, pool: Option<&PoolFacts>) -> Result<(), 
     match machine.architecture.zip(pool).filter(|(architecture, pool)| *architecture != pool.architecture) {
         None => Ok(()),
         Some((architecture, pool)) => Err(WorkError::permanent(
-            "wrong_architecture",
+            Code::WrongArchitecture,
             format!("the machine is {architecture}, but the pool {} is {}", pool.name, pool.architecture),
             "Name a pool of the machine's architecture as `node_pool`.",
         )),

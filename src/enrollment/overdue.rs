@@ -33,7 +33,7 @@ fn cause(enrollment: &Enrollment, seen: &ClusterSnapshot, held: &[HeldCsr]) -> F
             )
         }
         (State::Checking | State::Booting, step) => Failure::new(
-            "timed_out",
+            Code::TimedOut,
             format!("time ran out while {}", step.describe()),
             "Retry. If the step is just slow here, raise the timeout.",
         ),
@@ -48,11 +48,11 @@ fn never_called(enrollment: &Enrollment) -> Failure {
     if read == 0 {
         return match enrollment.request.bmc {
             Some(_) => Failure::new(
-                "iso_not_fetched",
+                Code::IsoNotFetched,
                 "the BMC accepted the ISO but never fetched it",
                 "Check that the BMC's network reaches the boot listeners (--advertise or --media-url), then retry.",
             ),
-            None => Failure::new("iso_not_fetched", "nothing fetched the ISO", "Retry, and boot the new iso_url."),
+            None => Failure::new(Code::IsoNotFetched, "nothing fetched the ISO", "Retry, and boot the new iso_url."),
         };
     }
     let secure_boot = enrollment.hardware().is_some_and(|machine| machine.secure_boot == Some(true));
@@ -61,7 +61,7 @@ fn never_called(enrollment: &Enrollment) -> Failure {
         false => ("", "Look"),
     };
     Failure::new(
-        "host_never_called",
+        Code::HostNeverCalled,
         format!("{:.1} MiB of the ISO were read, but the host never called{note}", read as f64 / f64::from(1 << 20)),
         format!(
             "{first} at the host's console: it needs an address (DHCP, or `network` in the request) and a route to \
@@ -76,28 +76,28 @@ fn not_seen_since_install(enrollment: &Enrollment) -> Failure {
         return delay.failure.clone();
     } else if enrollment.permit.as_ref().is_some_and(|permit| permit.ignition_served_at.is_none()) {
         return Failure::new(
-            "ignition_not_fetched",
+            Code::IgnitionNotFetched,
             "the host was told to install, but has not fetched its ignition",
             "If the service was away, the installer is still asking: retry to let it go on. Otherwise look at the \
              host's console.",
         );
     } else if enrollment.progress.installed {
         (
-            "installed_system_silent",
+            Code::InstalledSystemSilent,
             "the disk was installed, but the installed system never called",
             "Look at the host's console: check that it boots that disk and that its network comes up.",
         )
     } else if !enrollment.progress.stray_boots.is_empty() {
         (
-            "install_interrupted",
+            Code::InstallInterrupted,
             "the host restarted before it reported the install finished, and did not come up from its disk",
             "Look at the host's console. If the disk does not boot, enroll the host again.",
         )
     } else if enrollment.request.live_checks {
-        ("install_stalled", "the install began but never finished", "Look at the host's console and its BMC's log.")
+        (Code::InstallStalled, "the install began but never finished", "Look at the host's console and its BMC's log.")
     } else {
         (
-            "no_csr",
+            Code::NoCsr,
             "the host fetched its ignition but never asked to join",
             "Look at the host's console: the install may have failed, or its first boot cannot reach the registry \
              or the API server.",
@@ -113,13 +113,13 @@ fn first_boot_stalled(enrollment: &Enrollment) -> Failure {
     let tail = if lines.is_empty() { String::new() } else { format!(": {}", lines.join(" | ")) };
     match enrollment.progress.unit.as_deref() {
         Some(unit) if unit.starts_with("machine-config-daemon") => Failure::new(
-            "image_pull_stuck",
+            Code::ImagePullStuck,
             format!("the first boot is stuck in {unit}, which pulls the OS image{tail}"),
             "Check that the host reaches the registry (DNS, proxy, pull secret). It keeps trying, and turns ready \
              if it gets through.",
         ),
         unit => Failure::new(
-            "first_boot_stalled",
+            Code::FirstBootStalled,
             format!("the first boot is stuck in {}{tail}", unit.unwrap_or("an unknown unit")),
             "Read the host's log, and check that it reaches the cluster's API server. It still turns ready if it \
              joins late.",
@@ -137,31 +137,31 @@ fn not_joined(enrollment: &Enrollment, seen: &ClusterSnapshot, held: &[HeldCsr])
     if let Some((csr, why)) = refused.filter(|_| held.is_none()) {
         let by = if csr.status == CsrStatus::Denied { "was denied by someone else" } else { "failed at its signer" };
         let hint = "Mend that in the hosted cluster. The kubelet asks again, and the enrollment then turns ready.";
-        return Failure::new("csr_refused", format!("its CSR {} {by}: {why}", csr.name), hint);
+        return Failure::new(Code::CsrRefused, format!("its CSR {} {by}: {why}", csr.name), hint);
     }
     let (code, message, hint) = match (held, &seen.node) {
         (Some(csr), _) => (
-            "csr_held",
+            Code::CsrHeld,
             format!("its {awaited} CSR {} is not approved: {}", csr.name, csr.reason),
             "If the request is right, correct the host's addresses or the cluster's node networks; it is judged again.",
         ),
         _ if !progress.client_issued || progress.serving_approved && !progress.serving_issued => (
-            "certificate_not_issued",
+            Code::CertificateNotIssued,
             format!("the cluster has not issued its {awaited} certificate"),
             "Check the hosted cluster's kube-controller-manager, which signs approved CSRs.",
         ),
         (None, None) => (
-            "node_not_registered",
+            Code::NodeNotRegistered,
             "the kubelet has its certificate but never registered a Node".to_owned(),
             "Read `journalctl -u kubelet` on the host.",
         ),
         (None, Some(node)) if !node.ready => (
-            "node_not_ready",
+            Code::NodeNotReady,
             format!("the Node is not Ready: {}", node.problem.as_deref().unwrap_or("it reports no conditions")),
             "Mend what its conditions name. The enrollment turns ready when the Node does.",
         ),
         (None, Some(_)) => (
-            "no_serving_csr",
+            Code::NoServingCsr,
             "the Node is Ready, but its kubelet has asked for no serving certificate".to_owned(),
             "Read `journalctl -u kubelet` on the host: it needs an IP address and serverTLSBootstrap.",
         ),

@@ -43,7 +43,7 @@ pub fn prepare(
 ) -> Result<Preparation, WorkError> {
     let urls = service.boot_urls.as_ref().ok_or_else(|| {
         WorkError::permanent(
-            "not_advertised",
+            Code::NotAdvertised,
             "the boot listeners are closed, so no machine can reach this service",
             "Start `rackjoin serve` with --advertise and the address at which BMCs and hosts reach it; then retry.",
         )

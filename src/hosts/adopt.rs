@@ -12,6 +12,7 @@ use crate::cluster::POOL_KEY;
 use crate::machines::identify;
 use crate::model::bmc::BmcRequest;
 use crate::model::cluster_facts::PoolFacts;
+use crate::model::code::Code;
 use crate::model::disk::DiskHints;
 use crate::model::marks::Marks;
 use crate::model::names::{Hostname, Name};
@@ -67,7 +68,7 @@ pub async fn adopt(service: &Service, caller: &Caller, asked: Adopt) -> Result<H
     let (node, pools) = look(service, &host).await.map_err(|error| Refusal::Conflict(error.failure))?;
     let node = node.ok_or_else(|| {
         let message = format!("the cluster {} has no Node named {}", host.cluster, host.hostname);
-        Refusal::conflict("node_not_found", message, "Compare with `oc get nodes`. To install a machine, enroll it.")
+        Refusal::conflict(Code::NodeNotFound, message, "Compare with `oc get nodes`. To install a machine, enroll it.")
     })?;
     let pool = pool_of(&node, &pools, asked.node_pool.as_ref())?;
     let seen = Sighting::as_node(&node);
@@ -124,5 +125,5 @@ async fn require_unknown(service: &Service, caller: &Caller, host: &Host) -> Res
         false => "it is already known, as a host of another cluster".to_owned(),
     };
     let hint = "If that record is stale, drop it with `rackjoin host remove --keep-node`, which touches nothing.";
-    Err(Refusal::conflict("already_exists", message, hint))
+    Err(Refusal::conflict(Code::AlreadyExists, message, hint))
 }

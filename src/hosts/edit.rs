@@ -11,6 +11,7 @@ use crate::ignition;
 use crate::model::bmc::{BmcRequest, BmcTls};
 use crate::model::bmc_address::BmcAddress;
 use crate::model::cluster::ClusterSpec;
+use crate::model::code::Code;
 use crate::model::disk::DiskHints;
 use crate::model::state::State;
 use crate::model::names::Name;
@@ -214,6 +215,6 @@ pub(super) async fn require_free_addresses(service: &Service, host: &Host) -> Re
     let taken = service.store.addresses_taken(&host.cluster, &host.addresses, &[&host.id]).await?;
     taken.first().map_or(Ok(()), |address| {
         let message = format!("another host of the cluster {} has declared {address}", host.cluster);
-        Err(Refusal::conflict("address_taken", message, "Give this host another address, or change that host."))
+        Err(Refusal::conflict(Code::AddressTaken, message, "Give this host another address, or change that host."))
     })
 }

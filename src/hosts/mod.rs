@@ -13,6 +13,7 @@ pub use self::store::HostFilter;
 use self::view::{ClusterReadings, HostView};
 use crate::access::refusal::Refusal;
 use crate::access::{Caller, lookup};
+use crate::model::code::Code;
 use crate::model::event::Event;
 use crate::model::id::Id;
 use crate::model::names::{Hostname, Name};
@@ -56,7 +57,7 @@ pub async fn list(
         // Leaving out what cannot be judged would pass for "nothing lags".
         if let Some(failure) = found.iter().find_map(|view| view.cluster_error.clone()).filter(|_| lagging) {
             let message = format!("cannot tell which hosts lag: {}", failure.message);
-            return Err(Refusal::conflict(&failure.code, message, failure.hint));
+            return Err(Refusal::conflict(failure.code, message, failure.hint));
         }
         views.extend(found.into_iter().filter(|view| !lagging || view.lags == Some(true)));
         cursor = page.next;
@@ -88,7 +89,7 @@ pub fn require_confirmation(host: &Host, given: &str) -> Result<(), FieldError> 
 pub async fn require_idle(service: &Service, host: &Host) -> Result<(), Refusal> {
     if host.removing {
         let message = format!("{} is being removed", host.hostname);
-        return Err(Refusal::conflict("host_busy", message, "Wait for that to end, or cancel it."));
+        return Err(Refusal::conflict(Code::HostBusy, message, "Wait for that to end, or cancel it."));
     }
     let running = service.store.enrollment_of(&host.id, &[]).await?;
     running.map_or(Ok(()), |running| Err(being_enrolled(host, &running)))
@@ -96,7 +97,7 @@ pub async fn require_idle(service: &Service, host: &Host) -> Result<(), Refusal>
 
 pub fn being_enrolled(host: &Host, enrollment: &Id) -> Refusal {
     let message = format!("{} is being installed (enrollment {enrollment})", host.hostname);
-    Refusal::conflict("host_busy", message, "Wait for that enrollment to end, or cancel it.")
+    Refusal::conflict(Code::HostBusy, message, "Wait for that enrollment to end, or cancel it.")
 }
 
 /// The Node of that name, from a mirror that is known to be current.

@@ -15,6 +15,7 @@ use crate::cluster::Mirror;
 use crate::model::bmc::{BmcRequest, BmcTls, Fingerprint};
 use crate::model::bmc_address::BmcAddress;
 use crate::model::cluster_facts::PoolFacts;
+use crate::model::code::Code;
 use crate::model::disk::{Disk, DiskHints};
 use crate::model::failure::Failure;
 use crate::model::id::Id;
@@ -203,6 +204,6 @@ impl ClusterReading {
 async fn in_time<T>(cluster: &Name, read: impl Future<Output = Result<T, WorkError>>) -> Result<T, WorkError> {
     tokio::time::timeout(CLUSTER_PATIENCE, read).await.unwrap_or_else(|_| {
         let message = format!("the cluster {cluster} did not answer in {} s", CLUSTER_PATIENCE.as_secs());
-        Err(WorkError::transient("cluster_unreachable", message, "See `rackjoin cluster show`."))
+        Err(WorkError::transient(Code::ClusterUnreachable, message, "See `rackjoin cluster show`."))
     })
 }

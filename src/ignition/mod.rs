@@ -22,6 +22,7 @@ pub use self::live::{Live, live};
 pub use self::payload::Payload;
 pub use self::personalize::{HostConfig, personalize};
 pub use self::setup::{cluster_problems, host_setup, problems};
+use crate::model::code::Code;
 use crate::model::failure::Explain;
 use crate::model::text::Invalid;
 
@@ -55,10 +56,10 @@ pub enum IgnitionError {
 }
 
 impl Explain for IgnitionError {
-    fn code(&self) -> &'static str {
+    fn code(&self) -> Code {
         match self {
-            Self::KernelArg(_) => "host_url_unusable",
-            _ => "ignition_unusable",
+            Self::KernelArg(_) => Code::HostUrlUnusable,
+            _ => Code::IgnitionUnusable,
         }
     }
 

@@ -3,6 +3,7 @@
 use std::io::{self, ErrorKind};
 use std::path::Path;
 
+use crate::model::code::Code;
 use crate::model::failure::Explain;
 use crate::model::machine::Architecture;
 
@@ -84,29 +85,29 @@ impl ImageError {
 }
 
 impl Explain for ImageError {
-    fn code(&self) -> &'static str {
+    fn code(&self) -> Code {
         match self {
             Self::Refused { cause, .. } => match cause {
-                IsoError::NotIso | IsoError::NotCoreOs => "image_not_coreos",
-                IsoError::Truncated { .. } | IsoError::Unfinished | IsoError::Changing => "image_incomplete",
-                IsoError::Damaged(_) => "image_damaged",
-                IsoError::Customized(_) => "image_customized",
-                IsoError::NoKernelArgArea => "image_too_old",
-                IsoError::Unreadable(_) => "image_unreadable",
+                IsoError::NotIso | IsoError::NotCoreOs => Code::ImageNotCoreos,
+                IsoError::Truncated { .. } | IsoError::Unfinished | IsoError::Changing => Code::ImageIncomplete,
+                IsoError::Damaged(_) => Code::ImageDamaged,
+                IsoError::Customized(_) => Code::ImageCustomized,
+                IsoError::NoKernelArgArea => Code::ImageTooOld,
+                IsoError::Unreadable(_) => Code::ImageUnreadable,
             },
-            Self::TooOld { .. } => "image_too_old",
-            Self::DoesNotFit { .. } => "overlay_too_large",
-            Self::KeyfileName(_) => "keyfile_name_invalid",
-            Self::NotFound { .. } => "image_not_found",
-            Self::Ambiguous(_) => "image_ambiguous",
-            Self::WrongArchitecture { .. } => "image_wrong_architecture",
-            Self::Downloading(_) => "image_downloading",
-            Self::StillInFolder(_) => "image_still_in_folder",
-            Self::Download { .. } => "image_download_failed",
-            Self::Checksum { .. } => "image_checksum_mismatch",
-            Self::NoBootImage(_) => "boot_image_unknown",
-            Self::DiskFull(_) => "image_disk_full",
-            Self::Storage { .. } => "image_storage_failed",
+            Self::TooOld { .. } => Code::ImageTooOld,
+            Self::DoesNotFit { .. } => Code::OverlayTooLarge,
+            Self::KeyfileName(_) => Code::KeyfileNameInvalid,
+            Self::NotFound { .. } => Code::ImageNotFound,
+            Self::Ambiguous(_) => Code::ImageAmbiguous,
+            Self::WrongArchitecture { .. } => Code::ImageWrongArchitecture,
+            Self::Downloading(_) => Code::ImageDownloading,
+            Self::StillInFolder(_) => Code::ImageStillInFolder,
+            Self::Download { .. } => Code::ImageDownloadFailed,
+            Self::Checksum { .. } => Code::ImageChecksumMismatch,
+            Self::NoBootImage(_) => Code::BootImageUnknown,
+            Self::DiskFull(_) => Code::ImageDiskFull,
+            Self::Storage { .. } => Code::ImageStorageFailed,
         }
     }
 

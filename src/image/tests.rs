@@ -71,7 +71,7 @@ fn every_architecture_reads_back_what_was_written() {
         let members = layout.members().unwrap();
         assert_eq!(Some(&members["config.ign"]), customization().live_config.as_ref());
         assert_eq!(members["etc/coreos-firstboot-network/bond0.nmconnection"], b"[connection]\n");
-        assert_eq!(layout.overlay(&customization()).unwrap_err().code(), "image_customized");
+        assert_eq!(layout.overlay(&customization()).unwrap_err().code().as_str(), "image_customized");
     }
 }
 

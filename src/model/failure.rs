@@ -3,11 +3,14 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::code::Code;
+
 /// A cause and its remedy. It never holds a secret.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Failure {
     /// A stable snake_case name for programs. New codes may appear.
-    pub code: String,
+    #[schema(value_type = String)]
+    pub code: Code,
     /// What happened.
     pub message: String,
     /// What to do about it.
@@ -15,8 +18,8 @@ pub struct Failure {
 }
 
 impl Failure {
-    pub fn new(code: &str, message: impl Into<String>, hint: impl Into<String>) -> Self {
-        Self { code: code.to_owned(), message: message.into(), hint: hint.into() }
+    pub fn new(code: Code, message: impl Into<String>, hint: impl Into<String>) -> Self {
+        Self { code, message: message.into(), hint: hint.into() }
     }
 }
 
@@ -30,7 +33,7 @@ impl std::error::Error for Failure {}
 
 /// An error of an outside system that can be put into words for a person. Its `Display` is the whole message.
 pub trait Explain: std::error::Error {
-    fn code(&self) -> &'static str;
+    fn code(&self) -> Code;
 
     fn hint(&self) -> String;
 

@@ -5,6 +5,7 @@ pub mod bmc;
 pub mod bmc_address;
 pub mod cluster;
 pub mod cluster_facts;
+pub mod code;
 pub mod credential;
 pub mod csr;
 pub mod disk;

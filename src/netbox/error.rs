@@ -2,6 +2,7 @@
 
 use http::StatusCode;
 
+use crate::model::code::Code;
 use crate::model::failure::{Explain, with_causes};
 
 #[derive(Debug, thiserror::Error)]
@@ -27,27 +28,27 @@ impl NetBoxError {
 }
 
 impl Explain for NetBoxError {
-    fn code(&self) -> &'static str {
+    fn code(&self) -> Code {
         match self {
-            _ if self.is_transient() => "netbox_unreachable",
-            Self::Refused { status: StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN, .. } => "netbox_forbidden",
-            Self::Refused { status: StatusCode::BAD_REQUEST, .. } => "netbox_refused",
-            Self::UnknownFilter(_) | Self::TooMany(_) => "netbox_filter",
-            _ => "netbox_wrong_url",
+            _ if self.is_transient() => Code::NetboxUnreachable,
+            Self::Refused { status: StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN, .. } => Code::NetboxForbidden,
+            Self::Refused { status: StatusCode::BAD_REQUEST, .. } => Code::NetboxRefused,
+            Self::UnknownFilter(_) | Self::TooMany(_) => Code::NetboxFilter,
+            _ => Code::NetboxWrongUrl,
         }
     }
 
     fn hint(&self) -> String {
         match self.code() {
-            "netbox_unreachable" => {
+            Code::NetboxUnreachable => {
                 "Check that NetBox is up, the proxy settings, and that rackjoin trusts NetBox's CA."
             }
-            "netbox_forbidden" => {
+            Code::NetboxForbidden => {
                 "The token must be valid, and may view devices, interfaces, IP addresses and journal entries, change \
                  devices and add journal entries."
             }
-            "netbox_refused" => "Check the source's filter and statuses against NetBox's message.",
-            "netbox_filter" => "Try the filter in NetBox's device list, and copy it from the address bar.",
+            Code::NetboxRefused => "Check the source's filter and statuses against NetBox's message.",
+            Code::NetboxFilter => "Try the filter in NetBox's device list, and copy it from the address bar.",
             _ => "Give the source the URL of NetBox's home page, with the scheme and host that need no redirect.",
         }
         .to_owned()

@@ -132,14 +132,14 @@ async fn the_token_follows_no_link_or_redirect_to_another_origin() {
     assert_eq!(pull(&source(&sim, json!({}))).await.len(), 3);
     sim.contents().redirect_to = Some(other.url().to_owned());
     let error = client().devices(&source(&sim, json!({})), None).await.unwrap_err();
-    assert_eq!(error.code(), "netbox_wrong_url");
+    assert_eq!(error.code().as_str(), "netbox_wrong_url");
     assert_eq!(other.contents().requests, 0);
 }
 
 #[tokio::test]
 async fn failures_are_told_apart() {
     let sim = recorded().await;
-    let code = async |changes| client().devices(&source(&sim, changes), None).await.unwrap_err().code();
+    let code = async |changes| client().devices(&source(&sim, changes), None).await.unwrap_err().code().as_str();
     assert_eq!(code(json!({"netbox": {"token": "wrong"}})).await, "netbox_forbidden");
     assert_eq!(code(json!({"netbox": {"url": format!("{}/elsewhere", sim.url())}})).await, "netbox_wrong_url");
     sim.contents().is_down = true;

@@ -7,10 +7,11 @@ use parking_lot::Mutex;
 
 use super::error::Result;
 use super::{Bmc, Bmcs};
+use crate::model::code::Code;
 use crate::model::failure::Explain;
 
 /// By profile and error code.
-type Counts = BTreeMap<(String, &'static str), u64>;
+type Counts = BTreeMap<(String, Code), u64>;
 
 #[derive(Clone, Default)]
 pub(super) struct ErrorCounts(Arc<Mutex<Counts>>);

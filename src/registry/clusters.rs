@@ -14,6 +14,7 @@ use crate::access::refusal::Refusal;
 use crate::cluster::{Cluster, kubeconfig};
 use crate::model::cluster::{ClusterSpec, HyperShiftAccess};
 use crate::model::cluster_facts::ClusterFacts;
+use crate::model::code::Code;
 use crate::model::event::Event;
 use crate::model::failure::Explain;
 use crate::model::names::Name;
@@ -44,7 +45,7 @@ impl Service {
     pub async fn cluster(&self, name: &Name) -> Result<Registered, WorkError> {
         let spec = self.store.get::<ClusterSpec>(name.as_str()).await?.ok_or_else(|| {
             WorkError::permanent(
-                "unknown_cluster",
+                Code::UnknownCluster,
                 format!("the cluster {name} is not registered"),
                 "Add it, then retry.",
             )
@@ -93,7 +94,7 @@ pub async fn add(service: &Service, caller: &Caller, spec: ClusterSpec) -> Resul
     let event = event.by(caller.name()).in_cluster(&spec.name);
     match service.store.begin().put(&mut Stored::new(spec.clone())).event(event).finish().await {
         Err(StoreError::Conflict) => Err(Refusal::conflict(
-            "already_exists",
+            Code::AlreadyExists,
             format!("a cluster named {} is already registered", spec.name),
             "Change that one, or pick another name.",
         )),
@@ -138,7 +139,7 @@ pub async fn remove(service: &Service, caller: &Caller, name: &str) -> Result<()
         let (hosts, unfinished) = service.store.uses_of_cluster(&stored.name).await?;
         if hosts + unfinished > 0 {
             return Err(Refusal::conflict(
-                "in_use",
+                Code::InUse,
                 format!("{} still has {hosts} hosts and {unfinished} unfinished enrollments", stored.name),
                 "Cancel its enrollments and remove its hosts first.",
             ));

@@ -7,6 +7,7 @@ use utoipa::ToSchema;
 use super::Service;
 use crate::access::refusal::Refusal;
 use crate::access::{Caller, lookup};
+use crate::model::code::Code;
 use crate::model::credential::{Credential, CredentialSpec};
 use crate::model::event::Event;
 use crate::model::names::Name;
@@ -52,7 +53,7 @@ pub async fn add(service: &Service, caller: &Caller, spec: CredentialSpec) -> Re
     let mut stored = Stored::new(Credential::new(spec));
     match service.store.begin().put(&mut stored).event(event).finish().await {
         Err(StoreError::Conflict) => Err(Refusal::conflict(
-            "already_exists",
+            Code::AlreadyExists,
             format!("a credential named {} already exists", stored.spec.name),
             "Change that one, or pick another name.",
         )),
@@ -95,7 +96,7 @@ pub async fn remove(service: &Service, caller: &Caller, name: &str) -> Result<()
         let hosts = service.store.hosts_using_credential(name).await?;
         if hosts > 0 {
             let message = format!("{hosts} hosts use the credential {name}");
-            return Err(Refusal::conflict("in_use", message, "Give those hosts another login first."));
+            return Err(Refusal::conflict(Code::InUse, message, "Give those hosts another login first."));
         }
         let event = Event::new("credential.removed", format!("removed the credential {name}")).by(caller.name());
         Ok(service.store.begin().delete(&stored).event(event).finish().await?)

@@ -12,6 +12,7 @@ use crate::access::refusal::Refusal;
 use crate::image::{Image, stream};
 use crate::model::cluster::ClusterSpec;
 use crate::model::cluster_facts::PoolFacts;
+use crate::model::code::Code;
 use crate::model::event::Event;
 use crate::model::failure::{Explain, Failure};
 use crate::model::image::{ImageInfo, ImageSource, ImageState};
@@ -186,7 +187,7 @@ async fn release_image(cluster: &Registered, pool: &PoolFacts) -> Result<ImageSo
 
 fn no_image(pool: &PoolFacts, more: &str) -> WorkError {
     WorkError::permanent(
-        "no_image",
+        Code::NoImage,
         format!("there is no {} image{more}", pool.architecture),
         "Put a CoreOS live ISO in the ISO folder, or add one with `rackjoin image add`.",
     )
@@ -195,7 +196,7 @@ fn no_image(pool: &PoolFacts, more: &str) -> WorkError {
 fn several_images(images: &[ImageInfo]) -> WorkError {
     let names: Vec<_> = images.iter().map(|info| info.name.as_str()).collect();
     WorkError::permanent(
-        "image_ambiguous",
+        Code::ImageAmbiguous,
         format!("several images fit: {}", names.join(", ")),
         "Name one as `image` in the request, or make it the cluster's default.",
     )
@@ -210,7 +211,7 @@ pub async fn list(service: &Service) -> ImageList {
 /// By file name or SHA-256, or a start of it that only one image has.
 pub async fn show(service: &Service, reference: &str) -> Result<ImageInfo, Refusal> {
     service.library.find(reference).await.map_err(|error| match error.code() {
-        "image_not_found" => Refusal::NotFound(error.to_string()),
+        Code::ImageNotFound => Refusal::NotFound(error.to_string()),
         _ => Refusal::Conflict(error.failure()),
     })
 }
@@ -228,7 +229,7 @@ pub async fn remove(service: &Service, caller: &Caller, reference: &str) -> Resu
     caller.require_whole_admin()?;
     let image = show(service, reference).await?;
     let sha256 = image.sha256.as_str();
-    let in_use = |why: String, hint| Refusal::conflict("in_use", format!("{} {why}", image.name), hint);
+    let in_use = |why: String, hint| Refusal::conflict(Code::InUse, format!("{} {why}", image.name), hint);
     if service.store.images_in_use().await?.iter().any(|used| used == sha256) {
         return Err(in_use("is being served to a host".into(), "Wait for that enrollment to end, or cancel it."));
     }

@@ -9,6 +9,7 @@ use tokio::sync::OwnedMutexGuard;
 
 use super::Service;
 use crate::model::bmc::{BmcRequest, BmcTls};
+use crate::model::code::Code;
 use crate::model::credential::Credential;
 use crate::model::event::Event;
 use crate::model::failure::Explain;
@@ -18,7 +19,6 @@ use crate::runtime::error::WorkError;
 use crate::store::tables::Pin;
 use crate::store::{StoreError, Stored, retry_on_conflict};
 
-pub const LOGIN_REJECTED: &str = "bmc_login_rejected";
 /// A BMC that does not answer must not hold up those behind it.
 const LONGEST_TURN: Duration = Duration::from_secs(8);
 /// Passwords get changed, so a survey of a whole rack trusts only a recent success.
@@ -96,7 +96,11 @@ impl Service {
 
     async fn credential(&self, name: &Name) -> Result<Stored<Credential>, WorkError> {
         self.store.get(name.as_str()).await?.ok_or_else(|| {
-            WorkError::permanent("unknown_credential", format!("there is no credential {name}"), "Add it, then retry.")
+            WorkError::permanent(
+                Code::UnknownCredential,
+                format!("there is no credential {name}"),
+                "Add it, then retry.",
+            )
         })
     }
 
@@ -141,7 +145,7 @@ impl Service {
         error: Option<&BmcError>,
         purpose: Purpose,
     ) -> Result<(), StoreError> {
-        let rejected = error.is_some_and(|error| error.code() == LOGIN_REJECTED);
+        let rejected = error.is_some_and(|error| error.code() == Code::BmcLoginRejected);
         if error.is_none() {
             self.logins.note_acceptance(&tried.spec.name);
         }
@@ -176,7 +180,7 @@ fn target(request: &BmcRequest, credential: Option<&Credential>, pin: Option<&Pi
     let login = stored.map(|spec| (spec.username.clone(), spec.password.clone()));
     let (username, password) = login
         .or_else(|| request.username.clone().zip(request.password.clone()))
-        .ok_or_else(|| WorkError::permanent("bmc_login_missing", "the BMC has no login", "Give it a credential."))?;
+        .ok_or_else(|| WorkError::permanent(Code::BmcLoginMissing, "the BMC has no login", "Give it a credential."))?;
     Ok(Target {
         address: request.address.clone(),
         username,
@@ -192,7 +196,7 @@ fn target(request: &BmcRequest, credential: Option<&Credential>, pin: Option<&Pi
 fn suspended(credential: &Credential) -> WorkError {
     let (name, bmcs) = (&credential.spec.name, credential.rejected_by.join(", "));
     WorkError::permanent(
-        "credential_suspended",
+        Code::CredentialSuspended,
         format!("the credential {name} was rejected by {bmcs}, so it is not being tried on other BMCs"),
         "Correct the credential, or pass a dry run with it on one host; then retry.",
     )

@@ -13,6 +13,7 @@ pub use self::worker::{after_restore, run};
 use crate::hosts::{Host, being_enrolled, find, require_confirmation};
 use crate::access::refusal::Refusal;
 use crate::access::{Caller, lookup};
+use crate::model::code::Code;
 use crate::model::failure::Failure;
 use crate::model::id::Id;
 use crate::model::names::{Hostname, Name};
@@ -130,7 +131,7 @@ pub async fn cancel(service: &Service, caller: &Caller, id: &str) -> Result<Remo
             save(&service.store, &mut removal).await?;
         } else if matches!(removal.state, RemovalState::Removing | RemovalState::Removed) {
             let message = format!("the removal of {} is past powering off", removal.hostname);
-            return Err(Refusal::conflict("too_late_to_cancel", message, "Enroll the host again once it is removed."));
+            return Err(Refusal::conflict(Code::TooLateToCancel, message, "Enroll the host again once it is removed."));
         }
         Ok(RemovalView::new(&removal, caller))
     })

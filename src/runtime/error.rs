@@ -1,5 +1,6 @@
 //! Why a piece of background work did not get done.
 
+use crate::model::code::Code;
 use crate::model::failure::{Explain, Failure};
 use crate::store::{MayConflict, StoreError};
 
@@ -11,11 +12,11 @@ pub struct WorkError {
 }
 
 impl WorkError {
-    pub fn permanent(code: &str, message: impl Into<String>, hint: impl Into<String>) -> Self {
+    pub fn permanent(code: Code, message: impl Into<String>, hint: impl Into<String>) -> Self {
         Failure::new(code, message, hint).into()
     }
 
-    pub fn transient(code: &str, message: impl Into<String>, hint: impl Into<String>) -> Self {
+    pub fn transient(code: Code, message: impl Into<String>, hint: impl Into<String>) -> Self {
         Self { failure: Failure::new(code, message, hint), transient: true }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use crate::model::code::Code;
 use crate::model::event::Event;
 use crate::model::failure::Failure;
 use crate::model::names::Name;
@@ -9,12 +10,11 @@ use crate::netbox::Device;
 use crate::store::sources::{Source, SourceDevice};
 use crate::store::{Store, StoreError, Stored, retry_on_conflict};
 
-pub const SOURCE_HELD: &str = "source_held";
 pub const NEEDS_PERSON: &str = "it may have been enrolled after the backup that was restored, so pull it by hand";
 
 pub fn explanation() -> Failure {
     Failure::new(
-        SOURCE_HELD,
+        Code::SourceHeld,
         "webhooks and timed pulls are held, since a staged device may have been enrolled after the restored backup",
         "Change the status of every device that is in use, then run `rackjoin source pull`.",
     )

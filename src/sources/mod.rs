@@ -14,6 +14,7 @@ pub use self::hold::after_restore;
 use crate::access::refusal::Refusal;
 use crate::access::{Caller, lookup};
 use crate::ignition::bond_mode;
+use crate::model::code::Code;
 use crate::model::enrollment::{Enrollment, State};
 use crate::model::event::Event;
 use crate::model::failure::Failure;
@@ -49,7 +50,7 @@ pub struct NetBoxView {
 
 impl SourceView {
     pub fn is_held(&self) -> bool {
-        self.error.as_ref().is_some_and(|error| error.code == hold::SOURCE_HELD)
+        self.error.as_ref().is_some_and(|error| error.code == Code::SourceHeld)
     }
 }
 
@@ -124,7 +125,7 @@ pub async fn add(service: &Service, caller: &Caller, spec: SourceSpec) -> Result
     match service.store.begin().put(&mut stored).event(event.by(caller.name())).finish().await {
         Err(StoreError::Conflict) => {
             let message = format!("a source named {} already exists", stored.spec.name);
-            Err(Refusal::conflict("already_exists", message, "Change that one, or pick another name."))
+            Err(Refusal::conflict(Code::AlreadyExists, message, "Change that one, or pick another name."))
         }
         outcome => Ok(outcome.map(|()| stored.record.into())?),
     }

@@ -18,6 +18,7 @@ use super::schema::{self, Table};
 use super::tables::{Installation, Restored};
 use super::{Commit, Database, Record, Sql, StoreError, Value, place};
 use crate::crypto::seal::Key;
+use crate::model::code::Code;
 use crate::model::failure::Explain;
 
 const FORMAT: &str = "rackjoin-backup-1";
@@ -39,13 +40,13 @@ pub enum BackupError {
 }
 
 impl Explain for BackupError {
-    fn code(&self) -> &'static str {
+    fn code(&self) -> Code {
         match self {
             Self::Store(error) => error.code(),
-            Self::Unwritable(_) => "backup_not_written",
-            Self::Unreadable(_) => "backup_damaged",
-            Self::Empty => "database_empty",
-            Self::Occupied => "database_not_empty",
+            Self::Unwritable(_) => Code::BackupNotWritten,
+            Self::Unreadable(_) => Code::BackupDamaged,
+            Self::Empty => Code::DatabaseEmpty,
+            Self::Occupied => Code::DatabaseNotEmpty,
         }
     }
 

@@ -42,6 +42,7 @@ pub use self::feed::{Change, Changes};
 pub use self::precedence::for_a_caller;
 pub use self::writer::{CommitHook, WriteFailures};
 use crate::crypto::seal::{Key, SealError};
+use crate::model::code::Code;
 use crate::model::failure::{Explain, with_causes};
 use crate::model::id::Id;
 use crate::model::seq::Seq;
@@ -84,15 +85,15 @@ impl StoreError {
 }
 
 impl Explain for StoreError {
-    fn code(&self) -> &'static str {
+    fn code(&self) -> Code {
         match self {
-            Self::Conflict => "conflict",
-            Self::Full => "storage_full",
-            Self::Unavailable(_) | Self::UnknownEngine => "database_unavailable",
-            Self::Unreadable { .. } => "database_damaged",
-            Self::WrongKey { .. } => "wrong_key",
-            Self::TooNew(_) => "database_too_new",
-            Self::InUse(_) => "database_in_use",
+            Self::Conflict => Code::Conflict,
+            Self::Full => Code::StorageFull,
+            Self::Unavailable(_) | Self::UnknownEngine => Code::DatabaseUnavailable,
+            Self::Unreadable { .. } => Code::DatabaseDamaged,
+            Self::WrongKey { .. } => Code::WrongKey,
+            Self::TooNew(_) => Code::DatabaseTooNew,
+            Self::InUse(_) => Code::DatabaseInUse,
         }
     }
 

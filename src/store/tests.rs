@@ -10,6 +10,7 @@ use super::tables::Installation;
 use super::*;
 use crate::crypto::authority::Authority;
 use crate::model::cluster::ClusterSpec;
+use crate::model::code::Code;
 use crate::model::enrollment::{Enrollment, Limits, State};
 use crate::model::event::Event;
 use crate::model::failure::Failure;
@@ -75,7 +76,7 @@ async fn a_name_has_one_active_enrollment_at_a_time() {
     let mut first = enrollment("a");
     store.begin().put_enrollment(&mut first).finish().await.unwrap();
     assert!(store.begin().put_enrollment(&mut enrollment("A")).finish().await.unwrap_err().is_conflict());
-    first.fail(Failure::new("x", "", ""), Timestamp::now());
+    first.fail(Failure::new(Code::TimedOut, "", ""), Timestamp::now());
     store.begin().put_enrollment(&mut first).finish().await.unwrap();
     store.begin().put_enrollment(&mut enrollment("a")).finish().await.unwrap();
     let counts = store.count_by_state(&EnrollmentFilter::default()).await.unwrap();

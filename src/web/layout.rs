@@ -11,6 +11,7 @@ use super::parts::{self, Hidden};
 use super::{Site, assets};
 use crate::access::Caller;
 use crate::edge::problem::Problem;
+use crate::model::code::Code;
 use crate::model::token::Role;
 
 /// Where a request went. Links and redirects are relative, so a proxy may serve the pages below any path.
@@ -148,7 +149,7 @@ impl<'a> Frame<'a> {
 pub async fn no_such_page(request: Request) -> Response {
     Frame::bare(&Place::of(&request)).problem(&Problem::new(
         StatusCode::NOT_FOUND,
-        "not_found",
+        Code::NotFound,
         "there is no such page",
     ))
 }

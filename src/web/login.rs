@@ -19,6 +19,7 @@ use crate::access::{Caller, sessions};
 use crate::crypto::{random_secret, sha256_hex};
 use crate::edge::client_of;
 use crate::edge::problem::{Problem, Reply};
+use crate::model::code::Code;
 use crate::model::secret::Secret;
 use crate::store::sessions::SessionKind;
 
@@ -59,7 +60,7 @@ impl Cookie {
         if sha256_hex(form.value("csrf")) == sha256_hex(self.csrf_token()) {
             return Ok(());
         }
-        Err(Problem::new(StatusCode::FORBIDDEN, "stale_form", "this form is from another login or another site")
+        Err(Problem::new(StatusCode::FORBIDDEN, Code::StaleForm, "this form is from another login or another site")
             .hint("Nothing was changed. Load the page again, with cookies allowed, and repeat it."))
     }
 

@@ -8,6 +8,7 @@ use http::StatusCode;
 use http::header::{CONTENT_TYPE, RETRY_AFTER};
 use jiff::Timestamp;
 
+use crate::model::code::Code;
 use crate::model::failure::{Explain, with_causes};
 use crate::model::webhook::{SigningSecret, WebUrl};
 use crate::net::outbound::{Outbound, read_limited};
@@ -25,11 +26,11 @@ pub enum DeliveryError {
 }
 
 impl Explain for DeliveryError {
-    fn code(&self) -> &'static str {
+    fn code(&self) -> Code {
         match self {
-            Self::Unreachable(_) => "webhook_unreachable",
-            Self::Refused { .. } => "webhook_refused",
-            Self::Gone => "webhook_gone",
+            Self::Unreachable(_) => Code::WebhookUnreachable,
+            Self::Refused { .. } => Code::WebhookRefused,
+            Self::Gone => Code::WebhookGone,
         }
     }
 

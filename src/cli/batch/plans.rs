@@ -120,7 +120,7 @@ fn print_plan(plan: &PlanView, rows: &[RowView]) -> anyhow::Result<()> {
             None => "its only disk".to_owned(),
         };
         let bmc = row.bmc_address.as_ref().map_or("none".to_owned(), ToString::to_string);
-        let detail = row.error.as_ref().map_or_else(|| row.summary(), |error| error.code.clone());
+        let detail = row.error.as_ref().map_or_else(|| row.summary(), |error| error.code.to_string());
         vec![row.hostname.to_string(), bmc, row.outcome.as_str().replace('_', " "), disk, detail]
     });
     output::print_table(&["HOSTNAME", "BMC", "PLAN", "DISK TO ERASE", "DETAIL"], cells)?;

@@ -18,7 +18,10 @@ async fn problems(sim: &SimCluster) -> (Option<Failure>, Option<Failure>) {
 
 #[track_caller]
 fn assert_problem(problem: Option<Failure>, code: &str, words: &str) {
-    assert!(problem.as_ref().is_some_and(|found| found.code == code && found.message.contains(words)), "{problem:?}");
+    assert!(
+        problem.as_ref().is_some_and(|found| found.code.as_str() == code && found.message.contains(words)),
+        "{problem:?}"
+    );
 }
 
 #[tokio::test]

@@ -54,7 +54,7 @@ async fn until<T>(mut found: impl AsyncFnMut() -> Option<T>) -> T {
 #[track_caller]
 fn assert_error<T>(outcome: Result<T, ClusterError>, code: &str, transient: bool, words: &str) {
     let Err(error) = outcome else { panic!("expected {code}") };
-    assert_eq!((error.code(), error.is_transient()), (code, transient), "{error}");
+    assert_eq!((error.code().as_str(), error.is_transient()), (code, transient), "{error}");
     assert!(error.to_string().contains(words), "{error}");
 }
 

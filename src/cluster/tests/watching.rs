@@ -94,7 +94,7 @@ async fn an_outage_is_reported_and_healed_and_dropping_the_cluster_ends_the_watc
     let (sim, cluster) = start().await;
     let mirror = synced(&cluster).await;
     sim.set_dead(true);
-    assert_eq!(until(async || mirror.synced().await.err()).await.code(), "cluster_unreachable");
+    assert_eq!(until(async || mirror.synced().await.err()).await.code().as_str(), "cluster_unreachable");
     sim.add_node("w0", UUID);
     sim.set_dead(false);
     until(async || mirror.synced().await.ok().and(mirror.node("w0"))).await;

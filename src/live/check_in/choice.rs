@@ -1,6 +1,7 @@
 //! Picks the one disk to install and those to wipe, or refuses.
 
 use super::disks::{Seen, bare_wwn, names_hardware, table};
+use crate::model::code::Code;
 use crate::model::disk::{Disk, DiskHints};
 use crate::model::failure::Failure;
 use crate::model::host_report::InstallOrder;
@@ -21,7 +22,7 @@ pub(super) fn choose(
 
     if target.paths > 1 && !target.is_mapped() {
         return Err(refuse(
-            "disk_multipath_inactive",
+            Code::DiskMultipathInactive,
             format!("{disk} is one of {} paths to the same disk, and multipath is off", target.paths),
             "Add rd.multipath=default to `live_kernel_args` and name the disk by `wwn`.",
         ));
@@ -41,7 +42,11 @@ pub(super) fn choose(
             }
             false => format!("the request picks {disk}, which holds data and is not a CoreOS boot disk"),
         };
-        return Err(refuse("disk_changed", message, "Name the disk to erase by `serial` or `wwn` in `install_disk`."));
+        return Err(refuse(
+            Code::DiskChanged,
+            message,
+            "Name the disk to erase by `serial` or `wwn` in `install_disk`.",
+        ));
     }
 
     let mut wiped: Vec<&Seen> = Vec::new();
@@ -50,7 +55,7 @@ pub(super) fn choose(
         let other = only_match(disks, hints, &field)?;
         if std::ptr::eq(other, target) {
             return Err(refuse(
-                "disk_wipe_conflict",
+                Code::DiskWipeConflict,
                 format!("{field} ({hints}) is the install disk, {disk}"),
                 "List only other disks in `wipe_disks`, by `serial` or `wwn`.",
             ));
@@ -64,7 +69,7 @@ pub(super) fn choose(
     let in_the_way: Vec<_> = in_the_way.map(|other| other.disk.to_string()).collect();
     if !in_the_way.is_empty() {
         return Err(refuse(
-            "disk_boot_conflict",
+            Code::DiskBootConflict,
             format!(
                 "a filesystem labelled boot on {} would stop CoreOS from starting on {}",
                 one_line(&in_the_way.join(" and "), 600),
@@ -93,7 +98,7 @@ fn only_match<'a>(disks: &'a [Seen<'a>], hints: &DiskHints, field: &str) -> Resu
     let (code, message, hint) = match (usable.as_slice(), hints.is_empty()) {
         ([only], _) => return Ok(only),
         ([], true) => (
-            "disk_not_found",
+            Code::DiskNotFound,
             "the machine has no disk to install on".to_owned(),
             "Check that the RAID controller presents a volume, or name a USB or SD disk in `install_disk`.",
         ),
@@ -101,15 +106,15 @@ fn only_match<'a>(disks: &'a [Seen<'a>], hints: &DiskHints, field: &str) -> Resu
             let near =
                 unusable.first().and_then(|seen| Some(format!("; {} is {}", seen.disk.name, seen.objection(hints)?)));
             (
-                "disk_not_found",
+                Code::DiskNotFound,
                 format!("no usable disk matches {field} ({hints}){}", near.unwrap_or_default()),
                 &*name_it,
             )
         }
         (many, true) => {
-            ("disk_ambiguous", format!("the machine has {} disks and {field} is not given", many.len()), &*name_it)
+            (Code::DiskAmbiguous, format!("the machine has {} disks and {field} is not given", many.len()), &*name_it)
         }
-        (many, false) => ("disk_ambiguous", format!("{} disks match {field} ({hints})", many.len()), &*name_it),
+        (many, false) => (Code::DiskAmbiguous, format!("{} disks match {field} ({hints})", many.len()), &*name_it),
     };
     Err(refusal(code, &message, hint, disks, hints))
 }
@@ -125,6 +130,6 @@ fn is_same(before: &Disk, now: &Disk) -> bool {
     }
 }
 
-fn refusal(code: &str, message: &str, hint: &str, disks: &[Seen], hints: &DiskHints) -> Failure {
+fn refusal(code: Code, message: &str, hint: &str, disks: &[Seen], hints: &DiskHints) -> Failure {
     Failure::new(code, format!("{message}\n{}", table(disks, hints)), format!("{hint} No disk was written."))
 }

@@ -1,5 +1,6 @@
 //! Whether the machine that booted the ISO is the one that was meant to.
 
+use crate::model::code::Code;
 use crate::model::failure::Failure;
 use crate::model::host_report::CheckIn;
 use crate::model::machine::{Machine, real_serial, same_serial, uuid_key};
@@ -83,12 +84,12 @@ fn only_the_chassis(serial: &str, own: Option<&str>) -> Failure {
     );
     let hint = "Make sure that this is the right machine, then enroll it without `serial`. With no BMC, you can give \
                 the machine's own instead. No disk was written.";
-    Failure::new(MISMATCH, message, hint)
+    Failure::new(Code::HostIdentityMismatch, message, hint)
 }
 
 fn wrong(message: String) -> Failure {
     Failure::new(
-        MISMATCH,
+        Code::HostIdentityMismatch,
         message,
         "Check the BMC address and `serial`, and that no other machine has this ISO attached. No disk was written.",
     )

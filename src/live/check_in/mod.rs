@@ -58,7 +58,7 @@ fn check_addresses(check_in: &CheckIn, acceptable: &dyn Fn(IpAddr) -> bool) -> R
     }
     let found = if shown.is_empty() { "none".to_owned() } else { one_line(&shown.join(", "), 600) };
     Err(Failure::new(
-        "host_address_not_allowed",
+        Code::HostAddressNotAllowed,
         format!("the machine has no address that its node would be allowed to use (it has {found})"),
         "Correct the request's `addresses` or `network`, or the cluster's `node_networks`. No disk was written.",
     ))

@@ -41,7 +41,7 @@ fn order(disks: &[Value], request: Value) -> Result<InstallOrder, Failure> {
 
 /// The chosen disk's name, or the refusal's code.
 fn outcome(result: Result<InstallOrder, Failure>) -> String {
-    result.map_or_else(|failure| failure.code, |order| order.disk.name)
+    result.map_or_else(|failure| failure.code.to_string(), |order| order.disk.name)
 }
 
 fn server() -> Value {
@@ -164,7 +164,7 @@ fn a_boot_filesystem_elsewhere_must_be_listed_for_wiping() {
     ];
     let wiping = |wipe: Value| order(&disks, json!({"install_disk": "serial=A", "wipe_disks": wipe}));
     let failure = wiping(json!([])).unwrap_err();
-    assert_eq!(failure.code, "disk_boot_conflict");
+    assert_eq!(failure.code.as_str(), "disk_boot_conflict");
     assert!(failure.message.contains("boot on /dev/sdb (107 GB, M, serial B)"), "{failure}");
 
     assert_eq!(wiping(json!(["serial=B", "/dev/sdb"])).unwrap().wipe_devices, ["/dev/sdb3", "/dev/sdb"]);
@@ -271,7 +271,7 @@ fn a_machine_needs_an_address_that_its_node_may_use() {
         decide(json!({"interfaces": interfaces}), json!({}), Value::Null, None)
     };
     let failure = with(json!(["10.0.0.5", "fe80::1", "169.254.1.2"])).unwrap_err();
-    assert_eq!(failure.code, "host_address_not_allowed");
+    assert_eq!(failure.code.as_str(), "host_address_not_allowed");
     assert!(failure.message.ends_with("(it has 10.0.0.5 on eno1)"), "{failure}");
     assert!(with(json!(["10.0.0.5", "2001:db8::5"])).is_ok());
 }

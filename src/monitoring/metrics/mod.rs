@@ -65,7 +65,7 @@ fn of_this_replica(service: &Service, registry: &mut Registry) {
     registry.register("database_write_failures", "Commits that the database did not take", failed_writes);
     let bmc_errors = Family::<Labels, Counter>::default();
     for ((profile, code), count) in service.bmcs.errors() {
-        bmc_errors.get_or_create(&vec![("profile", profile), ("code", code.to_owned())]).inc_by(count);
+        bmc_errors.get_or_create(&vec![("profile", profile), ("code", code.to_string())]).inc_by(count);
     }
     registry.register("bmc_errors", "Operations on BMCs that failed", bmc_errors);
 }

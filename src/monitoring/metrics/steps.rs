@@ -56,7 +56,7 @@ impl Stopwatch<'_> {
         let Some(id) = event.enrollment.as_ref().filter(|_| event.kind == "enrollment.failed") else { return Ok(()) };
         let error = self.service.store.get::<Enrollment>(id.as_str()).await?.and_then(|it| it.error.clone());
         // It may have been retried already.
-        let code = error.map_or_else(|| "unknown".to_owned(), |error| error.code);
+        let code = error.map_or_else(|| "unknown".to_owned(), |error| error.code.to_string());
         self.service.vitals.failures.get_or_create(&vec![("code", code)]).inc();
         Ok(())
     }

@@ -19,6 +19,7 @@ use self::recognise::Match;
 pub(super) use self::settings::*;
 use super::Target;
 use super::error::{BmcError, Cause};
+use crate::model::code::Code;
 use crate::model::failure::Explain;
 use crate::model::names::Name;
 use crate::model::text::{FieldError, one_line};
@@ -57,8 +58,8 @@ impl ProfileError {
 }
 
 impl Explain for ProfileError {
-    fn code(&self) -> &'static str {
-        "bmc_profile_invalid"
+    fn code(&self) -> Code {
+        Code::BmcProfileInvalid
     }
 
     fn hint(&self) -> String {

@@ -32,7 +32,7 @@ async fn a_wrong_password_is_tried_once() {
         let error = boot(&Target { password: Secret::new("hunter2"), ..target }).await.unwrap_err();
         let case = (sim.spec().vendor, &sim.spec().quirks);
         assert_eq!(
-            (error.code(), error.is_transient(), sim.rejected_logins()),
+            (error.code().as_str(), error.is_transient(), sim.rejected_logins()),
             ("bmc_login_rejected", false, 1),
             "{case:?}"
         );
@@ -45,9 +45,9 @@ async fn nothing_is_sent_to_an_address_that_the_policy_or_the_credential_forbids
     let strict = Bmcs::new(bmcs().profiles().clone(), AddressPolicy::Default, Patience::brief());
     let by_name = Target { address: format!("localhost:{}", target.address.port()).parse().unwrap(), ..target.clone() };
     for target in [&target, &by_name] {
-        assert_eq!(strict.connect(target).await.unwrap_err().code(), "bmc_address_not_allowed");
+        assert_eq!(strict.connect(target).await.unwrap_err().code().as_str(), "bmc_address_not_allowed");
         let bound = Target { login_networks: Some(vec!["192.0.2.0/24".parse().unwrap()]), ..target.clone() };
-        assert_eq!(boot(&bound).await.unwrap_err().code(), "bmc_login_not_allowed");
+        assert_eq!(boot(&bound).await.unwrap_err().code().as_str(), "bmc_login_not_allowed");
     }
     assert_eq!(sim.requests(), 0);
 }
@@ -74,7 +74,7 @@ async fn a_path_chooses_among_systems_and_a_wrong_one_lists_them() {
         ..target.clone()
     };
     let error = boot(&at("7")).await.unwrap_err();
-    assert!(error.code() == "bmc_system_not_found" && error.to_string().contains("Systems/1"), "{error}");
+    assert!(error.code().as_str() == "bmc_system_not_found" && error.to_string().contains("Systems/1"), "{error}");
     boot(&at("1")).await.unwrap();
     assert!(runs_our_iso(&sim));
 }
@@ -196,7 +196,7 @@ async fn a_dead_or_silent_bmc_is_a_transient_failure() {
     {
         sim.set_faults(faults);
         let error = hasty.connect(&target).await.unwrap_err();
-        assert_eq!((error.code(), error.is_transient()), ("bmc_unreachable", true), "{error}");
+        assert_eq!((error.code().as_str(), error.is_transient()), ("bmc_unreachable", true), "{error}");
     }
 }
 
@@ -256,7 +256,7 @@ async fn remote_media_is_left_off_by_a_check_and_by_a_profile_that_says_so() {
     let (_, warnings) = bmcs().connect(&target).await.unwrap().inventory().await;
     assert!(warnings.concat().contains("remote media is off"), "{warnings:?}");
     let wary = Target { profile_overrides: overrides(json!({"media": {"switch_on": false}})), ..target };
-    assert_eq!(boot(&wary).await.unwrap_err().code(), "bmc_media_disabled");
+    assert_eq!(boot(&wary).await.unwrap_err().code().as_str(), "bmc_media_disabled");
     assert_eq!(sim.writes(), [""; 0]);
 }
 

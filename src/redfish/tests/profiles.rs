@@ -27,15 +27,6 @@ fn every_file_in_the_folder_is_built_in_and_in_the_support_table() {
 }
 
 #[test]
-fn every_error_code_is_in_the_docs() {
-    let codes: Vec<_> = include_str!("../error.rs").split('"').filter(|text| text.starts_with("bmc_")).collect();
-    assert!(codes.len() > 20);
-    for code in codes {
-        assert!(include_str!("../../../docs/bmcs.md").contains(&format!("| `{code}` |")), "{code}");
-    }
-}
-
-#[test]
 fn the_example_in_the_docs_loads() {
     let example =
         include_str!("../../../docs/profiles.md").split("```toml").nth(1).unwrap().split("```").next().unwrap();

@@ -151,7 +151,7 @@ macro_rules! refused {
 async fn assert_refused(spec: BmcSpec, left: Left, code: &str, words: &str) {
     let (sim, target) = start(spec).await;
     let failure = boot(&target).await.unwrap_err().failure();
-    assert!(failure.code == code && failure.to_string().contains(words), "{failure:?}");
+    assert!(failure.code.as_str() == code && failure.to_string().contains(words), "{failure:?}");
     assert!(!format!("{failure:?}").contains(TOKEN), "{failure:?}");
     assert_eq!((sim.boots().borrow().0, sim.open_sessions()), (0, 0));
     assert!(left != Left::Untouched || sim.writes().is_empty(), "{:?}", sim.writes());

@@ -23,7 +23,7 @@ async fn serving(certificate: &[u8], key: &KeyPair, version: &'static SupportedP
 }
 
 async fn code(target: &Target, tls: BmcTls) -> &'static str {
-    bmcs().connect(&Target { tls, ..target.clone() }).await.map_or_else(|error| error.code(), |_| "ok")
+    bmcs().connect(&Target { tls, ..target.clone() }).await.map_or_else(|error| error.code().as_str(), |_| "ok")
 }
 
 fn der(tag: u8, parts: &[&[u8]]) -> Vec<u8> {
@@ -104,7 +104,7 @@ async fn a_short_rsa_key_is_named_and_needs_the_insecure_mode() {
     let certificate = version_1(&der(0x30, &[&pkcs1_algorithm(1), &der(3, &[&[0], &numbers])]));
     let (_sim, target) = serving(&certificate, &KeyPair::generate().unwrap(), &TLS12).await;
     let failure = bmcs().connect(&target).await.unwrap_err().failure();
-    assert!(failure.code == "bmc_tls_too_old" && failure.message.contains("1024 bits"), "{failure:?}");
+    assert!(failure.code.as_str() == "bmc_tls_too_old" && failure.message.contains("1024 bits"), "{failure:?}");
     assert_eq!(code(&target, BmcTls::Insecure).await, "ok");
 }
 
@@ -144,6 +144,6 @@ async fn a_handshake_that_cannot_succeed_names_the_cause() {
             socket.read_to_end(&mut Vec::new()).await
         });
         let failure = bmcs().connect(&target).await.unwrap_err().failure();
-        assert!(failure.code == code && failure.to_string().contains(words), "{failure:?}");
+        assert!(failure.code.as_str() == code && failure.to_string().contains(words), "{failure:?}");
     }
 }

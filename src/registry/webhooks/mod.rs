@@ -10,6 +10,7 @@ use utoipa::ToSchema;
 use super::Service;
 use crate::access::refusal::Refusal;
 use crate::access::{Caller, lookup};
+use crate::model::code::Code;
 use crate::model::event::Event;
 use crate::model::failure::{Explain, Failure};
 use crate::model::names::Name;
@@ -73,7 +74,7 @@ pub async fn add(service: &Service, caller: &Caller, mut spec: WebhookSpec) -> R
     match service.store.begin().put(&mut stored).event(event.by(caller.name())).finish().await {
         Err(StoreError::Conflict) => {
             let message = format!("a webhook named {} already exists", stored.spec.name);
-            Err(Refusal::conflict("already_exists", message, "Change that one, or pick another name."))
+            Err(Refusal::conflict(Code::AlreadyExists, message, "Change that one, or pick another name."))
         }
         Err(error) => Err(error.into()),
         Ok(()) => Ok(WebhookView { secret: made, ..view(service, stored.record).await? }),

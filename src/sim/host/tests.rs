@@ -132,7 +132,7 @@ fn routes(service: Arc<Service>) -> Router {
         Json(match judge(&check_in, &expected) {
             Ok(order) if earlier[0].boot_id == check_in.boot_id => CheckInReply::install(&order, Timestamp::now()),
             Ok(_) => CheckInReply::refuse("another boot", Timestamp::now()),
-            Err(failure) => CheckInReply::refuse(&failure.code, Timestamp::now()),
+            Err(failure) => CheckInReply::refuse(failure.code.as_str(), Timestamp::now()),
         })
     };
     let report = async |State(service): Shared, Json(report): Json<Report>| {

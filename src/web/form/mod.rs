@@ -17,6 +17,7 @@ use super::parts;
 use crate::access::refusal::Refusal;
 use crate::edge::Upload;
 use crate::edge::problem::{Problem, Reply};
+use crate::model::code::Code;
 use crate::model::failure::Failure;
 use crate::model::node::Labels;
 use crate::model::secret::Secret;
@@ -223,5 +224,5 @@ fn unreadable(status: StatusCode) -> Box<Problem> {
         StatusCode::PAYLOAD_TOO_LARGE => "what was sent is over the size limit",
         _ => "the form did not arrive whole",
     };
-    Problem::new(status, "unreadable_body", detail).hint("Nothing was changed.")
+    Problem::new(status, Code::UnreadableBody, detail).hint("Nothing was changed.")
 }

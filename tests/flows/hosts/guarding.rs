@@ -282,7 +282,7 @@ async fn force_never_skips_a_drain_that_a_budget_has_blocked() {
     rig.cluster().set_dead(true);
     let store = &rig.service().store;
     let is_long = |delay: &Option<Retry>| {
-        delay.as_ref().is_some_and(|it| it.failure.code == "cluster_unreachable" && it.count > 7)
+        delay.as_ref().is_some_and(|it| it.failure.code.as_str() == "cluster_unreachable" && it.count > 7)
     };
     eventually("both have tried more often than force would", async || {
         is_long(&store.get::<Enrollment>(&id).await.unwrap().unwrap().delay)

@@ -2,49 +2,19 @@
 
 use std::collections::BTreeSet;
 
+use rackjoin::model::code::explanations;
+
 use super::{captures, product_sources, texts_below};
 use crate::cli::run;
 use crate::rig::binary;
 
-fn codes_in_the_source() -> BTreeSet<String> {
-    let source: String = product_sources().into_iter().map(|(_, text)| text).collect();
-    let mut codes = BTreeSet::new();
-    for pattern in [
-        r#"(?:Failure::new|WorkError::permanent|WorkError::transient|Refusal::conflict)\(\s*"([a-z_]+)""#,
-        r#"Problem::new\(\s*[\w:]+,\s*"([a-z_]+)""#,
-        // A code, a message and a hint, on their way to one of those.
-        r#"[\s(]\(\s*"([a-z]+_[a-z_]+)",\s*(?:format!\(.*\)|"[^"]* [^"]*"(?:\.to_owned\(\))?),\s*["&]"#,
-        r#"\brefus\w*\(\s*"([a-z]+_[a-z_]+)""#,
-        r#"(?m)^    [A-Z]\w+ "(bmc_[a-z_]+)"$"#,
-    ] {
-        codes.extend(captures(pattern, &source));
-    }
-    for name in captures(r"(?:Failure::new|WorkError::\w+|Refusal::conflict)\(\s*([A-Z_]+),", &source) {
-        codes.extend(captures(&format!(r#"const {name}: &str = "([a-z_]+)""#), &source));
-    }
-    for body in captures(r"(?s)fn code\(&self\) -> &'static str \{(.*?)\n    \}", &source) {
-        codes.extend(captures(r#""([a-z_]+)""#, &body));
-    }
-    codes
-}
-
 #[test]
-fn troubleshooting_lists_every_error_code_and_no_other() {
-    let page = include_str!("../../../docs/troubleshooting.md");
-    let rows = captures(r"(?m)^\| `([a-z_]+)` \|", page);
-    let mut listed: BTreeSet<_> = rows.into_iter().collect();
-    let pages = texts_below("docs");
-    for line in page.lines().filter(|line| line.starts_with("| [")) {
-        let name = format!("/{}", captures(r"\]\(([\w-]+\.md)", line)[0]);
-        let (_, text) = pages.iter().find(|(path, _)| *path == name).unwrap();
-        for code in captures(r"`([a-z_]+)`", line) {
-            assert!(text.contains(&format!("`{code}`")), "{name} does not explain {code}");
-            listed.insert(code);
-        }
-    }
-    let known = codes_in_the_source();
-    let (missing, stale): (Vec<_>, Vec<_>) = (known.difference(&listed).collect(), listed.difference(&known).collect());
-    assert!(missing.is_empty() && stale.is_empty(), "not in the page: {missing:?}; not in the source: {stale:?}");
+fn every_error_code_is_used() {
+    let sources = product_sources().into_iter().filter(|(path, _)| path != "/model/code.rs");
+    let source: String = sources.map(|(_, text)| text).collect();
+    let used: BTreeSet<_> = captures(r"\bCode::(\w+)", &source).into_iter().collect();
+    let unused: Vec<_> = explanations().map(|it| format!("{:?}", it.code)).filter(|it| !used.contains(it)).collect();
+    assert!(unused.is_empty(), "{unused:?}");
 }
 
 #[tokio::test]

@@ -1,6 +1,7 @@
 //! The fleet view, and the stream of events.
 
 use rackjoin::enrollment::intake;
+use rackjoin::model::code::Code;
 use rackjoin::model::enrollment::State;
 use rackjoin::model::failure::Failure;
 use rackjoin::model::request::EnrollmentRequest;
@@ -37,7 +38,8 @@ async fn browse_a_fleet_of(total: usize) {
             let hostname = format!("w{:04}", number % (total - 1)).parse().unwrap();
             let mut it = intake::draft(rig.service(), EnrollmentRequest::new(World::cluster_name(), hostname), "test");
             (it.state, it.closed) = (if number < 2 { State::Failed } else { State::Ready }, true);
-            it.error = (number < 2).then(|| Failure::new("test", format!("cause {number}\nand more"), "remedy"));
+            it.error =
+                (number < 2).then(|| Failure::new(Code::TimedOut, format!("cause {number}\nand more"), "remedy"));
             commit.put(&mut Stored::new(it));
         }
         commit.finish().await.unwrap();

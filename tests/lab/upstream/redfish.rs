@@ -111,7 +111,7 @@ async fn machines_without_usable_media_are_refused_untouched() {
     for (name, code, words) in UNBOOTABLE {
         let (sim, target) = serve(&recording(name)).await;
         let error = bmcs.connect(&target).await.unwrap_err();
-        assert!(error.code() == code && error.to_string().contains(words), "{name}: {:?}", error.failure());
+        assert!(error.code().as_str() == code && error.to_string().contains(words), "{name}: {:?}", error.failure());
         assert_eq!((sim.writes(), sim.open_sessions()), (vec![], 0), "{name}");
     }
 }
@@ -123,8 +123,9 @@ async fn a_recording_of_a_recording_is_masked_and_behaves_the_same() {
         let (_sim, target) = serve(&recording(name)).await;
         let copy = serde_json::to_string(&bmcs.record(&target).await.unwrap().resources).unwrap();
         let (_copy, copy_target) = serve(copy.as_bytes()).await;
-        let outcome =
-            async |target| boot(&bmcs, target).await.map(|machine| machine.profile).map_err(|error| error.code());
+        let outcome = async |target| {
+            boot(&bmcs, target).await.map(|machine| machine.profile).map_err(|error| error.code().as_str())
+        };
         assert_eq!(outcome(&copy_target).await, outcome(&target).await, "{name}");
 
         let Ok(mut bmc) = bmcs.connect_without_media(&target).await else { continue };
@@ -217,6 +218,10 @@ async fn openssl_servers_are_spoken_to_or_the_cause_is_named() {
             }
         };
         let error = bmcs().connect(&Target { tls, ..Target::new(address, "a", Secret::new("b")) }).await.unwrap_err();
-        assert!(error.code() == code && error.to_string().contains(words), "{name} {options}: {:?}", error.failure());
+        assert!(
+            error.code().as_str() == code && error.to_string().contains(words),
+            "{name} {options}: {:?}",
+            error.failure()
+        );
     }
 }

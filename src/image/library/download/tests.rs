@@ -194,7 +194,7 @@ async fn progress_shows_and_removal_stops_a_download() {
     };
     tokio::time::timeout(Duration::from_secs(50), progress).await.unwrap();
     assert_eq!(library.list()[0].size, version("1").len() as u64);
-    assert_eq!(library.choose(Some("live.iso"), X86_64).await.unwrap_err().code(), "image_downloading");
+    assert_eq!(library.choose(Some("live.iso"), X86_64).await.unwrap_err().code().as_str(), "image_downloading");
     let (waiter, removal) = tokio::join!(library.fetch(&server.source), library.remove(server.source.sha256.as_str()));
     assert!(waiter.unwrap_err().to_string().contains("removed"));
     assert_eq!((removal, library.list(), site.stored()), (Ok(()), vec![], vec![]));
@@ -206,6 +206,6 @@ async fn a_full_disk_is_named_and_gets_its_space_back() {
     let (site, server) = (Site::new(), Server::start(version("1"), &[Reply::Honest]).await);
     let library = site.open(None);
     std::os::unix::fs::symlink("/dev/full", server.partial(&site)).unwrap();
-    assert_eq!(library.fetch(&server.source).await.unwrap_err().code(), "image_disk_full");
+    assert_eq!(library.fetch(&server.source).await.unwrap_err().code().as_str(), "image_disk_full");
     assert_eq!(site.stored(), [""; 0]);
 }

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::enrollment::checks::{Check, CheckReport, CheckStatus};
 use crate::enrollment::guards;
+use crate::model::code::Code;
 use crate::model::id::Id;
 use crate::model::machine::Drive;
 use crate::model::request::EnrollmentRequest;
@@ -25,7 +26,7 @@ impl Checked {
 
     /// The one failure that the person can overrule on the spot.
     pub fn is_powered_on(&self) -> bool {
-        self.failures().any(|check| check.error.as_ref().is_some_and(|error| error.code == "host_powered_on"))
+        self.failures().any(|check| check.error.as_ref().is_some_and(|error| error.code == Code::HostPoweredOn))
     }
 
     pub fn may_start(&self) -> bool {
