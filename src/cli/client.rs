@@ -164,7 +164,7 @@ impl Client {
     }
 }
 
-/// Ends with the code, by which the troubleshooting page lists it.
+/// Ends with the code, which `rackjoin explain` takes.
 fn describe(problem: Problem) -> String {
     let text = if problem.errors.len() > 1 {
         problem.errors.iter().fold("the request was refused:".to_owned(), |text, error| format!("{text}\n  {error}"))

@@ -10,6 +10,7 @@ mod demo;
 mod doctor;
 mod enroll;
 mod enrollments;
+mod explain;
 mod facts;
 mod flags;
 mod host;
@@ -87,6 +88,11 @@ enum Command {
     Token(token::Command),
     /// Check a running service, and the way to it from this machine
     Doctor,
+    /// Say what an error code means and what to do about it; needs no service
+    Explain {
+        /// A code, such as host_powered_on
+        code: String,
+    },
     /// Write the database to a file, while the service runs or not
     Backup(backup::BackupArgs),
     /// Fill an empty database from a backup, and end the work that was unfinished in it
@@ -111,8 +117,8 @@ enum Command {
 }
 
 /// These call no service. They still accept the flags that say how to reach one, but their help leaves those out.
-const SELF_CONTAINED: [&str; 9] =
-    ["demo", "serve", "backup", "restore", "key", "bmc", "iso", "inventory", "completions"];
+const SELF_CONTAINED: [&str; 10] =
+    ["demo", "serve", "explain", "backup", "restore", "key", "bmc", "iso", "inventory", "completions"];
 
 pub fn command() -> clap::Command {
     let connection = client::Connection::augment_args(clap::Command::default());
@@ -149,6 +155,7 @@ async fn run(cli: Cli) -> anyhow::Result<()> {
         Command::Source(command) => source::run(&client()?, *command, cli.json).await,
         Command::Webhook(command) => webhook::run(&client()?, *command, cli.json).await,
         Command::Doctor => doctor::run(&client()?, cli.json).await,
+        Command::Explain { code } => explain::run(&code, cli.json),
         Command::Backup(args) => backup::backup(args, cli.json).await,
         Command::Restore(args) => backup::restore(args, cli.json).await,
         Command::Key(command) => key::run(command, cli.json).await,

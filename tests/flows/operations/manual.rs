@@ -2,11 +2,61 @@
 
 use std::collections::BTreeSet;
 
-use rackjoin::model::code::explanations;
+use rackjoin::model::code::{Code, Explanation, GROUPS, Group, explanations};
+use serde_json::{Value, json};
 
 use super::{captures, product_sources, texts_below};
 use crate::cli::run;
 use crate::rig::binary;
+
+const GENERATED: &str = "<!-- The rest of this page is generated from src/model/code.rs. -->\n";
+
+fn section(group: &Group) -> String {
+    let row = |Explanation { code, cause, remedy, page }: &Explanation| {
+        let link = page.map(|page| format!(" ([more]({page}))")).unwrap_or_default();
+        format!("| `{code}` | {cause} | {remedy}{link} |\n")
+    };
+    let note = group.note.map(|note| format!("{note}\n\n")).unwrap_or_default();
+    let rows: String = group.explanations.iter().map(row).collect();
+    format!("\n## {}\n\n{note}| Code | Cause | What to do |\n|---|---|---|\n{rows}", group.title)
+}
+
+#[test]
+fn troubleshooting_has_the_table_of_error_codes() {
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/troubleshooting.md");
+    let page = std::fs::read_to_string(path).unwrap();
+    let (head, written) = page.split_once(GENERATED).unwrap();
+    let generated: String = GROUPS.iter().map(section).collect();
+    if std::env::var_os("RACKJOIN_UPDATE_FIXTURES").is_some() {
+        return std::fs::write(path, [head, GENERATED, &generated].concat()).unwrap();
+    }
+    let difference = written.lines().zip(generated.lines()).find(|(written, generated)| written != generated);
+    assert!(written == generated, "rewrite the page with RACKJOIN_UPDATE_FIXTURES=1: {difference:#?}");
+}
+
+#[test]
+fn the_sections_that_error_codes_refer_to_exist() {
+    let pages = texts_below("docs");
+    let anchor = |title: &str| title.to_lowercase().replace(' ', "-").replace(['`', ',', '\''], "");
+    for link in explanations().filter_map(|explanation| explanation.page) {
+        let (file, section) = link.split_once('#').unwrap_or((link, ""));
+        let (_, text) = pages.iter().find(|(path, _)| path[1..] == *file).expect(link);
+        let titles = captures(r"(?m)^#+ (.*)", text);
+        assert!(section.is_empty() || titles.iter().any(|title| anchor(title) == section), "{link}");
+    }
+}
+
+#[tokio::test]
+async fn a_code_is_explained_with_no_service() {
+    let explain = async |words: &str, status| run(&mut binary(), &format!("explain {words}"), status).await;
+    let Explanation { cause, remedy, page, .. } = Code::CsrHeld.explanation().unwrap();
+    let (text, _) = explain("csr_held", 0).await;
+    assert!([cause, remedy, "docs/csrs.md"].iter().all(|part| text.contains(part)), "{text}");
+    let document: Value = serde_json::from_str(&explain("csr_held --json", 0).await.0).unwrap();
+    assert_eq!(document, json!({"code": "csr_held", "cause": cause, "remedy": remedy, "page": page}));
+    let (text, error) = explain("csr_hled", 1).await;
+    assert!(text.is_empty() && error.contains("Did you mean csr_held"), "{error}");
+}
 
 #[test]
 fn every_error_code_is_used() {
