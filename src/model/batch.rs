@@ -80,7 +80,6 @@ pub struct PlanRow {
 
 /// What the checks made of one row.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-#[serde(default)]
 pub struct Finding {
     pub outcome: Outcome,
     /// The machine that answered, in words.

@@ -11,7 +11,6 @@ use super::names::{Hostname, Name};
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Event {
     /// Rises in commit order, with gaps.
-    #[serde(default)]
     pub seq: i64,
     pub at: Timestamp,
     /// Such as `enrollment.ready` or `cluster.added`. New types may appear.

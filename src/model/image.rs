@@ -83,9 +83,7 @@ pub struct ImageInfo {
     pub downloaded_bytes: u64,
     pub error: Option<Failure>,
     /// A newer file has taken its name, so it is used only when asked for by SHA-256.
-    #[serde(default)]
     pub replaced: bool,
-    #[serde(default)]
     pub warnings: Vec<String>,
 }
 

@@ -11,7 +11,6 @@ pub use self::hints::DiskHints;
 
 /// A whole disk as its host reported it. The paths of a multipath target are one disk.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(default)]
 pub struct Disk {
     /// Its device in the live system. The name may differ at the next boot.
     pub name: String,
