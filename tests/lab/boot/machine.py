@@ -83,6 +83,10 @@ class Machine:
     def power_off(self) -> None:
         self._execute("stop")
 
+    def press_power_button(self) -> None:
+        """Only tells the guest, through ACPI. The machine is off once the guest has shut itself down."""
+        self._execute("system_powerdown")
+
     def power_on(self) -> None:
         self.power_off()
         self._was_reset = False

@@ -24,7 +24,7 @@ RESET = f"{SYSTEM}/Actions/ComputerSystem.Reset"
 INSERT = f"{SLOT}/Actions/VirtualMedia.InsertMedia"
 EJECT = f"{SLOT}/Actions/VirtualMedia.EjectMedia"
 BELOW_SYSTEM = ["VirtualMedia", "SecureBoot", "Processors", "EthernetInterfaces", "SimpleStorage"]
-RESET_TYPES = ["On", "ForceOff", "ForceRestart"]
+RESET_TYPES = ["On", "ForceOff", "GracefulShutdown", "ForceRestart"]
 
 Json = dict[str, Any]
 
@@ -163,6 +163,9 @@ class Bmc:
         self.before_reset()
         if kind == "ForceOff":
             self._machine.power_off()
+        elif kind == "GracefulShutdown":
+            if self._machine.is_on():
+                self._machine.press_power_button()
         elif kind == "ForceRestart" or not self._machine.is_on():
             self._machine.power_on()
             if self.boot["BootSourceOverrideEnabled"] == "Once" and not self.override_sticks:

@@ -1,4 +1,4 @@
-"""One server in the lab: a machine, its BMC and its network, and the request that enrolls it."""
+"""One server in the lab: a machine, its BMC and its network, and the requests that act on it."""
 
 import hashlib
 import itertools
@@ -27,6 +27,8 @@ PATIENCE = 1200
 # What the guest's initramfs and the decoy print.
 BOOTED = "lab: kernel arguments:"
 DECOY_BOOTED = "lab: the decoy has booted"
+# The kernel's last line of an orderly shutdown.
+SHUT_DOWN = "reboot: Power down"
 
 _numbers = itertools.count(1)
 
@@ -107,6 +109,21 @@ class Server:
     def retry(self) -> None:
         self._site.service.post(f"/enrollments/{self._enrollment_id}/retry")
 
+    def _host_path(self) -> str:
+        return f"/hosts/{self.enrollment()['host']}"
+
+    def reinstall(self) -> None:
+        """From here on, the reinstall is this server's enrollment."""
+        reinstall = self._site.service.post(f"{self._host_path()}/reinstall", {"confirm": self.hostname})
+        self._enrollment_id = reinstall["id"]
+
+    def remove(self) -> Any:
+        """Returns the removal once it has ended."""
+        service, host = self._site.service, self._host_path()
+        service.post(f"{host}/remove", {"confirm": self.hostname})
+        wait.until("the removal's end", lambda: service.get(f"{host}/removal")["state"] != "removing", PATIENCE)
+        return service.get(f"{host}/removal")
+
     def wait_for(self, *states: str) -> Any:
         return self._site.service.wait_for(self._enrollment_id, *states, timeout=PATIENCE)
 
@@ -122,6 +139,9 @@ class Server:
 
     def node(self) -> Any:
         return self._site.cluster.node(self.hostname)
+
+    def node_is_ready(self) -> bool:
+        return any((each["type"], each["status"]) == ("Ready", "True") for each in self.node()["status"]["conditions"])
 
     def node_addresses(self) -> list[str]:
         return [each["address"] for each in self.node()["status"]["addresses"] if each["type"] == "InternalIP"]

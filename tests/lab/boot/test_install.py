@@ -6,7 +6,7 @@ from datetime import date
 import pytest
 
 from boot import network
-from boot.server import BOOTED, DECOY_BOOTED, HOST_URL, PATIENCE, NewServer, Site
+from boot.server import BOOTED, DECOY_BOOTED, HOST_URL, PATIENCE, SHUT_DOWN, NewServer, Server, Site
 from labkit import wait
 
 
@@ -14,7 +14,24 @@ def is_live(kernel_arguments: list[str]) -> bool:
     return any(argument.startswith("coreos.liveiso=") for argument in kernel_arguments)
 
 
-def test_one_post_leads_to_a_ready_node_on_the_hinted_disk(site: Site, new_server: NewServer) -> None:
+def reinstall_and_remove(server: Server) -> None:
+    first_uid = server.node()["metadata"]["uid"]
+    server.reinstall()
+    assert server.wait_for("ready")["disk"]["serial"] == server.target.serial
+    assert server.node_is_ready()
+    assert server.node()["metadata"]["uid"] != first_uid
+    assert [is_live(boot) for boot in server.kernel_arguments()] == [True, False, True, False]
+    assert server.image_server.downloads == 2
+    assert server.is_untouched(server.decoy)
+    wait.until("the eject", lambda: server.bmc.image is None)
+
+    removal = server.remove()
+    assert (removal["state"], removal["undone"]) == ("removed", [])
+    assert not server.machine.is_on()
+    assert server.node() is None
+
+
+def test_one_post_leads_to_a_ready_node_that_is_reinstalled_and_removed(site: Site, new_server: NewServer) -> None:
     long_ago = date.today().year - 5
     server = new_server(clock=f"{long_ago}-01-01")
     server.relay.impostor = site.stranger
@@ -23,9 +40,8 @@ def test_one_post_leads_to_a_ready_node_on_the_hinted_disk(site: Site, new_serve
     enrollment = server.wait_for("ready")
     assert (enrollment["disk_state"], enrollment["disk"]["serial"]) == ("installed", server.target.serial)
     assert enrollment["warnings"] == []
-    status = server.node()["status"]
-    assert {each["type"]: each["status"] for each in status["conditions"]}["Ready"] == "True"
-    assert status["nodeInfo"]["systemUUID"] == server.hardware.uuid
+    assert server.node_is_ready()
+    assert server.node()["status"]["nodeInfo"]["systemUUID"] == server.hardware.uuid
     assert server.node_addresses() == [network.DHCP_ADDRESS]
 
     live, installed = server.kernel_arguments()
@@ -44,13 +60,21 @@ def test_one_post_leads_to_a_ready_node_on_the_hinted_disk(site: Site, new_serve
     assert f"--ignition-url {HOST_URL}/" in console
     assert server.relay.fooled == {"curl": False, "coreos-installer": False}
 
-    # The new disk booted through its UEFI entry. Without that entry, the decoy would have.
-    assert re.search(r'starting Boot\w{4} "CoreOS \(rackjoin\)"', console)
+    reinstall_and_remove(server)
+
+    # Each new system booted through its UEFI entry. Without that entry, the decoy would have.
+    console = server.machine.console()
+    assert len(re.findall(r'starting Boot\w{4} "CoreOS \(rackjoin\)"', console)) == 2
     assert DECOY_BOOTED not in console
     with server.with_factory_firmware() as machine:
         machine.power_on()
         wait.until("a boot", lambda: DECOY_BOOTED in machine.console() or BOOTED in machine.console(), PATIENCE)
         assert DECOY_BOOTED in machine.console()
+
+    # Both times, the node shut itself down when its power button was pressed.
+    resets = [action for action in server.bmc.actions if action not in ("Insert", "Eject")]
+    assert resets == ["On", "GracefulShutdown", "On", "GracefulShutdown"]
+    assert console.count(SHUT_DOWN) == 2
 
 
 def test_a_second_boot_from_the_iso_writes_nothing_though_the_finished_report_was_lost(new_server: NewServer) -> None:
