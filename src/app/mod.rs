@@ -98,6 +98,7 @@ impl App {
                 limits: settings.pace.limits(),
                 max_in_flight: settings.pace.max_in_flight,
                 first_retry: timing.first_retry,
+                shutdown_timeout: SignedDuration::from_secs(settings.pace.shutdown_timeout.into()),
                 event_retention: SignedDuration::from_secs(settings.event_retention.into()),
             },
             vitals: Default::default(),

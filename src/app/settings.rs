@@ -103,6 +103,9 @@ pub struct Pace {
     /// From the end of the install until the node is Ready, over two or three boots
     #[arg(long, env = "RACKJOIN_JOINING_TIMEOUT", value_name = "TIME", default_value = "90m", value_parser = parse_seconds)]
     pub joining_timeout: u32,
+    /// How long a node that is reinstalled or removed gets to shut down, before its power is cut
+    #[arg(long, env = "RACKJOIN_SHUTDOWN_TIMEOUT", value_name = "TIME", default_value = "180s", value_parser = parse_seconds)]
+    pub shutdown_timeout: u32,
 }
 
 impl Settings {

@@ -18,6 +18,8 @@ pub struct Tuning {
     pub max_in_flight: u32,
     /// The wait after a first failure. Later waits double.
     pub first_retry: Duration,
+    /// How long a node gets to shut down before its power is cut.
+    pub shutdown_timeout: SignedDuration,
     pub event_retention: SignedDuration,
 }
 

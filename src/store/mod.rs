@@ -46,7 +46,7 @@ pub use self::events::EventFilter;
 pub use self::feed::{Change, Changes};
 pub use self::hosts::HostFilter;
 pub use self::precedence::for_a_caller;
-pub use self::writer::{CommitHook, WriteFailures};
+pub use self::writer::{CommitHook, HookPoint, WriteFailures};
 use crate::crypto::seal::{Key, SealError};
 use crate::model::failure::{Explain, with_causes};
 use crate::model::id::Id;
@@ -248,6 +248,7 @@ pub struct Store {
     writes: mpsc::Sender<writer::Job>,
     write_failures: Arc<Mutex<WriteFailures>>,
     changes: broadcast::Sender<Change>,
+    hook: Option<CommitHook>,
     _tasks: Vec<AbortOnDropHandle<()>>,
 }
 
@@ -258,7 +259,7 @@ impl Store {
         database.migrate().await?;
         let (writes, jobs) = mpsc::channel(writer::QUEUE_LENGTH);
         let changes = broadcast::Sender::new(feed::BACKLOG);
-        let writer = writer::Writer::new(&database, changes.clone(), hook);
+        let writer = writer::Writer::new(&database, changes.clone(), hook.clone());
         let write_failures = writer.failures.clone();
         let mut tasks = Vec::new();
         if let Some(url) = database.postgres_url() {
@@ -267,7 +268,7 @@ impl Store {
         tasks.push(tokio::spawn(writer.run(jobs)));
         let tasks = tasks.into_iter().map(AbortOnDropHandle::new).collect();
         let background = precedence::Background::new(database.readers().options().get_max_connections());
-        Ok(Self { database, background, key: Arc::new(key), writes, write_failures, changes, _tasks: tasks })
+        Ok(Self { database, background, key: Arc::new(key), writes, write_failures, changes, hook, _tasks: tasks })
     }
 
     pub fn key_id(&self) -> &str {
@@ -327,7 +328,10 @@ impl Store {
 
     async fn rows(&self, sql: Sql) -> Result<Vec<AnyRow>, StoreError> {
         in_time(async {
-            let _turn = self.background.turn().await;
+            let turn = self.background.turn().await;
+            if turn.is_some() && self.hook.as_ref().is_some_and(|hook| !hook(HookPoint::Read)) {
+                return Err(StoreError::Unavailable("the query was lost".into()));
+            }
             Ok(sql.query().fetch_all(self.database.readers()).await?)
         })
         .await

@@ -15,8 +15,16 @@ use crate::model::text::one_line;
 pub(super) const QUEUE_LENGTH: usize = 1024;
 const GROUP_SIZE: usize = 128;
 
-/// For crash tests: called with false before each transaction and true after it. Returning false stops all writing.
-pub type CommitHook = Arc<dyn Fn(bool) -> bool + Send + Sync>;
+/// For crash and fault tests. Returning false at a commit stops all writing, and at a read fails that one query.
+pub type CommitHook = Arc<dyn Fn(HookPoint) -> bool + Send + Sync>;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum HookPoint {
+    BeforeCommit,
+    AfterCommit,
+    /// A read that no caller of the API is waiting for.
+    Read,
+}
 
 /// The commits of this process that failed for any reason but a lost compare-and-swap.
 #[derive(Debug, Clone, Default)]
@@ -96,7 +104,7 @@ impl Writer {
     }
 
     async fn transact(&self, group: &[Job]) -> Result<Vec<Result<(), StoreError>>, StoreError> {
-        self.pass_hook(false).await;
+        self.pass_hook(HookPoint::BeforeCommit).await;
         let outcomes = in_time(async {
             let mut transaction = self.pool.begin().await?;
             let outcomes = self.write_group(&mut transaction, group).await?;
@@ -104,7 +112,7 @@ impl Writer {
             Ok(outcomes)
         })
         .await;
-        self.pass_hook(true).await;
+        self.pass_hook(HookPoint::AfterCommit).await;
         outcomes
     }
 
@@ -132,8 +140,8 @@ impl Writer {
         Ok(outcomes)
     }
 
-    async fn pass_hook(&self, committed: bool) {
-        if self.hook.as_ref().is_some_and(|hook| !hook(committed)) {
+    async fn pass_hook(&self, point: HookPoint) {
+        if self.hook.as_ref().is_some_and(|hook| !hook(point)) {
             std::future::pending().await
         }
     }

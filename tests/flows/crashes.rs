@@ -8,6 +8,7 @@ use rackjoin::sim::bmc::Faults;
 use rackjoin::sim::cluster::ClusterOptions;
 use rackjoin::sim::gate::Gate;
 use rackjoin::sim::host::{HostFaults, SimServer, Stage};
+use rackjoin::store::HookPoint;
 use reqwest::Method;
 use serde_json::{Value, json};
 use tokio::sync::Notify;
@@ -36,7 +37,7 @@ async fn survives_a_crash_at(moment: isize, faults: HostFaults, patch: Value) ->
     let fuse = Arc::new(Fuse { left: AtomicIsize::new(isize::MAX), blown: Notify::new() });
     let mut rig = Rig::stopped(ClusterOptions::default()).await;
     let (for_commits, for_writes) = (fuse.clone(), fuse.clone());
-    rig.timing.commit_hook = Some(Arc::new(move |_| for_commits.lets_pass()));
+    rig.timing.commit_hook = Some(Arc::new(move |point| point == HookPoint::Read || for_commits.lets_pass()));
     let mut rig = rig.started().await;
     let boots = if faults.boots_cd_again { 3 } else { 2 };
     let server = faulty_server(0, faults).await;

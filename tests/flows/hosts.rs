@@ -16,10 +16,10 @@ use serde_json::{Value, json};
 use crate::rig::{Reply, Rig, eventually, request, request_with, server};
 
 /// A server that is a host, with short ways to act on it.
-struct Known {
-    server: SimServer,
-    id: String,
-    name: String,
+pub struct Known {
+    pub server: SimServer,
+    pub id: String,
+    pub name: String,
 }
 
 impl Known {
@@ -32,7 +32,7 @@ impl Known {
     }
 
     /// A running node that joined without us.
-    async fn adopted(rig: &Rig, index: u32) -> Self {
+    pub async fn adopted(rig: &Rig, index: u32) -> Self {
         let server = running_server(index, HostSpec::new(index)).await;
         let name = server.spec().hostname.to_string();
         rig.cluster().add_node(&name, &server.bmc().spec().uuid);
@@ -40,7 +40,7 @@ impl Known {
         Self { id: text(&rig.post("/hosts", &body).await.expect(201)["id"]), name, server }
     }
 
-    fn path(&self, below: &str) -> String {
+    pub fn path(&self, below: &str) -> String {
         format!("/hosts/{}{below}", self.id)
     }
 
@@ -59,13 +59,13 @@ impl Known {
         retry_on_conflict(attempt).await.unwrap();
     }
 
-    async fn confirmed(&self, rig: &Rig, action: &str, mut body: Value) -> Reply {
+    pub async fn confirmed(&self, rig: &Rig, action: &str, mut body: Value) -> Reply {
         body["confirm"] = json!(self.name);
         rig.post(&self.path(action), &body).await
     }
 
     /// Returns the enrollment's id.
-    async fn reinstall(&self, rig: &Rig, body: Value) -> String {
+    pub async fn reinstall(&self, rig: &Rig, body: Value) -> String {
         text(&self.confirmed(rig, "/reinstall", body).await.expect(201)["id"])
     }
 
@@ -85,7 +85,7 @@ impl Known {
         removal().await
     }
 
-    fn node(&self, rig: &Rig) -> Value {
+    pub fn node(&self, rig: &Rig) -> Value {
         rig.cluster().node(&self.name).unwrap_or_default()
     }
 
@@ -102,11 +102,11 @@ async fn running_server(index: u32, host: HostSpec) -> SimServer {
     SimServer::start(BmcSpec { powered_on: true, ..BmcSpec::new(Vendor::Standard, index) }, host).await.unwrap()
 }
 
-fn text(value: &Value) -> String {
+pub fn text(value: &Value) -> String {
     value.as_str().unwrap_or_else(|| panic!("{value} is no string")).to_owned()
 }
 
-fn is_blocked(it: &Value) -> bool {
+pub fn is_blocked(it: &Value) -> bool {
     it["delayed_by"]["code"] == "drain_blocked"
 }
 

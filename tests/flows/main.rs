@@ -18,4 +18,5 @@ mod power;
 mod relay;
 mod replicas;
 mod rig;
+mod safety;
 mod sources;

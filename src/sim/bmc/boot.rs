@@ -48,6 +48,8 @@ impl State {
         if !self.is_on {
             return;
         }
+        // A shutdown that was under way ends with the system that was asked for it.
+        self.scheduled.retain(|(_, effect)| !matches!(effect, Effect::Halt));
         let vendor = self.spec.vendor;
         let virtual_cd = match vendor {
             // Their Cd is the physical drive.
@@ -71,7 +73,7 @@ impl State {
         let on = match (call.body["ResetType"].as_str(), self.has(Quirk::PowerButtonOnly)) {
             (Some("PushPowerButton"), _) => !self.is_on,
             (Some("On"), false) => true,
-            (Some("ForceOff"), false) => false,
+            (Some("ForceOff" | "GracefulShutdown"), false) => false,
             _ => return Err(self.refuse(400, "ActionParameterValueNotInList", "That ResetType is not supported.")),
         };
         if on == self.is_on && vendor != Vendor::Xcc {
@@ -89,8 +91,12 @@ impl State {
                 }
             });
         }
-        if !self.has(Quirk::IgnoresPower) {
-            self.cause(Effect::Power(on), self.has(Quirk::SlowPower));
+        match call.body["ResetType"] == "GracefulShutdown" {
+            _ if self.has(Quirk::IgnoresPower) => {}
+            // The BMC only signals the running system, and answers the same whatever that does about it.
+            true if self.ignores_shutdown => {}
+            true => self.cause(Effect::Halt, true),
+            false => self.cause(Effect::Power(on), self.has(Quirk::SlowPower)),
         }
         Answer::done()
     }

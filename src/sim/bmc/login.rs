@@ -35,7 +35,7 @@ impl State {
         }
         let in_domain = !self.has(Quirk::LoginNeedsDomain) || call.body["Oem"]["Huawei"]["Domain"] == "LocaliBMC";
         self.check_password(
-            in_domain && call.body["UserName"] == self.spec.username && call.body["Password"] == self.spec.password,
+            in_domain && call.body["UserName"] == self.spec.username && call.body["Password"] == self.password,
         )?;
         let token = hex::encode(rand::random::<[u8; 16]>());
         let path = format!("{}/{}", call.path, session_id(&token));
@@ -64,8 +64,7 @@ impl State {
             return Ok(());
         }
         let basic = call.header("authorization").filter(|_| !self.has(Quirk::SessionsOnly)).ok_or(denied)?;
-        let expected =
-            base64::prelude::BASE64_STANDARD.encode(format!("{}:{}", self.spec.username, self.spec.password));
+        let expected = base64::prelude::BASE64_STANDARD.encode(format!("{}:{}", self.spec.username, self.password));
         self.check_password(basic.strip_prefix("Basic ") == Some(&expected))
     }
 }

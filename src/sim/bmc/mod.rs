@@ -133,12 +133,16 @@ struct Shared {
     spec: Arc<BmcSpec>,
     state: Mutex<State>,
     link: Mutex<Link>,
+    is_hung: watch::Sender<bool>,
 }
 
 struct Link {
     gate: Gate,
     faults: Faults,
     dice: StdRng,
+    hangs_after: Option<&'static str>,
+    /// The BMC that answers at this one's address now.
+    successor: Option<Arc<Shared>>,
 }
 
 /// Stops when dropped.
@@ -159,9 +163,15 @@ impl SimBmc {
         let tls = (!spec.has(Quirk::PlainHttp)).then_some(tls);
         let listener = tokio::net::TcpListener::bind((spec.listen, 0)).await?;
         let (socket, stop, spec) = (listener.local_addr()?, CancellationToken::new(), Arc::new(spec));
-        let link = Link { gate: Gate::default(), faults: Faults::default(), dice: StdRng::seed_from_u64(0) };
+        let dice = StdRng::seed_from_u64(0);
+        let link = Link { gate: Gate::default(), faults: Faults::default(), dice, hangs_after: None, successor: None };
         let state = State::new(spec.clone(), Tree::of(&spec));
-        let shared = Arc::new(Shared { spec, state: Mutex::new(state), link: Mutex::new(link) });
+        let shared = Arc::new(Shared {
+            spec,
+            state: Mutex::new(state),
+            link: Mutex::new(link),
+            is_hung: watch::Sender::new(false),
+        });
         tokio::spawn(crate::net::serve::serve(listener, tls, server::router(shared.clone()), stop.clone()));
         Ok(Self { shared, socket, _stop: stop.drop_guard() })
     }
@@ -195,6 +205,16 @@ impl SimBmc {
         state.restart(false);
     }
 
+    /// The running system does nothing about a `GracefulShutdown`. Otherwise it is off a few requests later.
+    pub fn ignore_shutdown(&self) {
+        self.state().ignores_shutdown = true;
+    }
+
+    /// The running system powers itself off.
+    pub fn halt(&self) {
+        self.state().set_power(false);
+    }
+
     /// A restart under firmware that prefers a CD to the disk.
     pub fn boot_from_cd_again(&self) {
         self.state().restart(true);
@@ -215,6 +235,11 @@ impl SimBmc {
         self.state().writes.clone()
     }
 
+    /// The `ResetType` of each reset among the writes.
+    pub fn resets(&self) -> Vec<String> {
+        self.state().resets.clone()
+    }
+
     pub fn requests(&self) -> usize {
         self.state().requests
     }
@@ -225,6 +250,43 @@ impl SimBmc {
 
     pub fn rejected_logins(&self) -> usize {
         self.state().rejected_logins
+    }
+
+    /// Also ends the open sessions.
+    pub fn set_password(&self, password: &str) {
+        let mut state = self.state();
+        state.password = password.to_owned();
+        state.sessions.clear();
+    }
+
+    /// From now on `other` answers at this address, as when a DHCP lease passes on. The certificate stays the same.
+    pub fn pass_address_to(&self, other: &Self) {
+        self.shared.link.lock().successor = Some(other.shared.clone());
+    }
+
+    /// Answers `status` to each write whose path contains `part`, until `recover`.
+    pub fn refuse_writes(&self, part: &'static str, status: u16) {
+        self.state().refusal = Some((part, status));
+    }
+
+    /// Takes connections and answers nothing, until `recover`.
+    pub fn hang(&self) {
+        self.shared.is_hung.send_replace(true);
+    }
+
+    /// Hangs between handling the next request whose path contains `part` and replying to it.
+    pub fn hang_after(&self, part: &'static str) {
+        self.shared.link.lock().hangs_after = Some(part);
+    }
+
+    pub fn is_hung(&self) -> bool {
+        *self.shared.is_hung.borrow()
+    }
+
+    /// Stops refusing, and answers the requests that have been waiting.
+    pub fn recover(&self) {
+        self.state().refusal = None;
+        self.shared.is_hung.send_replace(false);
     }
 
     pub fn set_gate(&self, gate: Gate) {

@@ -16,7 +16,9 @@ pub enum Quirk {
     AcceleratorBoard,
     /// A second real System is listed.
     TwoNodes,
-    /// That second System answers with this status.
+    /// The System's chassis is a sled in an enclosure, whose other sleds have BMCs of their own.
+    Sled,
+    /// That second System, or that enclosure, answers with this status.
     NeighbourAnswers(u16),
     /// Every System shows the serial number of their chassis.
     SharedSerial,
@@ -40,6 +42,8 @@ pub enum Quirk {
     PowerButtonOnly,
     /// No manufacturer, serial number, boot mode or network cards.
     Anonymous,
+    /// The System has no UUID, though the firmware does.
+    NoUuid,
     /// Numbers for strings, strings for booleans, and lone values for lists.
     OddTypes,
     /// One member to a page.

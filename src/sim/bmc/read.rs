@@ -16,7 +16,8 @@ impl State {
         if self.has(Quirk::StorageNeedsLicence) && path.ends_with("/Storage") {
             return Err(self.licence_refusal());
         }
-        for quirk in self.spec.quirks.iter().filter(|_| path.ends_with("/Systems/other")) {
+        let is_neighbour = path.ends_with("/Systems/other") || path.ends_with("/Chassis/enclosure");
+        for quirk in self.spec.quirks.iter().filter(|_| is_neighbour) {
             if let Quirk::NeighbourAnswers(status) = quirk {
                 return Err(Answer::new(*status, Value::Null));
             }
@@ -91,7 +92,7 @@ impl State {
             self.boot.show(body, true);
         }
         if self.spec.recording.is_none() {
-            body["UUID"] = json!(self.spec.uuid.to_uppercase());
+            body["UUID"] = json!((!self.has(Quirk::NoUuid)).then(|| self.spec.uuid.to_uppercase()));
             if !self.has(Quirk::Anonymous) {
                 body["SerialNumber"] = json!(self.spec.serial);
                 body["SKU"] = json!(if self.spec.vendor.is_dell() { &self.spec.serial } else { "P00000-B21" });

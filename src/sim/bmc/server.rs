@@ -33,6 +33,8 @@ async fn handle(
     let body = serde_json::from_slice(&body).unwrap_or_default();
     let (path, query) = (uri.path().trim_end_matches('/').to_owned(), uri.query().unwrap_or_default().to_owned());
     let call = Call { method, path, query, headers, body, image_is_readable: None };
+    let successor = shared.link.lock().successor.clone();
+    let shared = successor.unwrap_or(shared);
     let spec = &shared.spec;
     let answer = match () {
         () if spec.has(Quirk::RedirectsAway) => {
@@ -48,6 +50,7 @@ async fn handle(
 
 /// `None` if the caller is cut off.
 async fn exchange(shared: &Shared, peer: SocketAddr, mut call: Call) -> Option<Answer> {
+    wait_while_hung(shared).await;
     let (gate, faults, roll, early) = {
         let mut link = shared.link.lock();
         (link.gate.clone(), link.faults, link.dice.random_range(0..100), link.dice.random::<bool>())
@@ -71,7 +74,16 @@ async fn exchange(shared: &Shared, peer: SocketAddr, mut call: Call) -> Option<A
         true => gate.pass(&format!("{} {}", call.method, call.path), answering).await?,
         false => answering.await,
     };
+    if shared.link.lock().hangs_after.take_if(|part| call.path.contains(*part)).is_some() {
+        shared.is_hung.send_replace(true);
+    }
+    wait_while_hung(shared).await;
     (!(is_dropped || (is_write && shared.spec.has(Quirk::DropsReplies)))).then_some(answer)
+}
+
+async fn wait_while_hung(shared: &Shared) {
+    // It fails only without a sender, which `shared` holds.
+    let _ = shared.is_hung.subscribe().wait_for(|is_hung| !is_hung).await;
 }
 
 async fn probe(image: &str) -> reqwest::Result<bool> {

@@ -63,6 +63,8 @@ pub(super) type Outcome = Result<Answer, Answer>;
 
 pub(super) enum Effect {
     Power(bool),
+    /// The running system has shut down.
+    Halt,
     Mount(String, Url),
     BootCdOnce,
     Nothing,
@@ -81,11 +83,16 @@ pub(super) struct State {
     /// Also the clock.
     pub requests: usize,
     pub writes: Vec<String>,
+    pub resets: Vec<String>,
+    /// Writes whose path contains this text get this status.
+    pub refusal: Option<(&'static str, u16)>,
+    pub password: String,
     /// By token, how many requests each has served.
     pub sessions: HashMap<String, usize>,
     pub rejected_logins: usize,
     pub boots: watch::Sender<(u64, Booted)>,
     pub is_on: bool,
+    pub ignores_shutdown: bool,
     pub boot: Override,
     /// The one-time boot of vendors that have their own.
     pub boots_cd_once: bool,
@@ -105,12 +112,16 @@ impl State {
         let mut state = Self {
             boots: watch::Sender::new((0, if spec.powered_on { Booted::Disk } else { Booted::Off })),
             is_on: spec.powered_on,
+            ignores_shutdown: false,
+            password: spec.password.clone(),
             boot: Override::at_start(&spec, &tree),
             media: spec.media.iter().cloned().collect(),
             spec,
             tree: tree.clone(),
             requests: 0,
             writes: Vec::new(),
+            resets: Vec::new(),
+            refusal: None,
             sessions: HashMap::new(),
             rejected_logins: 0,
             boots_cd_once: false,
@@ -204,6 +215,7 @@ impl State {
     fn apply(&mut self, effect: Effect) {
         match effect {
             Effect::Power(on) => self.set_power(on),
+            Effect::Halt => self.set_power(false),
             Effect::Mount(slot, url) => drop(self.media.insert(slot, url)),
             Effect::BootCdOnce => self.boots_cd_once = true,
             Effect::Nothing => {}
@@ -247,6 +259,10 @@ impl State {
 
     fn write(&mut self, call: &Call) -> Outcome {
         self.writes.push(format!("{} {}", call.method, call.path));
+        self.resets.extend(call.body["ResetType"].as_str().map(str::to_owned));
+        if let Some((_, status)) = self.refusal.filter(|(part, _)| call.path.contains(part)) {
+            return Err(self.refuse(status, "GeneralError", "The request was not carried out."));
+        }
         let is_dell = self.spec.vendor.is_dell();
         if self.has(Quirk::Stuck) {
             return Err(self.refuse(

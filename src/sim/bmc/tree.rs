@@ -175,7 +175,7 @@ impl Maker<'_> {
         let mut reset = action(&path, "ComputerSystem.Reset");
         reset["ResetType@Redfish.AllowableValues"] = match spec.has(Quirk::PowerButtonOnly) {
             true => json!(["PushPowerButton"]),
-            false => json!(["On", "ForceOff", "PushPowerButton"]),
+            false => json!(["On", "ForceOff", "GracefulShutdown", "PushPowerButton"]),
         };
         let mut system = json!({"Boot": boot, "Actions": {"#ComputerSystem.Reset": reset}});
         if !spec.has(Quirk::Anonymous) {
@@ -185,6 +185,13 @@ impl Maker<'_> {
         }
         if !spec.has(Quirk::NoManagedBy) {
             system["Links"]["ManagedBy"] = json!([link(&self.manager)]);
+        }
+        if spec.has(Quirk::Sled) {
+            let (sled, enclosure) = (format!("{ROOT}/Chassis/sled"), format!("{ROOT}/Chassis/enclosure"));
+            system["Links"]["Chassis"] = json!([link(&sled)]);
+            self.put(sled, json!({"ChassisType": "Sled", "Links": {"ContainedBy": link(&enclosure)}}));
+            let serial = if spec.has(Quirk::SharedSerial) { &spec.serial } else { "ENCLOSURE1" };
+            self.put(enclosure, json!({"ChassisType": "Enclosure", "SerialNumber": serial}));
         }
         for part in ["SecureBoot", "Bios", "Processors", "Storage"] {
             system[part] = link(format!("{path}/{part}"));

@@ -184,6 +184,14 @@ impl SimCluster {
         self.put("pods", json!({"metadata": metadata, "spec": {"nodeName": node}, "status": {"phase": "Running"}}));
     }
 
+    /// The pod of a Deployment that tolerates a cordon: each eviction puts a new one on the same node.
+    pub fn add_returning_pod(&self, node: &str, name: &str) {
+        self.add_pod(node, name, false);
+        let tolerations = [json!({"key": writes::CORDON_TAINT, "operator": "Exists"})];
+        let patch = json!({"metadata": {"generateName": format!("{name}-")}, "spec": {"tolerations": tolerations}});
+        self.patch("pods", &format!("default/{name}"), &patch);
+    }
+
     pub fn set_boot_images(&self, data: BTreeMap<String, String>) {
         let metadata = json!({"name": "coreos-bootimages", "namespace": "openshift-machine-config-operator"});
         self.put("configmaps", json!({"metadata": metadata, "data": data}));

@@ -12,6 +12,7 @@ use super::store::{key_of, stamp, status};
 const CLIENT_SIGNER: &str = "kubernetes.io/kube-apiserver-client-kubelet";
 const SERVING_SIGNER: &str = "kubernetes.io/kubelet-serving";
 const NOT_READY: &str = "node.kubernetes.io/not-ready";
+pub(super) const CORDON_TAINT: &str = "node.kubernetes.io/unschedulable";
 /// Stands in for a PodDisruptionBudget that allows no disruption.
 pub(super) const BUDGET_LABEL: &str = "budget";
 
@@ -77,10 +78,8 @@ impl State {
     }
 
     fn create(&mut self, signer: &Signer, user: &User, target: &Target, mut object: Value) -> Outcome {
-        let generated = object["metadata"]["generateName"]
-            .as_str()
-            .map(|prefix| format!("{prefix}{:010x}", rand::random::<u64>() >> 24));
-        let name = object["metadata"]["name"].as_str().map(str::to_owned).or(generated).unwrap_or_default();
+        let name =
+            object["metadata"]["name"].as_str().map(str::to_owned).or(generated_name(&object)).unwrap_or_default();
         if name.parse::<crate::model::names::Name>().ok().is_none_or(|valid| valid.as_str() != name) {
             return Err(status(422, "Invalid", "metadata.name: a lowercase RFC 1123 subdomain is required"));
         }
@@ -190,8 +189,18 @@ impl State {
             return Err(refusal);
         }
         self.store.remove("pods", key);
+        if pod["spec"]["tolerations"][0]["key"] == CORDON_TAINT {
+            let mut successor = pod.clone();
+            successor["metadata"]["name"] = json!(generated_name(pod));
+            self.store.put("pods", successor);
+        }
         Ok((201, status(201, "", "")))
     }
+}
+
+fn generated_name(object: &Value) -> Option<String> {
+    let prefix = object["metadata"]["generateName"].as_str()?;
+    Some(format!("{prefix}{:010x}", rand::random::<u64>() >> 24))
 }
 
 fn request_in(csr: &Value) -> Option<CertificateSigningRequestParams> {

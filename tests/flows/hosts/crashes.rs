@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use rackjoin::sim::cluster::ClusterOptions;
 use rackjoin::sim::gate::Gate;
+use rackjoin::store::HookPoint;
 use serde_json::json;
 use tokio::sync::watch;
 
@@ -26,7 +27,7 @@ impl Doomed {
             *counter.borrow() >= 0
         };
         let (mut rig, for_commits) = (Rig::stopped(ClusterOptions::default()).await, passes.clone());
-        rig.timing.commit_hook = Some(Arc::new(move |_| for_commits()));
+        rig.timing.commit_hook = Some(Arc::new(move |point| point == HookPoint::Read || for_commits()));
         let gate = Gate::new(move |_, _| passes());
         rig.cluster().set_gate(gate.clone());
         Self { rig: rig.started().await, left, gate }
