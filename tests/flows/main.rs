@@ -18,6 +18,7 @@ mod power;
 mod relay;
 mod replicas;
 mod rig;
+mod safety;
 #[path = "../support/scratch.rs"]
 mod scratch;
 mod sources;
