@@ -12,16 +12,15 @@ use super::{Located, Routes, located};
 use crate::edge::problem::Reply;
 use crate::enrollment::checks::CheckReport;
 use crate::enrollment::view::EnrollmentView;
-use crate::enrollment::{self, intake};
-use crate::model::enrollment::State as EnrollmentState;
+use crate::enrollment::{self, EnrollmentFilter, intake};
 use crate::model::id::Id;
 use crate::model::names::{Hostname, Name};
 use crate::model::page::{Page, page_size};
 use crate::model::request::EnrollmentRequest;
+use crate::model::state::State as EnrollmentState;
 use crate::model::text::FieldError;
 use crate::registry::Service;
 use crate::registry::logins::Purpose;
-use crate::store::EnrollmentFilter;
 
 const KEY_LIMIT: usize = 255;
 

@@ -11,17 +11,17 @@ use super::extract::{Body, Key, Operator, Params, Viewer};
 use super::{Located, Routes, located};
 use crate::edge::problem::Reply;
 use crate::enrollment::checks::CheckReport;
+use crate::enrollment::reinstall::{self, Reinstall};
 use crate::enrollment::view::EnrollmentView;
 use crate::hosts::adopt::{self, Adopt};
 use crate::hosts::edit::{self, HostChange, Replace};
-use crate::hosts::reinstall::{self, Reinstall};
-use crate::hosts::removal::{self, RemovalView, Remove};
 use crate::hosts::view::HostView;
 use crate::hosts::{self, HostQuery};
 use crate::model::id::Id;
 use crate::model::names::{Hostname, Name};
 use crate::model::page::{Page, page_size};
 use crate::registry::Service;
+use crate::removal::{self, RemovalView, Remove};
 
 pub fn routes() -> Routes {
     Routes::new()

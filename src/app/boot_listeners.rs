@@ -8,7 +8,7 @@ use tokio::net::TcpListener;
 use url::{Host, Url};
 
 use super::settings::Boot;
-use crate::model::enrollment::Enrollment;
+use crate::enrollment::Enrollment;
 use crate::net::serve;
 use crate::registry::BootUrls;
 use crate::store::{Store, StoreError};

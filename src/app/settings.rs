@@ -9,8 +9,8 @@ use ipnet::IpNet;
 use url::{Host, Url};
 
 use super::api_listener::Api;
-use crate::model::enrollment::Limits;
 use crate::model::network::parse_network;
+use crate::model::request::Limits;
 use crate::model::secret::Secret;
 
 /// Where the state is.

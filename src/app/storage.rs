@@ -91,8 +91,11 @@ pub async fn authority(store: &Store) -> anyhow::Result<Authority> {
         if let Some(installation) = store.get::<Installation>(Installation::KEY).await.map_err(explained)? {
             return Ok(installation.record.authority);
         }
-        let mut installation =
-            Stored::new(Installation { authority: Authority::generate("rackjoin CA")?, format: Installation::FORMAT, restored: None });
+        let mut installation = Stored::new(Installation {
+            authority: Authority::generate("rackjoin CA")?,
+            format: Installation::FORMAT,
+            restored: None,
+        });
         match store.begin().put(&mut installation).finish().await {
             Ok(()) | Err(StoreError::Conflict) => {}
             Err(error) => return Err(explained(error)),

@@ -1,13 +1,13 @@
 //! Applies the policy to every pending CSR that asks for one node name.
 
 use super::policy::{self, Bootstrap, Candidate, Verdict};
+use crate::enrollment::Enrollment;
 use crate::enrollment::decide::{is_own_client_csr, shared_certificate_since};
 use crate::enrollment::supervisor::Supervisor;
+use crate::hosts::Host;
 use crate::model::csr::{Csr, CsrKind, CsrStatus};
-use crate::model::enrollment::Enrollment;
 use crate::model::event::Event;
 use crate::model::held_csr::HeldCsr;
-use crate::model::host::Host;
 use crate::model::names::{Hostname, Name};
 use crate::model::node_address::Surroundings;
 use crate::model::page::MAX_PAGE_SIZE;

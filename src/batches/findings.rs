@@ -4,18 +4,17 @@ use std::time::Duration;
 
 use super::upgrade;
 use crate::access::refusal::Refusal;
-use crate::enrollment::{Origin, checks, intake};
+use crate::enrollment::{Enrollment, Origin, checks, intake};
 use crate::hosts::{Host, node_named, validation};
-use crate::safety::Sighting;
 use crate::model::batch::{Finding, Outcome, Plan, PlanRow};
 use crate::model::bmc_address::BmcAddress;
 use crate::model::code::Code;
-use crate::model::enrollment::Enrollment;
 use crate::model::failure::Failure;
 use crate::model::machine::{Machine, same_serial, uuid_key};
 use crate::model::request::EnrollmentRequest;
 use crate::registry::Service;
 use crate::registry::logins::Purpose;
+use crate::safety::Sighting;
 use crate::store::StoreError;
 
 /// The checks that fail because of another host, rather than because of this one.

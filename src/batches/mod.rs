@@ -19,6 +19,7 @@ pub use self::upkeep::after_restore;
 use self::view::{BatchState, BatchView};
 use crate::access::refusal::Refusal;
 use crate::access::{Caller, lookup};
+use crate::enrollment::EnrollmentFilter;
 use crate::model::batch::{Batch, Kind, Mode, Queue};
 use crate::model::code::Code;
 use crate::model::id::Id;
@@ -26,7 +27,7 @@ use crate::model::page::Page;
 use crate::model::text::FieldError;
 use crate::model::token::Role;
 use crate::registry::Service;
-use crate::store::{EnrollmentFilter, StoreError, Stored, retry_on_conflict};
+use crate::store::{StoreError, Stored, retry_on_conflict};
 
 /// What the leader does for plans and batches, apart from admission. Never returns.
 pub async fn run(service: &Arc<Service>) {

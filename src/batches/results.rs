@@ -2,7 +2,7 @@
 
 use crate::access::Caller;
 use crate::access::refusal::Refusal;
-use crate::model::enrollment::Enrollment;
+use crate::enrollment::Enrollment;
 use crate::model::text::one_line;
 use crate::registry::Service;
 

@@ -7,16 +7,13 @@ use super::view::PlanView;
 use super::{apply, findings, plans};
 use crate::access::Caller;
 use crate::access::refusal::Refusal;
-use crate::enrollment::Origin;
-use crate::hosts::{HostFilter, node_named};
-use crate::safety::MachineRecord;
 use crate::enrollment::reinstall::{self, Reinstall};
+use crate::enrollment::{Enrollment, Origin};
+use crate::hosts::{Host, HostFilter, node_named};
 use crate::model::batch::{Finding, Kind, Outcome, Plan};
 use crate::model::cluster::ClusterSpec;
 use crate::model::code::Code;
-use crate::model::enrollment::Enrollment;
 use crate::model::failure::Failure;
-use crate::model::host::Host;
 use crate::model::id::Id;
 use crate::model::names::Name;
 use crate::model::page::MAX_PAGE_SIZE;
@@ -25,6 +22,7 @@ use crate::model::text::FieldError;
 use crate::model::token::Role;
 use crate::registry::Service;
 use crate::runtime::error::WorkError;
+use crate::safety::MachineRecord;
 use crate::store::StoreError;
 
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
@@ -66,7 +64,8 @@ pub async fn plan(service: &Service, caller: &Caller, asked: ReinstallPool) -> R
         return Err(FieldError::new(field, format!("no host has been enrolled or adopted in {place}")).into());
     }
     rows.sort_by(|(_, one, _), (_, other, _)| one.hostname.cmp(&other.hostname));
-    let plan = Plan { includes_current: all, ..plans::draft(Kind::Reinstall, &title, caller, service.store.seq().await?) };
+    let plan =
+        Plan { includes_current: all, ..plans::draft(Kind::Reinstall, &title, caller, service.store.seq().await?) };
     plans::submit(service, caller, plan, rows).await
 }
 
@@ -98,11 +97,10 @@ pub(super) async fn finding(
         let hint = "Give the host a BMC, or reinstall it on its own and boot the ISO yourself.";
         return Ok(Finding::failed(Failure::new(Code::NoBmc, "the host has no BMC to boot it with", hint)));
     }
-    let draft =
-        match reinstall::draft(service, &host, &Reinstall::default(), findings::origin(plan)).await {
-            Ok(draft) => draft,
-            Err(refusal) => return findings::refused(refusal),
-        };
+    let draft = match reinstall::draft(service, &host, &Reinstall::default(), findings::origin(plan)).await {
+        Ok(draft) => draft,
+        Err(refusal) => return findings::refused(refusal),
+    };
     *request = draft.request.clone();
     let mut finding = findings::examine(service, draft, Outcome::WouldReinstall).await;
     finding.warnings.extend(lags.is_none().then(|| "its version is not known, so it is taken to lag".to_owned()));
@@ -130,7 +128,6 @@ pub(super) async fn member(
 ) -> Result<Enrollment, Refusal> {
     let outdated = || apply::outdated(planned.hostname.as_str());
     let host = service.store.get::<Host>(host.as_str()).await?.ok_or_else(outdated)?;
-    let draft =
-        reinstall::draft(service, &host, &Reinstall::default(), origin).await?;
+    let draft = reinstall::draft(service, &host, &Reinstall::default(), origin).await?;
     if draft.request == *planned { Ok(draft) } else { Err(outdated()) }
 }

@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+use crate::enrollment::Enrollment;
 use crate::model::batch::{Batch, Mode, Plan, Queue};
-use crate::model::enrollment::{Enrollment, State};
+use crate::model::state::State;
 use crate::registry::Service;
 use crate::store::{Changes, Store, StoreError, Stored};
 

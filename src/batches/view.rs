@@ -9,10 +9,10 @@ use utoipa::ToSchema;
 use crate::model::batch::{Batch, Finding, Kind, Mode, Outcome, Plan, PlanRow, PlanState};
 use crate::model::bmc_address::BmcAddress;
 use crate::model::disk::DiskHints;
-use crate::model::enrollment::State;
 use crate::model::failure::Failure;
 use crate::model::id::Id;
 use crate::model::names::{Hostname, Name};
+use crate::model::state::State;
 
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct PlanView {

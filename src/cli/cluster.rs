@@ -7,8 +7,7 @@ use ipnet::IpNet;
 use serde_json::{Value, json};
 
 use super::client::{self, Client, query};
-use super::output;
-use super::{flags, input};
+use super::{flags, input, output};
 use crate::cluster::kubeconfig;
 use crate::model::cluster_facts::ClusterFacts;
 use crate::model::held_csr::HeldCsr;

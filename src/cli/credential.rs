@@ -3,8 +3,7 @@
 use ipnet::IpNet;
 
 use super::client::Client;
-use super::input;
-use super::output;
+use super::{input, output};
 use crate::model::credential::CredentialSpec;
 use crate::model::names::Name;
 use crate::model::network::parse_network;

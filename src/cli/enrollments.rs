@@ -5,13 +5,13 @@ use anyhow::bail;
 use super::client::{Client, query};
 use super::output::{self, Usage, local_time};
 use super::{facts, progress};
-use crate::enrollment::guards::describe;
 use crate::enrollment::view::EnrollmentView;
-use crate::model::enrollment::State;
 use crate::model::event::Event;
 use crate::model::id::Id;
+use crate::model::machine::Machine;
 use crate::model::names::Name;
 use crate::model::page::Page;
+use crate::model::state::State;
 use crate::model::text::{joined, one_line};
 
 #[derive(clap::Args)]
@@ -141,7 +141,7 @@ fn print_enrollment(it: &EnrollmentView) -> anyhow::Result<()> {
         ("State", Some(format!("{} since {}", it.state, local_time(it.state_since)))),
         ("Step", (it.state != State::Ready).then(|| it.step.describe().to_owned())),
         ("Deadline", it.deadline.map(local_time)),
-        ("Machine", it.machine.as_ref().map(describe)),
+        ("Machine", it.machine.as_ref().map(Machine::describe)),
         ("BMC", it.bmc_address.as_ref().map(ToString::to_string)),
         ("Disk", Some([it.disk_state.as_str().to_owned()].into_iter().chain(disk).collect::<Vec<_>>().join(": "))),
         ("ISO URL", it.iso_url.as_ref().filter(|_| it.bmc_address.is_none()).map(ToString::to_string)),

@@ -11,11 +11,10 @@ use super::client::{Client, Unreachable};
 use super::output::{printable, remark};
 use crate::batches::view::{BatchState, BatchView, PlanView};
 use crate::enrollment::view::EnrollmentView;
-use crate::hosts::removal::RemovalView;
 use crate::model::batch::PlanState;
-use crate::model::enrollment::{State, Step};
-use crate::model::host::RemovalState;
 use crate::model::id::Id;
+use crate::model::state::{State, Step};
+use crate::removal::{RemovalState, RemovalView};
 
 pub const POLL_INTERVAL: Duration = Duration::from_millis(400);
 /// The service may be restarting, and its work goes on when it is back.

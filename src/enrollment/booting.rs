@@ -16,7 +16,11 @@ use crate::safety::Act;
 use crate::store::{StoreError, Stored, retry_on_conflict};
 
 /// `enrollment` follows along, so that an error is laid at the step that met it.
-pub async fn take_step(service: &Service, enrollment: &mut Stored<Enrollment>, woken: &Notify) -> Result<(), WorkError> {
+pub async fn take_step(
+    service: &Service,
+    enrollment: &mut Stored<Enrollment>,
+    woken: &Notify,
+) -> Result<(), WorkError> {
     match enrollment.takedown().cloned() {
         _ if enrollment.step == Step::CreateAccount => create_account(service, enrollment).await,
         Some(takedown) => take_down(service, enrollment, takedown, woken).await,

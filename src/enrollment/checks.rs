@@ -7,16 +7,16 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::claim::{Claim, Records};
-use super::record::Enrollment;
 use super::prepare::{self, Preparation};
+use super::record::Enrollment;
 use crate::hosts::{Host, node_named};
+use crate::ignition;
+use crate::image::Image;
 use crate::live::check_in;
 use crate::machines::Job;
 use crate::model::bmc::BmcRequest;
-use crate::safety::{Denial, MachineRecord, Sighting, check_named};
-use crate::ignition;
-use crate::image::Image;
 use crate::model::cluster_facts::{ClusterFacts, PoolFacts};
+use crate::model::code::Code;
 use crate::model::failure::Failure;
 use crate::model::host_setup::HostSetup;
 use crate::model::machine::{Architecture, Machine};
@@ -27,6 +27,7 @@ use crate::registry::clusters::Registered;
 use crate::registry::images::Choice;
 use crate::registry::logins::Purpose;
 use crate::runtime::error::WorkError;
+use crate::safety::{Denial, MachineRecord, Sighting, check_named};
 use crate::store::tables::KnownImage;
 
 const NO_UUID: &str = "the BMC gives no System UUID, so it cannot be checked against the clusters' nodes";
@@ -96,7 +97,8 @@ pub async fn examine(service: &Service, enrollment: &Enrollment, purpose: Purpos
     // Waiting out a temporary fault is pointless when another will last.
     let error = errors.into_iter().min_by_key(|error| error.transient);
     (report.ok, report.error) = (error.is_none(), error.as_ref().map(|error| error.failure.clone()));
-    let incomplete = || Verdict::Stop(WorkError::transient("checks_incomplete", "the checks did not finish", "Retry."));
+    let incomplete =
+        || Verdict::Stop(WorkError::transient(Code::ChecksIncomplete, "the checks did not finish", "Retry."));
     Checked { report, verdict: error.map(Verdict::Stop).or(verdict).unwrap_or_else(incomplete), seen }
 }
 

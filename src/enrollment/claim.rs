@@ -53,9 +53,9 @@ impl Records {
         let machines_host = store.host_of(found.machine.id()).await?;
         let named = match store.host_named(&request.cluster, &request.hostname).await? {
             Some(host) => {
- let machine = store.machine(&host.machine).await?;
- Some((host, machine))
- }
+                let machine = store.machine(&host.machine).await?;
+                Some((host, machine))
+            }
             None => None,
         };
         let (earlier, nodes) = (Vec::new(), Vec::new());
@@ -261,7 +261,8 @@ fn check_hosts(records: &Records, enrollment: &Enrollment) -> Result<(), WorkErr
     for other in records.other_hosts(enrollment) {
         let is_same = is_its_machine(Some(&other.machine));
         // A reinstall is of one host, and a source never reinstalls.
-        let is_off_limits = is_same && enrollment.replaces.is_some() || other.was_installed && enrollment.origin.source.is_some();
+        let is_off_limits =
+            is_same && enrollment.replaces.is_some() || other.was_installed && enrollment.origin.source.is_some();
         if is_off_limits || nodes.contains(&other.id) {
             return Err(other.taken(if is_same { "this machine" } else { "another machine" }).into());
         }

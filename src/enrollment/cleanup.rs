@@ -24,9 +24,11 @@ pub async fn run(service: &Service, enrollment: &Enrollment, mut chore: Chore) -
     };
     let Err(error) = outcome else { return Ok(()) };
     let (backoff, login) = (service.tuning.clean_up_backoff(), chore.act().map(|_| login));
-    change(service, enrollment, |it| it.delay_chore(chore, (error.failure.clone(), login.clone()), backoff, service.clock.now()))
-        .await
-        .map(drop)
+    change(service, enrollment, |it| {
+        it.delay_chore(chore, (error.failure.clone(), login.clone()), backoff, service.clock.now())
+    })
+    .await
+    .map(drop)
 }
 
 /// Lets clean-up that a rejected login has parked go on once there is another login. Returns whether it did.
@@ -114,9 +116,14 @@ async fn work_through(
 }
 
 /// A machine that still runs may be about to obey a shutdown, and would then stay off.
-async fn resume(service: &Service, enrollment: &Enrollment, control: &mut Control<'_, Enrollment>) -> Result<(), ControlError> {
+async fn resume(
+    service: &Service,
+    enrollment: &Enrollment,
+    control: &mut Control<'_, Enrollment>,
+) -> Result<(), ControlError> {
     let sent_at = machine_of(service, enrollment).await?.and_then(|machine| machine.stop_sent_at());
-    let is_recent = sent_at.is_some_and(|at| service.clock.now().duration_since(at).abs() < service.tuning.shutdown_timeout);
+    let is_recent =
+        sent_at.is_some_and(|at| service.clock.now().duration_since(at).abs() < service.tuning.shutdown_timeout);
     if is_recent && control.sighting().power != Power::Off {
         let message = "the machine was told to shut down, and is started again if it does";
         return Err(WorkError::transient(Code::HostBusy, message, "Wait for the shutdown timeout.").into());

@@ -91,4 +91,3 @@ pub fn draft(service: &Service, request: EnrollmentRequest, origin: Origin, repl
     };
     Enrollment::new(request, origin, limits, replaces, service.clock.now())
 }
-

@@ -20,7 +20,7 @@ mod worker;
 
 pub use self::claim::{Claim, Records, admit, own_machine};
 pub use self::record::{Chore, Enrollment, Illegal, Origin, Prepared, Replaced, Transition};
-use self::retrying::RetryContext;
+pub use self::retrying::RetryContext;
 pub use self::store::EnrollmentFilter;
 use self::view::EnrollmentView;
 use crate::access::refusal::Refusal;
@@ -113,7 +113,8 @@ async fn amend(
     change: impl Fn(&mut Enrollment) -> Transition,
 ) -> Result<Option<Stored<Enrollment>>, StoreError> {
     let moved_on = Err(Illegal("it has moved on"));
-    update(service, &acted_on.id, |current| if stands_where(current, acted_on) { change(current) } else { moved_on }).await
+    update(service, &acted_on.id, |current| if stands_where(current, acted_on) { change(current) } else { moved_on })
+        .await
 }
 
 /// The latest record, unless the enrollment has moved on since `acted_on`.

@@ -1,11 +1,11 @@
 //! Turns a missed deadline into its likeliest cause.
 
 use super::decide::ClusterSnapshot;
-use crate::model::csr::CsrStatus;
 use super::record::Enrollment;
-use crate::model::state::{State, Step};
+use crate::model::csr::CsrStatus;
 use crate::model::failure::Failure;
 use crate::model::held_csr::HeldCsr;
+use crate::model::state::{State, Step};
 use crate::model::text::one_line;
 
 const LOG_LINES_SHOWN: usize = 3;
@@ -25,13 +25,15 @@ fn cause(enrollment: &Enrollment, seen: &ClusterSnapshot, held: &[HeldCsr]) -> F
     let progress = &enrollment.progress;
     match (enrollment.state, enrollment.step) {
         (State::Booting, Step::AwaitingHost) => never_called(enrollment),
-        (State::Booting, step @ (Step::ConfirmMachine | Step::PowerOff | Step::Eject | Step::Insert | Step::BootOnce | Step::PowerOn)) => {
-            Failure::new(
-                Code::BmcUnreachable,
-                format!("time ran out while the BMC was {}", step.describe()),
-                "Retry. If the BMC is just slow, raise the `booting` timeout.",
-            )
-        }
+        (
+            State::Booting,
+            step
+            @ (Step::ConfirmMachine | Step::PowerOff | Step::Eject | Step::Insert | Step::BootOnce | Step::PowerOn),
+        ) => Failure::new(
+            Code::BmcUnreachable,
+            format!("time ran out while the BMC was {}", step.describe()),
+            "Retry. If the BMC is just slow, raise the `booting` timeout.",
+        ),
         (State::Checking | State::Booting, step) => Failure::new(
             Code::TimedOut,
             format!("time ran out while {}", step.describe()),

@@ -5,22 +5,23 @@ use url::Url;
 
 use super::claim::{Claim, Records};
 use super::record::{Enrollment, Prepared};
-use crate::live::Media;
-use crate::safety::{Act, Denial, NodeSearch, Sighting};
-use crate::machines::{Job, search_nodes};
 use crate::crypto::random_secret;
 use crate::ignition::{self, Callback};
 use crate::image::{Customization, Image, Overlay};
+use crate::live::Media;
+use crate::machines::{Job, search_nodes};
 use crate::model::cluster::ClusterSpec;
 use crate::model::cluster_facts::PoolFacts;
-use crate::model::marks::Marks;
+use crate::model::code::Code;
 use crate::model::host_setup::HostSetup;
 use crate::model::machine::Machine;
+use crate::model::marks::Marks;
 use crate::model::media_urls::MediaUrls;
 use crate::registry::Service;
 use crate::runtime::error::WorkError;
-use crate::store::{StoreError, Stored};
+use crate::safety::{Act, Denial, NodeSearch, Sighting};
 use crate::store::tables::StoredOverlay;
+use crate::store::{StoreError, Stored};
 
 /// How long the ISO outlives all deadlines when its eject is never read back.
 const MEDIA_CAP: SignedDuration = SignedDuration::from_hours(24);
@@ -109,7 +110,11 @@ pub async fn begin_booting(
 }
 
 /// What the rule will say to the enrollment's first act. With no BMC, the machine is not seen until its check-in.
-pub async fn foresee(service: &Service, claim: &Claim, enrollment: &Enrollment) -> Result<Result<(), Denial>, StoreError> {
+pub async fn foresee(
+    service: &Service,
+    claim: &Claim,
+    enrollment: &Enrollment,
+) -> Result<Result<(), Denial>, StoreError> {
     let (order, found) = (enrollment.order(service.clock.now()), &claim.found);
     let (act, nodes) = match enrollment.uses_bmc() {
         true => (Act::Stop, search_nodes(service, &order, &found.machine, &found.seen).await?),

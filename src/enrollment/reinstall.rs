@@ -11,7 +11,6 @@ use crate::access::Caller;
 use crate::access::refusal::Refusal;
 use crate::hosts::takedown::{Reason, Takedown};
 use crate::hosts::{Host, find, require_confirmation, require_idle, validation};
-use crate::safety::MachineRecord;
 use crate::model::disk::{Disk, DiskHints};
 use crate::model::kernel_arg::KernelArg;
 use crate::model::names::Name;
@@ -22,6 +21,7 @@ use crate::model::text::FieldError;
 use crate::model::token::Role;
 use crate::registry::Service;
 use crate::registry::logins::Purpose;
+use crate::safety::MachineRecord;
 use crate::store::{Stored, retry_on_conflict};
 
 /// What is left out stays as the host was installed. The fields mean what they do in an enrollment.
@@ -87,16 +87,23 @@ async fn find_to_reinstall(service: &Service, caller: &Caller, id: &str, asked: 
 
 /// An enrollment that is valid and not stored. The caller answers for the role and the confirmation. It may wait in
 /// the queue: the Node's labels are read when it is drained, and it fails if the host has been changed meanwhile.
-pub async fn draft(
-    service: &Service,
-    host: &Host,
-    asked: &Reinstall,
-    origin: Origin,
-) -> Result<Enrollment, Refusal> {
+pub async fn draft(service: &Service, host: &Host, asked: &Reinstall, origin: Origin) -> Result<Enrollment, Refusal> {
     require_idle(service, host).await?;
     let machine = service.store.machine(&host.machine).await?;
-    let request = request(host, &machine, asked.clone());
-    let mut problems = validation::problems(service, &request).await?;
+    let (request, replaces) = resolve(host, &machine, asked);
+    let mut found = validation::problems(service, &request).await?;
+    found.extend(problems(&request, &machine, asked));
+    Refusal::unless_empty(found)?;
+    let is_moving = request.cluster != host.cluster;
+    if is_moving || service.store.enrollment_named(&host.cluster, &host.hostname).await?.is_some() {
+        validation::name_clash(service, &request).await?.map_or(Ok(()), Err)?;
+    }
+    Ok(intake::draft(service, request, origin, Some(replaces)))
+}
+
+/// What is wrong with a reinstall, beyond what can be wrong with any enrollment.
+pub fn problems(request: &EnrollmentRequest, machine: &MachineRecord, asked: &Reinstall) -> Vec<FieldError> {
+    let mut problems = Vec::new();
     if !request.live_checks && asked.install_disk.is_none() {
         let why = "without live checks nothing can see that the old path still leads to the same disk; give it again";
         problems.push(FieldError::new("install_disk", why));
@@ -110,11 +117,11 @@ pub async fn draft(
                    run `rackjoin host replace --serial` first";
         problems.push(FieldError::new("manual_boot", why));
     }
-    Refusal::unless_empty(problems)?;
-    let is_moving = request.cluster != host.cluster;
-    if is_moving || service.store.enrollment_named(&host.cluster, &host.hostname).await?.is_some() {
-        validation::name_clash(service, &request).await?.map_or(Ok(()), Err)?;
-    }
+    problems
+}
+
+/// The host's settings under those that were asked for, and the node to take down.
+pub fn resolve(host: &Host, machine: &MachineRecord, asked: &Reinstall) -> (EnrollmentRequest, Replaced) {
     let reason = if asked.manual_boot { Reason::ManualReinstall } else { Reason::Reinstall };
     let replaces = Replaced {
         host: host.named(),
@@ -122,7 +129,7 @@ pub async fn draft(
         disk: host.disk.clone().unwrap_or_else(Disk::unrecorded),
         takedown: Takedown::new(reason, asked.force, host.marks.clone()),
     };
-    Ok(intake::draft(service, request, origin, Some(replaces)))
+    (request(host, machine, asked.clone()), replaces)
 }
 
 fn request(host: &Host, machine: &MachineRecord, asked: Reinstall) -> EnrollmentRequest {

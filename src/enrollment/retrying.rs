@@ -11,9 +11,9 @@ use crate::store::{Store, StoreError};
 
 #[derive(Default)]
 pub struct RetryContext {
-    restored: Option<Seq>,
+    pub restored: Option<Seq>,
     /// Clusters and hostnames.
-    being_enrolled: HashSet<(String, String)>,
+    pub being_enrolled: HashSet<(String, String)>,
 }
 
 impl RetryContext {

@@ -5,17 +5,17 @@ use serde::{Deserialize, Serialize};
 use url::Url;
 use utoipa::ToSchema;
 
+use super::record::Enrollment;
 use crate::access::Caller;
+use crate::live::Sign;
 use crate::model::bmc_address::BmcAddress;
 use crate::model::disk::{Disk, DiskHints};
-use super::record::Enrollment;
-use crate::live::Sign;
-use crate::model::state::{DiskState, State, Step};
 use crate::model::failure::Failure;
 use crate::model::id::Id;
 use crate::model::machine::Machine;
 use crate::model::names::{Hostname, Name};
 use crate::model::node::Labels;
+use crate::model::state::{DiskState, State, Step};
 use crate::model::token::Role;
 
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
@@ -118,7 +118,11 @@ impl EnrollmentView {
             last_sign: progress.last_sign.clone(),
             log: progress.log.clone(),
             cleanup: cleanup.into_iter().filter(|(due, _)| *due).map(|(_, chore)| chore.to_owned()).collect(),
-            cleanup_error: pending.bmc_delay.as_ref().or(pending.cluster_delay.as_ref()).map(|delay| delay.failure.clone()),
+            cleanup_error: pending
+                .bmc_delay
+                .as_ref()
+                .or(pending.cluster_delay.as_ref())
+                .map(|delay| delay.failure.clone()),
             can_cancel: may_enroll
                 && (enrollment.state.is_active() || failed_but_open)
                 && enrollment.may_cancel().is_ok(),

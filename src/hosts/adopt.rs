@@ -5,7 +5,7 @@ use utoipa::ToSchema;
 
 use super::edit::{declare_addresses, require_free_addresses, require_valid};
 use super::view::HostView;
-use super::{Generation, Host, event, show, validation};
+use super::{Host, event, show, validation};
 use crate::access::Caller;
 use crate::access::refusal::Refusal;
 use crate::cluster::POOL_KEY;
@@ -57,8 +57,7 @@ pub async fn adopt(service: &Service, caller: &Caller, asked: Adopt) -> Result<H
     caller.require(Role::Operator)?;
     caller.require_cluster(&asked.cluster)?;
     let blank = Stored::new(MachineRecord::blank());
-    let host = Host::new(asked.cluster, asked.hostname, blank.id(), service.clock.now());
-    let mut host = Host { admitted: true, adopted: true, was_installed: true, generation: Generation::next(None), ..host };
+    let mut host = Host::adopted(asked.cluster, asked.hostname, blank.id(), service.clock.now());
     let settings = &mut host.settings;
     (settings.addresses, settings.install_disk, settings.network) =
         (asked.addresses, asked.install_disk, asked.network);

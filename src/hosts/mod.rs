@@ -17,10 +17,10 @@ use crate::model::code::Code;
 use crate::model::event::Event;
 use crate::model::id::Id;
 use crate::model::names::{Hostname, Name};
+use crate::model::node::NodeFacts;
 use crate::model::page::Page;
 use crate::model::text::FieldError;
 use crate::registry::Service;
-use crate::model::node::NodeFacts;
 use crate::runtime::error::WorkError;
 use crate::store::Stored;
 

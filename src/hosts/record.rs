@@ -100,6 +100,12 @@ impl Host {
         }
     }
 
+    /// A node that joined without us.
+    pub fn adopted(cluster: Name, hostname: Hostname, machine: &Id, now: Timestamp) -> Self {
+        let host = Self::new(cluster, hostname, machine, now);
+        Self { admitted: true, adopted: true, was_installed: true, generation: Generation::next(None), ..host }
+    }
+
     pub fn named(&self) -> NamedHost {
         NamedHost { id: self.id.clone(), cluster: self.cluster.clone(), hostname: self.hostname.clone() }
     }

@@ -213,12 +213,18 @@ impl Takedown {
 }
 
 /// Gives a host whose machine has not been seen the one that its BMC shows, if the rule would let the job stop that.
-async fn meet_machine<J: Job>(service: &Service, job: &J, host: &Stored<Host>, seen: Sighting) -> Result<(), ControlError> {
+async fn meet_machine<J: Job>(
+    service: &Service,
+    job: &J,
+    host: &Stored<Host>,
+    seen: Sighting,
+) -> Result<(), ControlError> {
     let (store, order) = (&service.store, job.order(service.clock.now()));
     let mut found = identify(Some(store.machine(&host.machine).await?), store.machines_like(&seen).await?, seen, true);
     let Identified { machine, seen, .. } = &mut found;
     if let Some(other) = store.host_of(machine.id()).await?.filter(|other| other.id != host.id) {
-        let failure = if order.scope.includes(&other.cluster) { other.taken("this machine") } else { belongs_elsewhere() };
+        let failure =
+            if order.scope.includes(&other.cluster) { other.taken("this machine") } else { belongs_elsewhere() };
         return Err(WorkError::from(failure).into());
     }
     machine.take(&order.job, false);

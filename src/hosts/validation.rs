@@ -5,6 +5,7 @@ use crate::access::refusal::Refusal;
 use crate::ignition;
 use crate::model::bmc::BmcRequest;
 use crate::model::cluster::ClusterSpec;
+use crate::model::code::Code;
 use crate::model::credential::Credential;
 use crate::model::request::{EnrollmentRequest, LONGEST_TIMEOUT_SECONDS};
 use crate::model::text::FieldError;
@@ -17,7 +18,7 @@ pub async fn name_clash(service: &Service, request: &EnrollmentRequest) -> Resul
     let (cluster, hostname) = (&request.cluster, &request.hostname);
     if let Some(other) = service.store.enrollment_named(cluster, hostname).await? {
         let message = format!("{hostname} is already being enrolled in {cluster} (enrollment {other})");
-        return Ok(Some(Refusal::conflict("name_in_use", message, "Follow that enrollment, or cancel it first.")));
+        return Ok(Some(Refusal::conflict(Code::NameInUse, message, "Follow that enrollment, or cancel it first.")));
     }
     if !service.store.host_named(cluster, hostname).await?.is_some_and(|host| host.admitted) {
         return Ok(None);
@@ -25,7 +26,7 @@ pub async fn name_clash(service: &Service, request: &EnrollmentRequest) -> Resul
     let node_is_gone = matches!(node_named(service, cluster, hostname).await, Ok(None));
     Ok((!node_is_gone).then(|| {
         let hint = "To erase that node on purpose, reinstall it or remove it first.";
-        Refusal::conflict("already_enrolled", format!("{hostname} is already a node of {cluster}"), hint)
+        Refusal::conflict(Code::AlreadyEnrolled, format!("{hostname} is already a node of {cluster}"), hint)
     }))
 }
 

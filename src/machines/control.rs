@@ -42,7 +42,8 @@ struct Guard<'a, J> {
 
 impl<'a, J: Job> Control<'a, J> {
     pub async fn open(service: &'a Service, job: &J, machine: &MachineRecord, purpose: Purpose) -> Outcome<Self> {
-        let no_bmc = || WorkError::permanent(Code::NoBmc, "the host has no BMC", "Give it one with `rackjoin host change`.");
+        let no_bmc =
+            || WorkError::permanent(Code::NoBmc, "the host has no BMC", "Give it one with `rackjoin host change`.");
         let bmc = service.open_bmc(machine.bmc().ok_or_else(no_bmc)?, purpose).await?;
         let guard = Guard {
             service,
@@ -130,7 +131,8 @@ impl<J: Job> Guard<'_, J> {
     async fn ask(&self, seen: Sighting, is_for_a_reset: bool) -> Outcome<Approval> {
         let Self { service, act, .. } = *self;
         retry_on_conflict(|| async {
-            let (job, own) = tokio::try_join!(service.store.get::<J>(&self.job), service.store.get(self.machine.as_str()))?;
+            let (job, own) =
+                tokio::try_join!(service.store.get::<J>(&self.job), service.store.get(self.machine.as_str()))?;
             let job = job.filter(|job| job.order(service.clock.now()).attempt == self.attempt).ok_or(Denial::Ended)?;
             let own: Stored<MachineRecord> = own.ok_or(Denial::NotHolder)?;
             let order = job.order(service.clock.now());
@@ -165,12 +167,16 @@ impl<J: Job> Guard<'_, J> {
     async fn observe(&self, seen: &Sighting, follows_power_on: bool) -> Outcome {
         let service = self.service;
         retry_on_conflict(|| async {
-            let Some(mut machine) = service.store.get::<MachineRecord>(self.machine.as_str()).await? else { return Ok(()) };
+            let Some(mut machine) = service.store.get::<MachineRecord>(self.machine.as_str()).await? else {
+                return Ok(());
+            };
             let (mut commit, was_stopping) = (service.store.begin(), machine.stop_sent_at().is_some());
             if !(machine.observe(seen) || follows_power_on && machine.confirm_start(service.clock.now())) {
                 return Ok(());
             }
-            if let Some(job) = service.store.get::<J>(&self.job).await?.filter(|_| was_stopping && seen.power == Power::Off) {
+            if let Some(job) =
+                service.store.get::<J>(&self.job).await?.filter(|_| was_stopping && seen.power == Power::Off)
+            {
                 commit.event(job.event("machine.powered_off", format!("{} is off", seen.description)));
             }
             Ok(commit.put(&mut machine).finish().await?)

@@ -23,7 +23,8 @@ pub fn identify(own: Option<Record>, similar: Vec<Record>, mut seen: Sighting, b
     // The live system can show a UUID that the BMC hides.
     let is_twin = |own: &Record, found: &Record| {
         let is_own = boots_by_bmc || own.likeness(&seen) == Likeness::Proven;
-        let has_uuid = seen.witness == Witness::LiveSystem && seen.uuid.is_some() && found.uuid() == seen.uuid.as_deref();
+        let has_uuid =
+            seen.witness == Witness::LiveSystem && seen.uuid.is_some() && found.uuid() == seen.uuid.as_deref();
         is_own && has_uuid && own.uuid().is_none()
     };
     let (mut machine, absorbed) = match (own, found) {

@@ -27,7 +27,12 @@ pub trait Job: Record + Sync {
 
 /// Runs `work`, which talks to a BMC, for as long as the job is neither ended nor overdue. `None` means that it was cut
 /// short.
-pub async fn supervise<J: Job, T>(service: &Service, job: &J, woken: &Notify, work: impl Future<Output = T>) -> Option<T> {
+pub async fn supervise<J: Job, T>(
+    service: &Service,
+    job: &J,
+    woken: &Notify,
+    work: impl Future<Output = T>,
+) -> Option<T> {
     let activity = Activity::default();
     let stop = async {
         watch(service, job, woken, &activity).await;

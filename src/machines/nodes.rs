@@ -44,13 +44,15 @@ async fn search(order: &Order, cluster: &Registered, is_management: bool, uuid: 
         let mirror = cluster.api.mirror();
         let synced = mirror.synced().await;
         // Its own Node may be a stale one, beside a live one of another name.
-        let is_own = |node: &str| order.host.as_ref().is_some_and(|it| it.cluster == *name && it.hostname.as_str() == node);
+        let is_own =
+            |node: &str| order.host.as_ref().is_some_and(|it| it.cluster == *name && it.hostname.as_str() == node);
         match mirror.nodes_with_uuid(uuid).into_iter().find(|node| !is_own(&node.name)) {
             Some(node) => Ok(Some(node.name)),
             None => Ok::<_, WorkError>(synced.map(|()| None)?),
         }
     };
-    let slow = |_| Err(WorkError::transient(Code::ClusterUnreachable, "it did not answer in time", "Check the cluster."));
+    let slow =
+        |_| Err(WorkError::transient(Code::ClusterUnreachable, "it did not answer in time", "Check the cluster."));
     let place = if is_management { format!("the management cluster of {name}") } else { format!("the cluster {name}") };
     match (tokio::time::timeout(PATIENCE, lookup).await.unwrap_or_else(slow), order.scope.includes(name)) {
         (Ok(None), _) => NodeSearch::NoNode,
@@ -60,11 +62,17 @@ async fn search(order: &Order, cluster: &Registered, is_management: bool, uuid: 
                 true => "Check the BMC address. To erase that node on purpose, reinstall it or remove it first.",
                 false => "To remove the host and leave that machine running, use `force` (--force).",
             };
-            NodeSearch::Found(Failure::new(Code::AlreadyANode, format!("this machine is the Node {node} of {place}"), hint))
+            NodeSearch::Found(Failure::new(
+                Code::AlreadyANode,
+                format!("this machine is the Node {node} of {place}"),
+                hint,
+            ))
         }
         (Err(WorkError { failure, transient }), is_visible) => {
             let (place, hint) = match is_visible {
-                true => (format!("{place}: {}", failure.message), format!("{} If it is gone, remove it.", failure.hint)),
+                true => {
+                    (format!("{place}: {}", failure.message), format!("{} If it is gone, remove it.", failure.hint))
+                }
                 false => ("a cluster that the token may not use".to_owned(), "Ask an admin.".to_owned()),
             };
             let message = format!("cannot tell whether the machine is a node of {place}");

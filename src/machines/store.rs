@@ -70,8 +70,9 @@ impl Store {
         if tests.is_empty() {
             return Ok(Vec::new());
         }
-        let mut found: Vec<Stored<MachineRecord>> =
-            self.records(Self::select::<MachineRecord>().push(&format!("AND ({})", tests.join(" OR ")), values)).await?;
+        let mut found: Vec<Stored<MachineRecord>> = self
+            .records(Self::select::<MachineRecord>().push(&format!("AND ({})", tests.join(" OR ")), values))
+            .await?;
         found.sort_by(|one, other| one.id().cmp(other.id()));
         Ok(found)
     }

@@ -16,10 +16,10 @@ use crate::model::failure::{Explain, Failure};
 use crate::model::held_csr::HeldCsr;
 use crate::model::secret::Secret;
 use crate::registry::clusters::{self, Registered};
+use crate::registry::webhooks::store::Webhook;
 use crate::registry::{Service, images};
+use crate::sources::store::Source;
 use crate::store::StoreError;
-use crate::store::sources::Source;
-use crate::store::webhooks::Webhook;
 
 const EXPIRY_NOTICE: SignedDuration = SignedDuration::from_hours(30 * 24);
 const RECENT: SignedDuration = SignedDuration::from_mins(10);

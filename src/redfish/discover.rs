@@ -3,10 +3,10 @@
 use super::client::Client;
 use super::error::{BmcError, Cause, Result};
 use super::resource::{Loose, Resource, last_segment, meaningful, same_path};
-use crate::model::machine::{Machine, real_serial, same_serial, system_uuid};
+use crate::model::machine::{Machine, real_serial, system_uuid};
 use crate::model::text::one_line;
 
-const SYSTEM_LIMIT: usize = 32;
+pub(super) const SYSTEM_LIMIT: usize = 32;
 const MANAGER_LIMIT: usize = 8;
 pub(super) const RESET: &str = "ComputerSystem.Reset";
 
@@ -127,68 +127,10 @@ pub(super) fn machine(client: &Client, root: &Resource, system: &Resource, manag
     }
 }
 
-/// How the machine's serial numbers compare with those of the BMC's other servers.
-#[derive(Default)]
-pub(super) struct Comparison {
-    /// Left out of the machine, because another server shows them too.
-    pub shared: Vec<String>,
-    /// Why the rest may be shared as well.
-    pub cut_short_by: Option<BmcError>,
-}
-
-/// A neighbour that cannot be read must not stop work that needs no serial, such as clean-up.
-pub(super) async fn compare_serials(
-    client: &mut Client,
-    root: &Resource,
-    system: &Resource,
-    machine: &mut Machine,
-) -> Result<Comparison> {
-    let mut shared = Vec::new();
-    match take_shared_serials(client, root, system, machine, &mut shared).await {
-        // Going on would send the password again.
-        Err(error) if error.cause == Cause::LoginRejected => Err(error),
-        outcome => Ok(Comparison { shared, cut_short_by: outcome.err() }),
-    }
-}
-
-/// Moves from `machine` to `shared` each serial number that another server of this BMC shows too. Such a number
-/// belongs to their chassis or blade, and would pass the serial number guard for the wrong one.
-async fn take_shared_serials(
-    client: &mut Client,
-    root: &Resource,
-    system: &Resource,
-    machine: &mut Machine,
-    shared: &mut Vec<String>,
-) -> Result<()> {
-    let has_any = machine.serial.is_some() || machine.sku.is_some();
-    let Some(collection) = root.at("Systems").link().filter(|_| has_any) else { return Ok(()) };
-    let paths = if_visible(client.list(&collection).await)?.unwrap_or_default();
-    // A longer list is a whole site's, not one chassis's.
-    for path in paths.iter().filter(|path| paths.len() <= SYSTEM_LIMIT && !same_path(path, &system.path)) {
-        let Some(other) = if_visible(client.get(path).await)? else { continue };
-        // An accelerator board may repeat its server's number, and one System may be listed under a second path.
-        let is_itself = other.body.link().is_some() && other.body.link() == system.body.link();
-        if other.action(RESET).is_some() && !is_itself {
-            for (own, key) in [(&mut machine.serial, "SerialNumber"), (&mut machine.sku, "SKU")] {
-                shared.extend(own.take_if(|own| serial(&other, key).is_some_and(|theirs| same_serial(own, &theirs))));
-            }
-        }
-    }
-    Ok(())
-}
-
-/// An empty bay has no serial, and an account that sees only one System will never see another.
-fn if_visible<T>(outcome: Result<T>) -> Result<Option<T>> {
-    match outcome {
-        Err(error) if matches!(error.cause, Cause::NotFound | Cause::Forbidden) => Ok(None),
-        outcome => outcome.map(Some),
-    }
-}
-
 fn fact(resource: &Resource, key: &str) -> Option<String> {
     meaningful(resource.at(key)).map(|text| one_line(&text, 120))
 }
 
-fn serial(system: &Resource, key: &str) -> Option<String> {
+pub(super) fn serial(system: &Resource, key: &str) -> Option<String> {
     fact(system, key).filter(|text| real_serial(text).is_some())
 }

@@ -38,7 +38,7 @@ impl Bmc {
             )
         }));
         warnings.extend(self.serials.shared.iter().map(|serial| {
-            format!("another System of this BMC also has the serial {serial}, so it cannot confirm this machine")
+            format!("the serial {serial} belongs to an enclosure of several machines, so it cannot confirm this one")
         }));
         warnings.extend(self.check_serial_was_compared().err().map(|error| error.to_string()));
         if self.media_is_off {

@@ -19,6 +19,7 @@ mod profile;
 mod reach;
 mod record;
 mod resource;
+mod serials;
 mod session;
 mod slot;
 mod standalone;
@@ -35,20 +36,20 @@ use serde_json::{Map, Value};
 
 pub use self::activity::Activity;
 use self::client::Client;
-pub use self::power::Approver;
-pub use self::standalone::Standalone;
-use self::discover::Comparison;
 pub use self::error::BmcError;
 use self::error::{Cause, Result};
 use self::error_counts::ErrorCounts;
 pub use self::patience::Patience;
+pub use self::power::Approver;
 use self::profile::Facts;
 pub use self::profile::{ProfileError, Profiles};
 pub use self::reach::AddressPolicy;
 use self::reach::Turns;
 pub use self::record::Recording;
 use self::resource::{Loose, Resource};
+use self::serials::Comparison;
 use self::slot::Slot;
+pub use self::standalone::Standalone;
 use self::wire::Wire;
 use crate::model::bmc::{BmcTls, Fingerprint};
 use crate::model::bmc_address::BmcAddress;
@@ -166,10 +167,8 @@ impl Bmcs {
             client.profile = self.profiles.choose(target, &Facts::of(&root, &system, &manager))?;
             let mut machine = discover::machine(&client, &root, &system, &manager);
             // An address with no path has been found to lead to only one server.
-            let serials = match target.address.system_path() {
-                Some(_) => discover::compare_serials(&mut client, &root, &system, &mut machine).await?,
-                None => Comparison::default(),
-            };
+            let with_neighbours = target.address.system_path().map(|_| &root);
+            let serials = serials::compare(&mut client, with_neighbours, &system, &mut machine).await?;
             Ok((machine, serials, discover::media_collections(&system, &managers), system, manager))
         };
         let found = found.await;
@@ -233,7 +232,7 @@ impl Bmc {
     pub fn check_serial_was_compared(&self) -> Result<()> {
         let Some(error) = &self.serials.cut_short_by else { return Ok(()) };
         let cause = if error.is_transient() { error.cause } else { Cause::Internal };
-        let message = format!("cannot tell whether another System of this BMC has the same serial: {error}");
+        let message = format!("cannot tell whether another machine shows the same serial: {error}");
         let hint = "Try again. If it lasts, restart the BMC, or make sure of the machine and do without its serial.";
         Err(BmcError::new(cause, message).or_hint(Some(hint)))
     }
@@ -257,7 +256,11 @@ impl Bmc {
             let serial = it.at("SerialNumber").text().and_then(|text| Some(real_serial(&text)?.to_ascii_uppercase()));
             [it.at("UUID").text().and_then(|text| uuid_key(&text)), serial]
         };
-        if facts(&system).iter().zip(facts(&self.system)).any(|(now, before)| now.is_some() && before.is_some() && *now != before) {
+        if facts(&system)
+            .iter()
+            .zip(facts(&self.system))
+            .any(|(now, before)| now.is_some() && before.is_some() && *now != before)
+        {
             return Err(BmcError::new(Cause::Unreachable, "another machine has begun to answer at the BMC's address"));
         }
         self.system = system;

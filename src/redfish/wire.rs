@@ -17,11 +17,10 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 use url::{Position, Url};
 
-use super::activity;
 use super::error::{BmcError, Cause, Result};
 use super::reach::Turn;
 use super::tls::Tls;
-use super::{Patience, Target};
+use super::{Patience, Target, activity};
 use crate::model::bmc::{BmcTls, Fingerprint, TLS_NEEDS_HTTPS};
 use crate::model::failure::with_causes;
 use crate::model::text::one_line;

@@ -10,9 +10,9 @@ use utoipa::ToSchema;
 
 pub use self::record::{Removal, RemovalState, RemovalStep, Terms};
 pub use self::worker::{after_restore, run};
-use crate::hosts::{Host, being_enrolled, find, require_confirmation};
 use crate::access::refusal::Refusal;
 use crate::access::{Caller, lookup};
+use crate::hosts::{Host, being_enrolled, find, require_confirmation};
 use crate::model::code::Code;
 use crate::model::failure::Failure;
 use crate::model::id::Id;
@@ -107,7 +107,8 @@ pub async fn start(service: &Service, caller: &Caller, id: &str, asked: &Remove)
             enrollment.yield_to_removal(now).map_err(|_| being_enrolled(&host, &enrollment.id))?;
             commit.put_enrollment(&mut enrollment);
         }
-        let (earlier, mut machine) = (store.get::<Removal>(host.id.as_str()).await?, store.machine(&host.machine).await?);
+        let (earlier, mut machine) =
+            (store.get::<Removal>(host.id.as_str()).await?, store.machine(&host.machine).await?);
         let fresh = Removal::start((&mut host, &mut machine), earlier.as_deref(), inherits_cordon, terms, now);
         let mut removal = earlier.unwrap_or_else(|| Stored::new(fresh.clone()));
         removal.record = fresh;

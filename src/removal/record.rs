@@ -228,7 +228,11 @@ impl Job for Removal {
         let (id, cluster, hostname) = (self.host.clone(), self.cluster.clone(), self.hostname.clone());
         Order {
             attempt: self.attempt,
-            standing: if self.is_running() { Standing::Running { deadline: Some(self.deadline) } } else { Standing::Ended },
+            standing: if self.is_running() {
+                Standing::Running { deadline: Some(self.deadline) }
+            } else {
+                Standing::Ended
+            },
             serial: self.serial.clone(),
             host: Some(NamedHost { id, cluster, hostname }),
             ..Order::new(self.host.clone(), self.asked, self.scope.clone())

@@ -71,7 +71,12 @@ async fn amend(service: &Service, acted_on: &Removal, change: impl Fn(&mut Remov
     .await
 }
 
-async fn take_down(service: &Service, removal: &Removal, host: &Stored<Host>, woken: &Notify) -> Result<(), StoreError> {
+async fn take_down(
+    service: &Service,
+    removal: &Removal,
+    host: &Stored<Host>,
+    woken: &Notify,
+) -> Result<(), StoreError> {
     let mut takedown = removal.takedown.clone();
     let outcome = takedown.work(service, (removal, woken), host, removal.delay.as_ref()).await;
     amend(service, removal, |current| {
@@ -79,7 +84,9 @@ async fn take_down(service: &Service, removal: &Removal, host: &Stored<Host>, wo
         match outcome.clone() {
             // The next round starts afresh, or gives up with the real cause.
             Err(error) if error.is_conflict() || error.failure.code == Code::TimedOut => {}
-            Err(error) if error.transient => current.wait(error.failure, service.tuning.step_backoff(), service.clock.now()),
+            Err(error) if error.transient => {
+                current.wait(error.failure, service.tuning.step_backoff(), service.clock.now())
+            }
             Err(error) => current.fail(error.failure),
             Ok(()) => {}
         }

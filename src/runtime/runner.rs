@@ -86,7 +86,8 @@ impl<W: Worker> Runner<W> {
         };
         let sweep = async {
             loop {
-                let pause = if self.wake_all(self.worker.with_work().await) { SWEEP_INTERVAL } else { self.first_retry };
+                let pause =
+                    if self.wake_all(self.worker.with_work().await) { SWEEP_INTERVAL } else { self.first_retry };
                 let _ = tokio::time::timeout(pause, sweep_now.notified()).await;
             }
         };

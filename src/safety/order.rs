@@ -38,7 +38,9 @@ impl Act {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Standing {
-    Running { deadline: Option<Timestamp> },
+    Running {
+        deadline: Option<Timestamp>,
+    },
     /// Finished, failed, cancelled or superseded.
     Ended,
 }

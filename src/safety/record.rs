@@ -99,7 +99,8 @@ impl MachineRecord {
             (Some(known), Some(shown)) => known == shown,
             _ => other.likeness(seen) != Likeness::Different,
         };
-        let hardware = |endpoint: &str| Machine { endpoint: endpoint.into(), uuid: seen.uuid.clone(), ..Machine::default() };
+        let hardware =
+            |endpoint: &str| Machine { endpoint: endpoint.into(), uuid: seen.uuid.clone(), ..Machine::default() };
         Self {
             key: seen.identities().find(is_free),
             uuid: seen.uuid.clone(),

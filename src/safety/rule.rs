@@ -46,7 +46,10 @@ pub enum NodeSearch {
     NoNode,
     Found(Failure),
     /// None was found, but not every cluster could be read.
-    Incomplete { cause: Failure, transient: bool },
+    Incomplete {
+        cause: Failure,
+        transient: bool,
+    },
 }
 
 pub fn authorize(

@@ -7,7 +7,7 @@ use crate::model::event::Event;
 use crate::model::failure::Failure;
 use crate::model::names::Name;
 use crate::netbox::Device;
-use crate::store::sources::{Source, SourceDevice};
+use crate::sources::store::{Source, SourceDevice};
 use crate::store::{Store, StoreError, Stored, retry_on_conflict};
 
 pub const NEEDS_PERSON: &str = "it may have been enrolled after the backup that was restored, so pull it by hand";

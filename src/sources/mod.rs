@@ -1,8 +1,8 @@
 //! NetBox as a source of hosts: its settings, and what has become of its devices.
 
 mod hold;
-pub mod store;
 pub mod pull;
+pub mod store;
 pub mod worker;
 
 use jiff::Timestamp;
@@ -13,9 +13,9 @@ use utoipa::ToSchema;
 pub use self::hold::after_restore;
 use crate::access::refusal::Refusal;
 use crate::access::{Caller, lookup};
+use crate::enrollment::Enrollment;
 use crate::ignition::bond_mode;
 use crate::model::code::Code;
-use crate::model::enrollment::{Enrollment, State};
 use crate::model::event::Event;
 use crate::model::failure::Failure;
 use crate::model::id::Id;
@@ -23,12 +23,13 @@ use crate::model::names::Name;
 use crate::model::page::Page;
 use crate::model::request::EnrollmentRequest;
 use crate::model::source::{SourceSettings, SourceSpec};
+use crate::model::state::State;
 use crate::model::text::{FieldError, from_json};
 use crate::model::token::Role;
 use crate::model::webhook::WebUrl;
 use crate::netbox::hook;
 use crate::registry::Service;
-use crate::store::sources::{Source, SourceDevice};
+use crate::sources::store::{Source, SourceDevice};
 use crate::store::{StoreError, Stored, retry_on_conflict};
 
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]

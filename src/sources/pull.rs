@@ -12,17 +12,17 @@ use crate::access::refusal::Refusal;
 use crate::crypto::sha256_hex;
 use crate::enrollment::{Origin, intake};
 use crate::hosts::validation;
-use crate::model::seq::Seq;
-use crate::safety;
 use crate::model::event::Event;
 use crate::model::failure::Explain;
 use crate::model::names::{Hostname, Name};
 use crate::model::request::EnrollmentRequest;
+use crate::model::seq::Seq;
 use crate::model::source::SourceSpec;
 use crate::model::token::{Role, Scope};
 use crate::netbox::{Device, NetBox, NetBoxError};
 use crate::registry::Service;
-use crate::store::sources::{Source, SourceDevice};
+use crate::safety;
+use crate::sources::store::{Source, SourceDevice};
 use crate::store::{StoreError, Stored};
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]

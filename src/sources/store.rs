@@ -4,14 +4,14 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::enrollment::Enrollment;
-use crate::model::seq::Seq;
-use crate::store::tables::{Order, table};
-use crate::store::{Commit, Record, Sql, Store, StoreError, Stored, Value};
 use crate::model::id::Id;
 use crate::model::names::Name;
 use crate::model::page::Page;
 use crate::model::retry::Retry;
+use crate::model::seq::Seq;
 use crate::model::source::SourceSpec;
+use crate::store::tables::{Order, table};
+use crate::store::{Commit, Record, Sql, Store, StoreError, Stored, Value};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Source {

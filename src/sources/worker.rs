@@ -8,15 +8,16 @@ use tokio::sync::{Notify, OnceCell};
 
 use super::note;
 use super::pull::{Pull, SourceError};
-use crate::model::enrollment::{Enrollment, State};
+use crate::enrollment::Enrollment;
 use crate::model::failure::Explain;
 use crate::model::retry::Retry;
 use crate::model::source::SourceSpec;
+use crate::model::state::State;
 use crate::netbox::{EnrollmentResult, NetBox, NetBoxError};
 use crate::registry::Service;
 use crate::runtime::runner::{Runner, Worker};
 use crate::runtime::workers::Next;
-use crate::store::sources::{Source, SourceDevice};
+use crate::sources::store::{Source, SourceDevice};
 use crate::store::{Change, StoreError, Stored};
 
 /// Never returns. Dropping it stops all of its work.

@@ -8,9 +8,9 @@ use sqlx::Row;
 use super::tables::{Order, table};
 use super::{Commit, Record, Sql, Store, StoreError, Stored, Value};
 use crate::model::batch::{Batch, Outcome, Plan, PlanRow};
-use crate::model::state::State;
 use crate::model::id::Id;
 use crate::model::page::Page;
+use crate::model::state::State;
 
 /// Far within both engines' limits on placeholders.
 const RECORDS_PER_INSERT: usize = 32;

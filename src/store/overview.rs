@@ -29,10 +29,12 @@ mod tests {
 
     use super::*;
     use crate::crypto::seal::Key;
-    use crate::model::enrollment::{Enrollment, State};
-    use crate::model::host::Host;
+    use crate::enrollment::Enrollment;
+    use crate::enrollment::EnrollmentFilter;
+    use crate::hosts::Host;
     use crate::model::id::Id;
-    use crate::store::{Database, EnrollmentFilter};
+    use crate::model::state::State;
+    use crate::store::Database;
 
     async fn plan(store: &Store, sql: Sql) -> String {
         let rows = store.rows(Sql { text: format!("EXPLAIN QUERY PLAN {}", sql.text), ..sql }).await.unwrap();

@@ -9,14 +9,15 @@ use super::scratch::ScratchDatabase;
 use super::tables::Installation;
 use super::*;
 use crate::crypto::authority::Authority;
+use crate::enrollment::Enrollment;
+use crate::hosts::Host;
 use crate::model::cluster::ClusterSpec;
 use crate::model::code::Code;
-use crate::model::enrollment::{Enrollment, Limits, State};
 use crate::model::event::Event;
 use crate::model::failure::Failure;
-use crate::model::host::Host;
-use crate::model::request::EnrollmentRequest;
+use crate::model::request::{EnrollmentRequest, Limits};
 use crate::model::secret::Secret;
+use crate::model::state::State;
 
 struct Fixture {
     database: ScratchDatabase,

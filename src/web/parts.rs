@@ -8,10 +8,10 @@ use jiff::{SignedDuration, Timestamp};
 
 use crate::crypto::sha256_hex;
 use crate::enrollment::view::EnrollmentView;
-use crate::model::enrollment::State;
 use crate::model::failure::Failure;
 use crate::model::held_csr::HeldCsr;
 use crate::model::machine::{Machine, Power};
+use crate::model::state::State;
 
 /// A word with a shape and a colour. `tone` is good, bad, warn, busy or idle.
 #[derive(Template)]

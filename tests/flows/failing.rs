@@ -8,7 +8,7 @@ use crate::rig::{Rig, eventually, faulty_server, request, request_with, server};
 
 /// Cuts the wait short once the host has got as far as it will, so that no test races a deadline.
 async fn run_out_the_clock(rig: &Rig, id: &str) {
-    let expire = |enrollment: &mut rackjoin::model::enrollment::Enrollment| {
+    let expire = |enrollment: &mut rackjoin::enrollment::Enrollment| {
         enrollment.deadline.replace(jiff::Timestamp::now()).is_some()
     };
     rackjoin::enrollment::update(rig.service(), &id.parse().unwrap(), expire).await.unwrap().unwrap();

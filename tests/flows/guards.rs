@@ -148,7 +148,7 @@ async fn the_ignition_is_served_only_between_the_permit_and_the_end_of_the_insta
     server.hold_at(Stage::CheckIn);
     let id = rig.enroll(&request(&server)).await;
     server.reached(Stage::CheckIn).await;
-    let stored = rig.service().store.get::<rackjoin::model::enrollment::Enrollment>(&id).await.unwrap().unwrap();
+    let stored = rig.service().store.get::<rackjoin::enrollment::Enrollment>(&id).await.unwrap().unwrap();
     let url = stored.record.prepared.unwrap().callback_url.join("ignition").unwrap();
     let ca = rig.service().authority.certificate().as_bytes();
     let host = rackjoin::net::outbound::client_trusting_only(ca).unwrap().no_proxy().build().unwrap();
@@ -224,7 +224,7 @@ async fn work_keeps_the_clusters_of_its_token_when_a_wider_one_takes_the_name() 
     let wider = issue(json!([])).await;
     assert_eq!(retried(&narrow).await, hidden);
 
-    let as_an_older_version_stored_it = |it: &mut rackjoin::model::enrollment::Enrollment| it.scope.take().is_some();
+    let as_an_older_version_stored_it = |it: &mut rackjoin::enrollment::Enrollment| it.scope.take().is_some();
     let id = narrow.parse().unwrap();
     rackjoin::enrollment::update(rig.service(), &id, as_an_older_version_stored_it).await.unwrap().unwrap();
     assert_eq!(retried(&narrow).await, hidden);

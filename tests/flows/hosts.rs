@@ -7,7 +7,7 @@ mod records;
 mod reinstalling;
 mod removing;
 
-use rackjoin::model::host::Host;
+use rackjoin::hosts::Host;
 use rackjoin::sim::bmc::{BmcSpec, Booted, Vendor};
 use rackjoin::sim::host::{HostSpec, SimServer};
 use rackjoin::store::retry_on_conflict;

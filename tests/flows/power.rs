@@ -1,7 +1,7 @@
 //! A machine that rackjoin once started does not stay its own for ever.
 
 use jiff::SignedDuration;
-use rackjoin::model::enrollment::Enrollment;
+use rackjoin::enrollment::Enrollment;
 use rackjoin::sim::bmc::{Booted, Faults};
 use rackjoin::sim::cluster::SimCluster;
 use rackjoin::sim::host::{HostFaults, SimServer, Stage};

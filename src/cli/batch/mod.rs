@@ -17,10 +17,10 @@ use crate::batches::plans::MAX_ROWS;
 use crate::batches::upgrade::ReinstallPool;
 use crate::batches::view::{BatchState, BatchView};
 use crate::enrollment::view::EnrollmentView;
-use crate::model::enrollment::State;
 use crate::model::id::Id;
 use crate::model::names::Name;
 use crate::model::page::Page;
+use crate::model::state::State;
 use crate::model::text::{joined, one_line};
 
 #[derive(clap::Subcommand)]

@@ -11,16 +11,15 @@ use super::flags::{BmcArgs, ClusterArg};
 use super::output::{self, Usage};
 use super::{enrollments, facts, input, progress};
 use crate::app::settings::parse_seconds;
+use crate::enrollment::reinstall::Reinstall;
 use crate::hosts::adopt::Adopt;
 use crate::hosts::edit::{HostChange, Replace};
-use crate::hosts::reinstall::Reinstall;
-use crate::hosts::removal::{RemovalView, Remove};
 use crate::hosts::view::HostView;
-use crate::model::host::RemovalState;
 use crate::model::id::Id;
 use crate::model::names::{Hostname, Name};
 use crate::model::page::Page;
 use crate::model::text::joined;
+use crate::removal::{RemovalState, RemovalView, Remove};
 
 const SUGGESTIONS: usize = 3;
 

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use crate::cli::flags::{self, AddressParser, BmcTlsArgs};
 use crate::cli::input;
+use crate::enrollment::reinstall::Reinstall;
 use crate::hosts::edit::{BmcChange, HostChange};
-use crate::hosts::reinstall::Reinstall;
 use crate::model::bmc::BmcTls;
 use crate::model::bmc_address::BmcAddress;
 use crate::model::disk::DiskHints;

@@ -3,14 +3,12 @@
 use std::collections::BTreeMap;
 
 use crate::cli::client::{Client, Unreachable};
-use crate::cli::output;
-use crate::cli::{facts, progress};
-use crate::enrollment::guards::describe;
-use crate::hosts::removal::RemovalView;
+use crate::cli::{facts, output, progress};
 use crate::hosts::view::{BmcView, HostView};
 use crate::model::bmc::Fingerprint;
-use crate::model::host::RemovalState;
+use crate::model::machine::Machine;
 use crate::model::text::joined;
+use crate::removal::{RemovalState, RemovalView};
 
 pub fn hosts(hosts: &[HostView]) -> anyhow::Result<()> {
     let rows = hosts.iter().map(|host| {
@@ -39,7 +37,7 @@ pub async fn host(client: &Client, host: &HostView) -> anyhow::Result<()> {
         ("Version", Some(version(host))),
         ("Node addresses", host.node.as_ref().map(|node| joined(&node.addresses))),
         ("Declared addresses", Some(joined(&host.addresses))),
-        ("Machine", host.machine.as_ref().map(describe)),
+        ("Machine", host.machine.as_ref().map(Machine::describe)),
         ("BMC", host.bmc.as_ref().map(|bmc| bmc.address.to_string())),
         ("BMC login", host.bmc.as_ref().and_then(login)),
         ("BMC certificate", host.bmc.as_ref().map(certificate)),

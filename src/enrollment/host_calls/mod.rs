@@ -7,19 +7,19 @@ use std::net::IpAddr;
 use jiff::{SignedDuration, Timestamp};
 
 pub use self::reports::report;
+use super::amend;
 use super::claim::{Claim, Records};
 use super::record::{Enrollment, Prepared};
-use super::amend;
 use crate::ignition::{self, Callback, HostConfig};
 use crate::live::PermitHolder;
 use crate::live::check_in::{self, Expected};
 use crate::machines::{Job, search_nodes};
-use crate::model::state::State;
-use crate::safety::{Act, Approval, Sighting};
 use crate::model::host_report::{CheckIn, CheckInReply, InstallOrder};
 use crate::model::node_address::{Surroundings, address_is_acceptable, is_family_constrained};
+use crate::model::state::State;
 use crate::registry::Service;
 use crate::runtime::error::WorkError;
+use crate::safety::{Act, Approval, Sighting};
 use crate::store::{MayConflict, StoreError, Stored, retry_on_conflict};
 
 /// Without live checks, a fetch this soon after the first is taken for the same boot trying again.
@@ -72,7 +72,11 @@ pub async fn check_in(service: &Service, secret: &str, check_in: &CheckIn) -> Re
             }
             Err(error) => {
                 enrollment.meet(&error, service.tuning.step_backoff(), now).map_err(|_| CallError::NotYet)?;
-                if error.transient { Err(CallError::NotYet) } else { Ok(CheckInReply::refuse(&error.failure.message, now)) }
+                if error.transient {
+                    Err(CallError::NotYet)
+                } else {
+                    Ok(CheckInReply::refuse(&error.failure.message, now))
+                }
             }
         };
         commit.put_enrollment(&mut enrollment).finish().await?;
@@ -141,23 +145,23 @@ async fn choose_disk(
     let facts = cluster.api.describe().await?;
     let own: Vec<_> = enrollment.host.iter().collect();
     let taken = service.store.addresses_taken(&cluster.spec.name, &check_in.addresses(), &own).await?;
-        let around = Surroundings {
-            node_networks: cluster.node_networks(&facts),
-            api_addresses: &facts.api_addresses,
-            taken: &taken,
-        };
-        // Many networks hand out IPv6 addresses unasked, which must not excuse a wrong address of the expected family.
-        let (declared, addresses) = (&prepared.setup.addresses, check_in.addresses());
-        let is_expected = |address: IpAddr| is_family_constrained(address, declared, &around);
-        let counts = |address| is_expected(address) || !addresses.iter().copied().any(is_expected);
-        let expected = Expected {
-            request: &enrollment.request,
-            machine: prepared.hardware.as_ref(),
-            acceptable_address: &|address: IpAddr| {
-                counts(address) && address_is_acceptable(address, declared, &[], &around)
-            },
-            previous_disk: enrollment.replaces.as_ref().map(|old| &old.disk),
-        };
+    let around = Surroundings {
+        node_networks: cluster.node_networks(&facts),
+        api_addresses: &facts.api_addresses,
+        taken: &taken,
+    };
+    // Many networks hand out IPv6 addresses unasked, which must not excuse a wrong address of the expected family.
+    let (declared, addresses) = (&prepared.setup.addresses, check_in.addresses());
+    let is_expected = |address: IpAddr| is_family_constrained(address, declared, &around);
+    let counts = |address| is_expected(address) || !addresses.iter().copied().any(is_expected);
+    let expected = Expected {
+        request: &enrollment.request,
+        machine: prepared.hardware.as_ref(),
+        acceptable_address: &|address: IpAddr| {
+            counts(address) && address_is_acceptable(address, declared, &[], &around)
+        },
+        previous_disk: enrollment.replaces.as_ref().map(|old| &old.disk),
+    };
     Ok(check_in::judge(check_in, &expected)?)
 }
 

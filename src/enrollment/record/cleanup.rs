@@ -164,7 +164,8 @@ impl Enrollment {
             self.strike_off(Chore::Release);
             undone.push("the ISO was not ejected".to_owned());
         }
-        if let Some(name) = self.cleanup.account.clone().filter(|_| self.closed && self.cleanup.cluster_delay.is_some()) {
+        if let Some(name) = self.cleanup.account.clone().filter(|_| self.closed && self.cleanup.cluster_delay.is_some())
+        {
             self.strike_off(Chore::DeleteAccount);
             undone.push(format!("the bootstrap account {name} was not deleted"));
         }

@@ -235,7 +235,8 @@ impl Enrollment {
     pub fn marks(&self) -> Marks {
         let pool = self.prepared.as_ref().map(|prepared| prepared.pool_marks.clone()).unwrap_or_default();
         let kept = self.replaces.iter().map(|old| &old.takedown.marks);
-        kept.fold(pool, |marks, old| marks.with(&old.labels, &old.taints)).with(&self.request.labels, &self.request.taints)
+        kept.fold(pool, |marks, old| marks.with(&old.labels, &old.taints))
+            .with(&self.request.labels, &self.request.taints)
     }
 
     /// What a reinstall has yet to do to its old node.
@@ -281,7 +282,11 @@ impl Job for Enrollment {
             job: self.id.clone(),
             attempt: self.attempt,
             asked: self.origin.asked,
-            standing: if is_running { Standing::Running { deadline: self.binding_deadline() } } else { Standing::Ended },
+            standing: if is_running {
+                Standing::Running { deadline: self.binding_deadline() }
+            } else {
+                Standing::Ended
+            },
             cleanup: self.bmc_chore().filter(|(_, due)| *due <= now).and_then(|(chore, _)| chore.act()),
             erases: true,
             boots_by_bmc: self.uses_bmc(),

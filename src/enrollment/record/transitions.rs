@@ -331,7 +331,10 @@ impl Enrollment {
         require(!self.state.is_active() || self.may_cancel().is_err(), "it is still running")?;
         self.status.closed = true;
         if self.state.is_active() {
-            self.end_with(Failure::new(Code::HostRemoved, "the host's removal was asked for", "Enroll it afresh."), now);
+            self.end_with(
+                Failure::new(Code::HostRemoved, "the host's removal was asked for", "Enroll it afresh."),
+                now,
+            );
         }
         self.drop_power_and_cordon();
         self.give_up_media(now, now);

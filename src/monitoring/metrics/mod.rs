@@ -15,13 +15,14 @@ use tokio::time::timeout;
 
 use crate::access::Caller;
 use crate::access::refusal::Refusal;
+use crate::enrollment::Enrollment;
+use crate::hosts::Host;
 use crate::model::cluster::ClusterSpec;
-use crate::model::enrollment::{Enrollment, State};
 use crate::model::held_csr::HeldCsr;
-use crate::model::host::Host;
+use crate::model::state::State;
 use crate::registry::Service;
+use crate::registry::webhooks::store::Webhook;
 use crate::runtime::vitals::Labels;
-use crate::store::webhooks::Webhook;
 use crate::store::{Record, StoreError};
 
 pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";

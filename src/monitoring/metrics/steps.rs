@@ -5,10 +5,11 @@ use std::collections::HashMap;
 
 use jiff::Timestamp;
 
-use crate::model::enrollment::{Enrollment, State, Step};
+use crate::enrollment::Enrollment;
 use crate::model::event::Event;
 use crate::model::id::Id;
 use crate::model::page::MAX_PAGE_SIZE;
+use crate::model::state::{State, Step};
 use crate::registry::Service;
 use crate::store::{Change, EventFilter, StoreError};
 

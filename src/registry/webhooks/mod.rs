@@ -16,7 +16,7 @@ use crate::model::failure::{Explain, Failure};
 use crate::model::names::Name;
 use crate::model::text::FieldError;
 use crate::model::webhook::{SigningSecret, TypePattern, WebUrl, WebhookSpec};
-use crate::store::webhooks::Webhook;
+use crate::registry::webhooks::store::Webhook;
 use crate::store::{StoreError, Stored, retry_on_conflict};
 use crate::webhook::Sender;
 

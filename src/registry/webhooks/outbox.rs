@@ -11,9 +11,9 @@ use crate::model::event::Event;
 use crate::model::failure::Explain;
 use crate::model::retry::Retry;
 use crate::registry::Service;
+use crate::registry::webhooks::store::Webhook;
 use crate::runtime::runner::{Runner, Worker};
 use crate::runtime::workers::Next;
-use crate::store::webhooks::Webhook;
 use crate::store::{Change, EventFilter, StoreError};
 use crate::webhook::{DeliveryError, Sender};
 

@@ -3,10 +3,10 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::store::tables::table;
-use crate::store::{Sql, Store, StoreError, Value};
 use crate::model::retry::Retry;
 use crate::model::webhook::{SigningSecret, WebhookSpec};
+use crate::store::tables::table;
+use crate::store::{Sql, Store, StoreError, Value};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Webhook {

@@ -5,10 +5,10 @@ use jiff::{SignedDuration, Timestamp};
 
 use crate::access::visible;
 use crate::enrollment::{self, view::EnrollmentView};
-use crate::model::enrollment::{DiskState, State};
 use crate::model::event::Event;
 use crate::model::held_csr::HeldCsr;
 use crate::model::page::MAX_PAGE_SIZE;
+use crate::model::state::{DiskState, State};
 use crate::web::layout::Section;
 use crate::web::parts;
 use crate::web::visit::{Shown, Visit};

@@ -6,12 +6,11 @@ use askama::Template;
 use clap::ValueEnum;
 
 use crate::access::refusal::Refusal;
-use crate::enrollment::{self, view::EnrollmentView};
-use crate::model::enrollment::State;
+use crate::enrollment::{self, EnrollmentFilter, view::EnrollmentView};
 use crate::model::id::Id;
 use crate::model::page::{DEFAULT_PAGE_SIZE, Page};
+use crate::model::state::State;
 use crate::registry::clusters;
-use crate::store::EnrollmentFilter;
 use crate::web::form::Choice;
 use crate::web::layout::Section;
 use crate::web::parts;

@@ -6,11 +6,10 @@ use super::clusters::ClusterTable;
 use super::images::ImageTable;
 use crate::model::image::ImageState;
 use crate::registry::images;
-use crate::web::choices;
 use crate::web::form::Form;
 use crate::web::layout::Section;
-use crate::web::parts;
 use crate::web::visit::{Shown, Visit};
+use crate::web::{choices, parts};
 
 #[derive(Template)]
 #[template(path = "setup.html")]

@@ -146,7 +146,7 @@ async fn a_member_keeps_the_clusters_of_the_token_that_applied_the_plan() {
     let order = rig.bare(Method::POST, &format!("{plan}/apply")).bearer_auth(token.as_str().unwrap());
     let batch = crate::rig::send(order.json(&json!({"confirm": 1}))).await.expect(201)["id"].take();
     let member = members(&rig, &format!("/batches/{}", batch.as_str().unwrap())).await.remove(0);
-    let member = rig.service().store.get::<rackjoin::model::enrollment::Enrollment>(&member).await.unwrap().unwrap();
+    let member = rig.service().store.get::<rackjoin::enrollment::Enrollment>(&member).await.unwrap().unwrap();
     let includes = |cluster: &str| member.scope.as_ref().map(|scope| scope.includes(&cluster.parse().unwrap()));
     assert_eq!((includes("hosted0"), includes("other")), (Some(true), Some(false)));
 }

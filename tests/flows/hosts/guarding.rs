@@ -2,10 +2,10 @@
 
 use std::time::Instant;
 
+use rackjoin::enrollment::Enrollment;
 use rackjoin::model::bmc_address::BmcAddress;
-use rackjoin::model::enrollment::Enrollment;
-use rackjoin::model::host::Removal;
 use rackjoin::model::retry::Retry;
+use rackjoin::removal::Removal;
 use rackjoin::sim::bmc::Booted;
 use rackjoin::sim::host::{HostFaults, HostSpec, SimDisk, SimServer};
 use rackjoin::store::tables::Pin;

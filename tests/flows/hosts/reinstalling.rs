@@ -2,8 +2,8 @@
 
 use std::sync::{Arc, Mutex};
 
-use rackjoin::model::enrollment::Enrollment;
-use rackjoin::model::host::Host;
+use rackjoin::enrollment::Enrollment;
+use rackjoin::hosts::Host;
 use rackjoin::sim::bmc::Faults;
 use rackjoin::sim::cluster::{ClusterOptions, SimCluster};
 use rackjoin::sim::gate::{Gate, Moment};

@@ -1,6 +1,6 @@
 //! A host leaves its cluster, and what could not be done is said.
 
-use rackjoin::model::host::Removal;
+use rackjoin::removal::Removal;
 use rackjoin::sim::bmc::Faults;
 use rackjoin::sim::host::{HostSpec, Stage};
 use serde_json::json;

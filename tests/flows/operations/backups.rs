@@ -1,5 +1,5 @@
 use rackjoin::crypto::seal::Key;
-use rackjoin::model::enrollment::Enrollment;
+use rackjoin::enrollment::Enrollment;
 use rackjoin::sim::bmc::Faults;
 use rackjoin::sim::host::Stage;
 use rackjoin::store::{Database, backup};

@@ -2,9 +2,9 @@
 
 use rackjoin::enrollment::intake;
 use rackjoin::model::code::Code;
-use rackjoin::model::enrollment::State;
 use rackjoin::model::failure::Failure;
 use rackjoin::model::request::EnrollmentRequest;
+use rackjoin::model::state::State;
 use rackjoin::sim::world::World;
 use rackjoin::store::Stored;
 use reqwest::Method;

@@ -3,7 +3,6 @@
 use serde::{Deserialize, Serialize};
 
 use crate::enrollment::checks::{Check, CheckReport, CheckStatus};
-use crate::enrollment::guards;
 use crate::model::code::Code;
 use crate::model::id::Id;
 use crate::model::machine::Drive;
@@ -44,7 +43,7 @@ impl Checked {
 
     pub fn machine(&self) -> String {
         match (&self.report.machine, &self.request.serial) {
-            (Some(machine), _) => guards::describe(machine),
+            (Some(machine), _) => machine.describe(),
             (None, Some(serial)) => format!("the machine with serial {serial}"),
             (None, None) => "the first machine that boots the ISO".to_owned(),
         }

@@ -10,12 +10,11 @@ use crate::enrollment::checks::{CheckReport, CheckStatus};
 use crate::enrollment::intake;
 use crate::model::id::Id;
 use crate::registry::logins::Purpose;
-use crate::web::Spare;
 use crate::web::choices::Choices;
 use crate::web::form::Form;
 use crate::web::layout::Section;
-use crate::web::parts;
 use crate::web::visit::{Shown, Visit};
+use crate::web::{Spare, parts};
 
 #[derive(Template)]
 #[template(path = "enroll.html")]

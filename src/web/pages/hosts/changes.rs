@@ -3,10 +3,10 @@
 use askama::Template;
 
 use crate::enrollment::checks::CheckReport;
+use crate::enrollment::reinstall::{self, Reinstall};
 use crate::hosts::edit::{self, BmcChange, HostChange, Replace};
-use crate::hosts::reinstall::{self, Reinstall};
-use crate::hosts::removal::{self, Remove};
 use crate::hosts::{self, view::HostView};
+use crate::removal::{self, Remove};
 use crate::web::choices::Choices;
 use crate::web::form::Form;
 use crate::web::layout::Section;

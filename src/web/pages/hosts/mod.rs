@@ -6,16 +6,14 @@ use askama::Template;
 
 use super::enroll::request::read_bmc;
 use crate::access::refusal::Refusal;
-use crate::enrollment::{self, view::EnrollmentView};
+use crate::enrollment::{self, EnrollmentFilter, view::EnrollmentView};
 use crate::hosts::adopt::{self, Adopt};
-use crate::hosts::removal::{self, RemovalView};
 use crate::hosts::view::{HostState, HostView};
 use crate::hosts::{self, HostQuery};
 use crate::model::held_csr::HeldCsr;
-use crate::model::host::RemovalState;
 use crate::model::page::{DEFAULT_PAGE_SIZE, Page};
 use crate::registry::clusters;
-use crate::store::EnrollmentFilter;
+use crate::removal::{self, RemovalState, RemovalView};
 use crate::web::choices::Choices;
 use crate::web::form::{Choice, Form};
 use crate::web::layout::Section;

@@ -1,0 +1,193 @@
+//! Judges every act on a server by what was really asked and what is physically so. The numbers are those of the rule in
+//! `docs/architecture.md`.
+
+use std::collections::BTreeMap;
+
+use jiff::SignedDuration;
+use rackjoin::model::id::Id;
+use rackjoin::model::names::Hostname;
+use rackjoin::model::state::State;
+use rackjoin::safety::Act;
+
+use crate::World;
+use crate::operations::{Consent, Luck, Operation};
+use crate::rack::{Kind, SERVERS};
+
+/// What a person or a source asked for.
+#[derive(Debug, Clone, Default)]
+pub struct Intent {
+    pub asked: u64,
+    pub serial: Option<String>,
+    pub force: bool,
+    /// The host whose hostname was repeated.
+    pub host: Option<(Id, Hostname)>,
+    /// For a source: when it was last told to forget.
+    pub source: Option<u64>,
+    /// The server that it first acted on.
+    pub server: Option<usize>,
+    pub has_written: bool,
+}
+
+/// What the service has had the chance to learn. A restore takes this back with the database.
+#[derive(Clone, Default)]
+pub struct Knowledge {
+    pub was_recorded: [bool; SERVERS],
+    pub written: [u64; SERVERS],
+    pub node_of: [Option<Id>; SERVERS],
+    pub server_of: BTreeMap<Id, usize>,
+    /// The last disk that a person chose for each host, and when.
+    pub disk_of: BTreeMap<Id, (u64, String)>,
+}
+
+#[derive(Default)]
+pub struct Judge {
+    /// Orders everything, whatever the clock says.
+    moment: u64,
+    pub intents: BTreeMap<Id, Intent>,
+    pub written: [u64; SERVERS],
+    last_job: [Option<Id>; SERVERS],
+    pub known: Knowledge,
+    pub happened: Vec<&'static str>,
+}
+
+impl Judge {
+    pub fn next_moment(&mut self) -> u64 {
+        self.moment += 1;
+        self.moment
+    }
+
+    pub fn note_install(&mut self, server: usize) {
+        self.written[server] = self.next_moment();
+        self.known.written[server] = self.written[server];
+    }
+}
+
+impl World {
+    fn is_under_way(&self, job: &Id) -> bool {
+        let is_in_time = |deadline| self.now() < deadline;
+        match (self.database.enrollments.get(job), self.database.removals.get(job)) {
+            (Some(it), _) => State::STARTED.contains(&it.state) && it.deadline.is_none_or(is_in_time),
+            (_, Some(it)) => it.is_running() && is_in_time(it.deadline),
+            _ => false,
+        }
+    }
+
+    /// To be called just before the act takes effect.
+    pub fn judge_act(&mut self, job: &Id, act: Act, index: usize) {
+        let (server, intent) = (&self.rack.servers[index], self.judge.intents[job].clone());
+        // A live system always shows the UUID that a BMC may hide.
+        let is_plain_to_see = server.shows_uuid() || act == Act::Write;
+        let last_job = self.judge.last_job[index].as_ref().filter(|last| *last != job && is_plain_to_see);
+        assert!(act.is_cleanup() || self.is_under_way(job), "1: {act:?} by a job that is over");
+        let is_holding = |last: &Id| {
+            let has_let_go = self.database.enrollments.get(last).is_some_and(|it| it.state < State::Booting);
+            self.is_under_way(last) && !has_let_go && self.judge.intents[last].server == Some(index)
+        };
+        assert!(!last_job.is_some_and(is_holding), "1: {act:?} on a machine that another job is working on");
+        assert!(act != Act::Abort || last_job.is_none(), "1: clean-up stopped what a later job started");
+
+        let own_name = intent.host.as_ref().map(|(_, name)| name);
+        let is_anothers = self.rack.nodes.iter().any(|(name, node)| *node == index && Some(name) != own_name);
+        let is_excused = act == Act::Resume || !is_plain_to_see || self.is_excused_by_outage(&intent, act, index);
+        assert!(!is_anothers || is_excused, "4 and 6: {act:?} on someone else's Node");
+
+        assert!(intent.server.is_none_or(|first| first == index), "5: {act:?} on a second machine");
+        assert!(intent.serial.is_none() || intent.serial == server.serial, "5: {act:?} in spite of the serial");
+        let hosts_server = intent.host.as_ref().and_then(|(host, _)| self.judge.known.server_of.get(host));
+        assert!(
+            act.is_cleanup() || hosts_server.is_none_or(|own| *own == index),
+            "5: {act:?} on another machine than the host's"
+        );
+
+        if act.stops() && server.running.is_some() {
+            let consent =
+                self.consent(&intent, act, index).unwrap_or_else(|| panic!("3 and 5: {act:?} with no consent"));
+            self.judge.happened.push(consent);
+        }
+        if act == Act::Write {
+            self.judge_write(job, &intent, index);
+        }
+        self.judge.last_job[index] = Some(job.clone());
+        self.judge.intents.get_mut(job).unwrap().server = Some(index);
+    }
+
+    /// While no cluster can be read, a host's own machine may go down though a stale Node names it too, and so may our
+    /// own installer.
+    fn is_excused_by_outage(&self, intent: &Intent, act: Act, index: usize) -> bool {
+        self.rack.is_cluster_down
+            && (self.is_named_node(intent, index) || act == Act::Abort && self.rack.servers[index].is_ours)
+    }
+
+    fn is_named_node(&self, intent: &Intent, index: usize) -> bool {
+        intent.host.as_ref().is_some_and(|(host, _)| self.judge.known.node_of[index].as_ref() == Some(host))
+    }
+
+    fn consent(&self, intent: &Intent, act: Act, index: usize) -> Option<&'static str> {
+        let (servers, known) = (&self.rack.servers, &self.judge.known);
+        let is_shared = match servers[index].kind {
+            Kind::Sled => true,
+            Kind::Twin => {
+                (0..SERVERS).any(|it| it != index && servers[it].kind == Kind::Twin && known.was_recorded[it])
+            }
+            _ => false,
+        };
+        let is_named = self.is_named_node(intent, index) && servers[index].kind != Kind::Anonymous;
+        let reasons = [
+            (servers[index].is_ours, "cut as ours"),
+            (act == Act::Stop && intent.serial.is_some() && !is_shared, "cut by serial"),
+            (act == Act::Stop && intent.force, "cut by force"),
+            (act == Act::Stop && is_named, "cut by name"),
+        ];
+        reasons.into_iter().find_map(|(holds, reason)| holds.then_some(reason))
+    }
+
+    fn judge_write(&mut self, job: &Id, intent: &Intent, index: usize) {
+        assert!(!intent.has_written, "2: one order erased twice");
+        assert!(self.judge.written[index] < intent.asked, "2: it erased what was written after it was asked for");
+        assert!(
+            intent.source.is_none_or(|forgot| self.judge.known.written[index] <= forgot),
+            "7: a source erased an install"
+        );
+        let enrollment = &self.database.enrollments[job];
+        let chosen = enrollment.host.as_ref().and_then(|host| self.judge.known.disk_of.get(host));
+        if let Some((_, path)) = chosen.filter(|(at, _)| *at > intent.asked) {
+            assert_eq!(
+                enrollment.request.install_disk.as_ref().and_then(|it| it.path.as_ref()),
+                Some(path),
+                "an outdated disk"
+            );
+        }
+        self.judge.intents.get_mut(job).unwrap().has_written = true;
+        self.judge.note_install(index);
+    }
+
+    /// Once every fault is mended, all clean-up ends, and a machine can be enrolled afresh.
+    pub fn check_that_nothing_is_stuck(&mut self) {
+        self.rack.is_cluster_down = false;
+        self.apply(&Operation::CorrectPassword);
+        for _ in 0..3 {
+            self.time += SignedDuration::from_hours(25);
+            let jobs: Vec<_> = self.database.enrollments.keys().chain(self.database.removals.keys()).cloned().collect();
+            jobs.iter().for_each(|job| self.work(job, usize::MAX, Luck::Fine));
+        }
+        assert!(self.database.removals.values().all(|it| !it.has_work()), "8: a removal never ended");
+        for it in self.database.enrollments.values() {
+            let is_waiting_for_a_node = it.is_due_to_join() && it.progress.client_issued;
+            assert!(!it.has_work() || is_waiting_for_a_node, "8: an enrollment never ended: {:#?}", it.cleanup);
+        }
+
+        self.rack.nodes.clear();
+        self.apply(&Operation::SetClock(-1));
+        for name in Vec::from_iter(self.database.hosts.values().map(|host| host.hostname.clone())) {
+            self.apply(&Operation::Remove { name, keep_node: true });
+        }
+        for job in Vec::from_iter(self.database.removals.keys().cloned()) {
+            self.work(&job, usize::MAX, Luck::Fine);
+        }
+        let address = self.judge.next_moment() as usize % SERVERS;
+        let job = self.enroll("fresh".parse().unwrap(), Some(address), Consent::Force, None).unwrap();
+        self.work(&job, usize::MAX, Luck::Fine);
+        let fresh = &self.database.enrollments[&job];
+        assert_eq!(fresh.state, State::Ready, "a fresh enrollment was blocked: {:?} {:?}", fresh.error, fresh.delay);
+    }
+}

@@ -1,0 +1,228 @@
+//! Everything that can happen.
+
+use jiff::SignedDuration;
+use rackjoin::model::id::Id;
+use rackjoin::model::names::Hostname;
+use rand::RngExt;
+use rand::rngs::SmallRng;
+use rand::seq::{IndexedRandom, IteratorRandom};
+
+use crate::World;
+use crate::rack::{SERVERS, System};
+
+const NAMES: [&str; 3] = ["a", "b", "c"];
+
+#[derive(Debug, Clone, Copy)]
+pub enum Consent {
+    None,
+    SerialOf(usize),
+    Force,
+}
+
+/// How the last step of a piece of work goes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Luck {
+    Fine,
+    Busy,
+    Refused,
+    /// The BMC acts, and its reply is lost.
+    ReplyLost,
+    EnclosureUnreadable,
+    /// The BMC takes so long to answer that the job's deadline passes.
+    Slow,
+}
+
+#[derive(Debug, Clone)]
+pub enum Operation {
+    /// With no address, a person boots the ISO. `forgets` is set for a source.
+    Enroll {
+        name: Hostname,
+        address: Option<usize>,
+        consent: Consent,
+        forgets: Option<bool>,
+    },
+    Reinstall {
+        name: Hostname,
+        by_hand: bool,
+        consent: Consent,
+    },
+    Remove {
+        name: Hostname,
+        keep_node: bool,
+    },
+    Replace {
+        name: Hostname,
+        address: Option<usize>,
+        consent: Consent,
+    },
+    Adopt {
+        name: Hostname,
+        address: usize,
+    },
+    ChangeDisk {
+        name: Hostname,
+    },
+    /// Jobs go by their age.
+    Retry(usize),
+    Cancel(usize),
+    Work {
+        job: usize,
+        steps: usize,
+        luck: Luck,
+    },
+    BootByHand {
+        job: usize,
+        server: usize,
+    },
+    /// The live system comes up again, in place of the disk.
+    BootAgain(usize),
+    BackUp,
+    Restore,
+    StrangerPowersOn(usize),
+    /// Days later, someone puts the server to other use.
+    StrangerTakesOver(usize),
+    StrangerJoins {
+        name: Hostname,
+        server: usize,
+    },
+    DeleteNode(Hostname),
+    SwapAddresses(usize, usize),
+    ClusterGoesDown(bool),
+    RotatePassword,
+    CorrectPassword,
+    /// The hours by which it is wrong.
+    SetClock(i64),
+    WaitMinutes(i64),
+}
+
+impl Operation {
+    pub fn pick(world: &World, dice: &mut SmallRng) -> Self {
+        let any_name: Hostname = NAMES.choose(dice).unwrap().parse().unwrap();
+        let name =
+            world.database.hosts.values().map(|host| host.hostname.clone()).choose(dice).unwrap_or(any_name.clone());
+        let (server, address) = (dice.random_range(0..SERVERS), dice.random_range(0..SERVERS));
+        let its_serial = Consent::SerialOf(world.rack.addresses[address]);
+        let consent = [Consent::None, Consent::None, its_serial, Consent::SerialOf(server), Consent::Force];
+        let consent = *consent.choose(dice).unwrap();
+        let jobs = world.jobs();
+        let any_job = dice.random_range(0..jobs.len().max(1));
+        let job = (0..jobs.len()).filter(|job| world.has_work(&jobs[*job])).choose(dice).unwrap_or(any_job);
+        let luck = [
+            Luck::Fine,
+            Luck::Fine,
+            Luck::Fine,
+            Luck::Busy,
+            Luck::Refused,
+            Luck::ReplyLost,
+            Luck::EnclosureUnreadable,
+            Luck::Slow,
+        ];
+        match dice.random_range(0..100) {
+            0..13 => Self::Enroll {
+                name: any_name,
+                address: dice.random_bool(0.8).then_some(address),
+                consent,
+                forgets: dice.random_bool(0.2).then(|| dice.random_bool(0.3)),
+            },
+            13..19 => Self::Reinstall { name, by_hand: dice.random_bool(0.25), consent },
+            19..23 => Self::Remove { name, keep_node: dice.random_bool(0.2) },
+            23..25 => Self::Replace { name, address: dice.random_bool(0.5).then_some(address), consent },
+            25..27 => Self::Adopt { name: world.rack.nodes.keys().choose(dice).cloned().unwrap_or(name), address },
+            27..28 => Self::ChangeDisk { name },
+            28..34 => Self::Retry(any_job),
+            34..39 => Self::Cancel(any_job),
+            39..55 => Self::Work { job, steps: 30, luck: Luck::Fine },
+            55..73 => Self::Work { job, steps: dice.random_range(1..12), luck: *luck.choose(dice).unwrap() },
+            73..77 => Self::BootByHand { job, server },
+            77..78 => Self::BootAgain(server),
+            78..79 => Self::BackUp,
+            79..80 => Self::Restore,
+            80..83 => Self::StrangerPowersOn(server),
+            83..84 => Self::StrangerTakesOver(server),
+            84..86 => Self::StrangerJoins { name: any_name, server },
+            86..88 => Self::DeleteNode(any_name),
+            88..91 => Self::SwapAddresses(address, server),
+            91..94 => Self::ClusterGoesDown(dice.random_bool(0.4)),
+            94..95 => Self::RotatePassword,
+            95..96 => Self::CorrectPassword,
+            96..98 => Self::SetClock(dice.random_range(-1..=1)),
+            _ => Self::WaitMinutes(*[10, 20, 120].choose(dice).unwrap()),
+        }
+    }
+}
+
+impl World {
+    /// Enrollments, then removals.
+    fn jobs(&self) -> Vec<Id> {
+        self.database.enrollments.keys().chain(self.database.removals.keys()).cloned().collect()
+    }
+
+    fn has_work(&self, job: &Id) -> bool {
+        let enrollment = self.database.enrollments.get(job).map(|it| it.has_work() || it.state.is_active());
+        enrollment.unwrap_or_else(|| self.database.removals[job].has_work())
+    }
+
+    fn with_job(&mut self, job: usize, act: impl FnOnce(&mut Self, &Id)) {
+        if let Some(job) = self.jobs().get(job) {
+            act(self, job);
+        }
+    }
+
+    pub fn apply(&mut self, operation: &Operation) {
+        self.time += SignedDuration::from_secs(10);
+        match operation.clone() {
+            Operation::Enroll { name, address, consent, forgets } => drop(self.enroll(name, address, consent, forgets)),
+            Operation::Reinstall { name, by_hand, consent } => self.reinstall(&name, by_hand, consent),
+            Operation::Remove { name, keep_node } => self.remove(&name, keep_node),
+            Operation::Replace { name, address, consent } => self.replace(&name, address, consent),
+            Operation::Adopt { name, address } => self.adopt(name, address),
+            Operation::ChangeDisk { name } => self.change_disk(&name),
+            Operation::Retry(job) => self.with_job(job, Self::retry),
+            Operation::Cancel(job) => self.with_job(job, Self::cancel),
+            Operation::Work { job, steps, luck } => self.with_job(job, |world, job| world.work(job, steps, luck)),
+            Operation::BootByHand { job, server } => self.with_job(job, |world, job| world.boot_by_hand(job, server)),
+            Operation::BootAgain(server) => self.boot_again(server),
+            Operation::BackUp => self.backup = Some((self.database.clone(), self.judge.known.clone())),
+            Operation::Restore => self.restore(),
+            Operation::StrangerPowersOn(server) if self.rack.servers[server].running.is_none() => {
+                // Longer than the rule doubts, however wrong the clock.
+                if self.rack.servers[server].is_in_doubt {
+                    self.time += SignedDuration::from_hours(3);
+                }
+                self.rack.servers[server].power_on();
+            }
+            Operation::StrangerTakesOver(server) => {
+                self.time += SignedDuration::from_hours(27);
+                let server = &mut self.rack.servers[server];
+                server.power_off();
+                server.disk = System::Foreign;
+                server.running = Some(System::Foreign);
+            }
+            Operation::StrangerJoins { name, server } if self.rack.servers[server].running == Some(System::Foreign) => {
+                self.rack.nodes.entry(name).or_insert(server);
+            }
+            Operation::StrangerPowersOn(_) | Operation::StrangerJoins { .. } => {}
+            Operation::DeleteNode(name) => drop(self.rack.nodes.remove(&name)),
+            Operation::SwapAddresses(one, other) => self.rack.addresses.swap(one, other),
+            Operation::ClusterGoesDown(is_down) => self.rack.is_cluster_down = is_down,
+            Operation::RotatePassword => self.rack.password += 1,
+            Operation::CorrectPassword => {
+                self.database.password = self.rack.password;
+                self.database.password_changes += 1;
+            }
+            Operation::SetClock(hours) => self.skew = SignedDuration::from_hours(hours),
+            Operation::WaitMinutes(minutes) => self.time += SignedDuration::from_mins(minutes),
+        }
+    }
+
+    /// A person restarts any server from the ISO of an enrollment that has no BMC.
+    fn boot_by_hand(&mut self, job: &Id, server: usize) {
+        if let Some(it) = self.database.enrollments.get(job).filter(|it| !it.uses_bmc() && it.is_armed()) {
+            self.rack.servers[server].power_off();
+            self.rack.servers[server].running = Some(System::Live { job: job.clone(), attempt: it.attempt });
+            // Whoever boots our ISO hands the machine to us.
+            self.rack.servers[server].is_ours = true;
+            self.work(job, 1, Luck::Fine);
+        }
+    }
+}

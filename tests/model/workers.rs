@@ -1,0 +1,490 @@
+//! What the workers and a booting host do, one stored step at a time.
+
+use jiff::SignedDuration;
+use rackjoin::enrollment::decide::{self, Action, ClusterSnapshot};
+use rackjoin::enrollment::{Chore, Claim, Enrollment, Prepared, Records, admit, own_machine};
+use rackjoin::hosts::takedown::{Reason, Stage, Takedown};
+use rackjoin::live::Media;
+use rackjoin::machines::{ControlError, Job, identify};
+use rackjoin::model::bmc::BmcRequest;
+use rackjoin::model::cluster::CsrBinding;
+use rackjoin::model::code::Code;
+use rackjoin::model::failure::{Explain, Failure};
+use rackjoin::model::host_setup::HostSetup;
+use rackjoin::model::id::Id;
+use rackjoin::model::machine::Machine;
+use rackjoin::model::secret::Secret;
+use rackjoin::model::state::{State, Step};
+use rackjoin::runtime::error::WorkError;
+use rackjoin::safety::{Act, Approval, Denial, MachineRecord, NodeSearch, Order, Sighting, authorize};
+use rackjoin::store::Stored;
+
+use crate::World;
+use crate::operations::Luck;
+use crate::rack::System;
+
+const BACKOFF: (SignedDuration, SignedDuration) = (SignedDuration::from_secs(1), SignedDuration::from_secs(5));
+/// No job takes this many steps without ending or waiting.
+const MAX_STEPS: usize = 60;
+
+type Outcome<T = ()> = Result<T, ControlError>;
+
+/// One job's conversation with a BMC.
+struct Call {
+    order: Order,
+    machine: Id,
+    bmc: BmcRequest,
+    luck: Luck,
+}
+
+impl World {
+    /// `luck` is that of the last step.
+    pub fn work(&mut self, job: &Id, steps: usize, luck: Luck) {
+        for step in 1..=steps {
+            assert!(step < MAX_STEPS, "a worker goes round in circles");
+            let luck = if step == steps { luck } else { Luck::Fine };
+            let has_worked = match self.database.enrollments.contains_key(job) {
+                true => self.step_enrollment(job, luck) || self.step_host(job),
+                false => self.step_removal(job, luck),
+            };
+            if !has_worked {
+                return;
+            }
+        }
+    }
+
+    fn change(&mut self, job: &Id, change: impl FnOnce(&mut Enrollment)) {
+        self.database.seq.0 += 1;
+        change(self.database.enrollments.get_mut(job).unwrap());
+        self.database.enrollments.get_mut(job).unwrap().take_events();
+    }
+
+    fn meet(&mut self, job: &Id, outcome: Result<(), WorkError>) {
+        let now = self.now();
+        if let Some(error) = outcome.err().filter(|error| error.failure.code != Code::TimedOut) {
+            self.judge.happened.push(error.failure.code.as_str());
+            self.change(job, |it| it.meet(&error, BACKOFF, now).unwrap());
+        }
+    }
+
+    fn login(&self, enrollment: &Enrollment) -> String {
+        let machine = enrollment.machine.as_ref().and_then(|id| self.database.machines.get(id));
+        format!("{}/{}", machine.map_or(0, MachineRecord::bmc_changes), self.database.password_changes)
+    }
+
+    fn step_enrollment(&mut self, job: &Id, luck: Luck) -> bool {
+        let (mut enrollment, now) = (self.database.enrollments[job].clone(), self.now());
+        let login = enrollment.cleanup.rejected_login.is_some().then(|| self.login(&enrollment));
+        let is_woken = login.is_some_and(|login| enrollment.login_changed(&login).is_ok());
+        if is_woken || enrollment.start(now).is_ok() {
+            self.judge.happened.extend(is_woken.then_some("woken by a new login"));
+            self.database.put_enrollment(enrollment);
+            return true;
+        }
+        let node = self.rack.node(&enrollment.request.hostname).filter(|_| !self.rack.is_cluster_down);
+        let outcome = match decide::next(&enrollment, &ClusterSnapshot { node, ..Default::default() }, now) {
+            Action::Wait(_) | Action::Learn(_) => return false,
+            Action::Check => self.check(enrollment, luck),
+            Action::Boot => self.boot(enrollment, luck),
+            Action::CleanUp(chore) => Ok(self.clean_up(&enrollment, chore, luck)),
+            Action::Decorate => Ok(self.change(job, |it| it.node_decorated().unwrap())),
+            Action::GiveUp => Ok(self.change(job, |it| it.fail(Failure::new(Code::TimedOut, "", ""), now).unwrap())),
+            Action::Close => Ok(self.change(job, |it| it.stop_waiting().unwrap())),
+            Action::DropMedia => Ok(self.change(job, |it| it.media_expired(now).unwrap())),
+            Action::Finish => {
+                self.judge.happened.push(if enrollment.replaces.is_some() { "reinstalled" } else { "installed" });
+                Ok(self.change(job, |it| it.finish(now).unwrap()))
+            }
+        };
+        self.meet(job, outcome);
+        true
+    }
+
+    fn look(&self, bmc: &BmcRequest, luck: Luck) -> Result<(Sighting, Machine), WorkError> {
+        if self.database.password != self.rack.password {
+            return Err(WorkError::permanent(Code::BmcLoginRejected, "", ""));
+        }
+        Ok(self.rack.at_bmc(bmc, luck != Luck::EnclosureUnreadable))
+    }
+
+    fn search_nodes(&self, order: &Order, known: &MachineRecord, seen: &Sighting) -> NodeSearch {
+        let Some(uuid) = seen.uuid.as_deref().or(known.uuid()) else { return NodeSearch::NoNode };
+        if let Err(error) = self.rack.reach_cluster() {
+            return NodeSearch::Incomplete { cause: error.failure, transient: true };
+        }
+        let mut others =
+            self.rack.nodes.iter().filter(|(name, _)| order.host.as_ref().is_none_or(|it| it.hostname != **name));
+        match others.any(|(_, server)| self.rack.servers[*server].uuid == uuid) {
+            true => NodeSearch::Found(Failure::new(Code::AlreadyANode, "", "")),
+            false => NodeSearch::NoNode,
+        }
+    }
+
+    fn claim(&self, enrollment: &Enrollment, seen: Sighting) -> Result<Claim, WorkError> {
+        let database = &self.database;
+        let own_host = enrollment.host.as_ref().and_then(|id| database.hosts.get(id));
+        let own = own_machine(enrollment, own_host).and_then(|id| database.machine(id));
+        let found = identify(own, database.machines_like(&seen), seen, enrollment.uses_bmc());
+        let named = database.host_named(&enrollment.request.hostname);
+        let mut records = Records {
+            own_host: own_host.cloned().map(Stored::new),
+            machines_host: database.host_of(found.machine.id()).cloned().map(Stored::new),
+            named: named.map(|host| (Stored::new(host.clone()), database.machine(&host.machine).unwrap())),
+            found,
+            earlier: Vec::new(),
+            nodes: Vec::new(),
+            taken_address: None,
+        };
+        let earlier =
+            records.earlier_ids(enrollment).into_iter().filter_map(|id| database.enrollments.get(&id).cloned());
+        records.earlier = earlier.map(Stored::new).collect();
+        let mut nodes = Vec::new();
+        for host in records.other_hosts(enrollment).filter(|host| host.was_installed) {
+            self.rack.reach_cluster()?;
+            nodes.extend(
+                self.rack.node(&host.hostname).filter(|node| host.admitted || host.owns(node)).map(|_| host.id.clone()),
+            );
+        }
+        Claim::new(Records { nodes, ..records }, enrollment, self.now())
+    }
+
+    fn check(&mut self, enrollment: Enrollment, luck: Luck) -> Result<(), WorkError> {
+        self.rack.reach_cluster()?;
+        let host = enrollment.host.as_ref().and_then(|id| self.database.hosts.get(id));
+        let on_record = host.and_then(|host| self.database.machines[&host.machine].bmc());
+        let Some(bmc) = enrollment.request.bmc.as_ref().map(|asked| on_record.unwrap_or(asked).clone()) else {
+            return self.begin_booting(enrollment, Sighting::nobody(), None);
+        };
+        let ((seen, hardware), server) = (self.look(&bmc, luck)?, self.rack.behind(&bmc));
+        let (job, is_fresh) = (enrollment.id.clone(), enrollment.replaces.is_none());
+        let outcome = self.begin_booting(enrollment, seen.clone(), Some(hardware.clone()));
+        if outcome.is_ok() && is_fresh {
+            self.note_claim(&job, server);
+        } else if outcome.is_err() && seen.serial_doubt.is_none() {
+            let mut found = identify(None, self.database.machines_like(&seen), seen, true);
+            found.machine.describe(&found.seen, &hardware, self.now());
+            self.database.put_identified(found);
+        }
+        self.judge.known.was_recorded[server] |= outcome.is_ok() && is_fresh;
+        outcome
+    }
+
+    fn note_claim(&mut self, job: &Id, server: usize) {
+        self.judge.known.server_of.insert(self.database.enrollments[job].host.clone().unwrap(), server);
+    }
+
+    fn begin_booting(
+        &mut self,
+        mut enrollment: Enrollment,
+        seen: Sighting,
+        hardware: Option<Machine>,
+    ) -> Result<(), WorkError> {
+        let (mut claim, now) = (self.claim(&enrollment, seen)?, self.now());
+        let (act, nodes) = match enrollment.uses_bmc() {
+            true => (Act::Stop, self.search_nodes(&enrollment.order(now), &claim.found.machine, &claim.found.seen)),
+            false => (Act::Prepare, NodeSearch::NoNode),
+        };
+        drop(claim.authorize(act, &enrollment, &nodes, now)?);
+        let node = self.rack.node(&enrollment.request.hostname);
+        if node.is_some_and(|node| enrollment.replaces.is_none() || !claim.host.owns(&node)) {
+            return Err(WorkError::permanent(Code::NodeExists, "", ""));
+        }
+        let expires_at = now + SignedDuration::from_hours(27);
+        let media = Media { secret: Secret::new(""), links: Default::default(), created_at: now, expires_at };
+        let prepared = prepared(&enrollment, hardware);
+        claim.begin_booting(&mut enrollment, (prepared, media), now).unwrap();
+        self.database.put_claim(claim);
+        self.database.put_enrollment(enrollment);
+        Ok(())
+    }
+
+    fn call(&self, order: Order, machine: &Id, luck: Luck) -> Outcome<Call> {
+        let bmc = self.database.machines.get(machine).ok_or(Denial::NotHolder)?.bmc().cloned();
+        let bmc = bmc.ok_or_else(|| WorkError::permanent(Code::NoBmc, "", ""))?;
+        Ok(Call { order, machine: machine.clone(), bmc, luck })
+    }
+
+    fn ask(&mut self, call: &Call, act: Act) -> Outcome<Approval> {
+        let (seen, _) = self.look(&call.bmc, call.luck)?;
+        if call.luck == Luck::Slow {
+            self.time += SignedDuration::from_hours(2);
+        }
+        let mut machine = self.database.machine(&call.machine).unwrap();
+        let nodes = self.search_nodes(&call.order, &machine, &seen);
+        let seen = identify(Some(machine.clone()), self.database.machines_like(&seen), seen, true).seen;
+        machine.observe(&seen);
+        let verdict = authorize(act, &call.order, &machine, &seen, &nodes, self.now());
+        self.database.put_machine(machine.record);
+        Ok(verdict?)
+    }
+
+    /// Asks the rule, and has the BMC carry the act out.
+    fn send(&mut self, call: &Call, act: Act, effect: impl FnOnce(&mut crate::rack::Server)) -> Outcome {
+        let (approval, index, now) = (self.ask(call, act)?, self.rack.behind(&call.bmc), self.now());
+        let is_reset = !matches!(act, Act::Prepare | Act::Eject);
+        let is_needed = !is_reset || act.stops() == self.rack.servers[index].running.is_some();
+        if is_needed {
+            if is_reset {
+                self.database.machines.get_mut(&call.machine).unwrap().note_reset(&approval, now);
+                self.rack.servers[index].is_in_doubt = true;
+            }
+            match call.luck {
+                Luck::Busy => return Err(WorkError::transient(Code::BmcUnreachable, "", "").into()),
+                Luck::Refused => return Err(WorkError::permanent(Code::BmcUnreachable, "", "").into()),
+                // An eject takes out nothing but the job's own ISO.
+                _ if act == Act::Eject => {}
+                _ => self.judge_act(&call.order.job, act, index),
+            }
+            effect(&mut self.rack.servers[index]);
+            if call.luck == Luck::ReplyLost {
+                return Err(WorkError::transient(Code::BmcUnreachable, "", "").into());
+            }
+        }
+        if is_reset {
+            let (seen, _) = self.look(&call.bmc, call.luck)?;
+            let machine = self.database.machines.get_mut(&call.machine).unwrap();
+            if !machine.observe(&seen) && !act.stops() {
+                machine.confirm_start(now);
+            }
+            self.rack.servers[index].is_in_doubt &= !is_needed;
+        }
+        Ok(())
+    }
+
+    fn power_on(&mut self, call: &Call, act: Act) -> Outcome {
+        let own_disk = System::Installed { job: call.order.job.clone() };
+        let has_written = self.judge.intents[&call.order.job].has_written;
+        self.send(call, act, |server| {
+            server.power_on();
+            server.is_ours = act == Act::Start || server.disk == own_disk || has_written;
+        })
+    }
+
+    fn boot(&mut self, enrollment: Enrollment, luck: Luck) -> Result<(), WorkError> {
+        let (job, now) = (&enrollment.id, self.now());
+        if enrollment.step == Step::CreateAccount {
+            return Ok(self.change(job, |it| it.account_created(None).unwrap()));
+        }
+        if let Some(mut takedown) = enrollment.takedown().cloned() {
+            let host = enrollment.host.as_ref().unwrap();
+            let outcome = self.take_down(enrollment.order(now), host, &mut takedown, luck);
+            if takedown.stage == Stage::Done {
+                self.database.hosts.get_mut(host).unwrap().leave_cluster();
+            }
+            self.change(job, |it| it.record_takedown(takedown, now).unwrap());
+            return outcome;
+        }
+        let call = self.call(enrollment.order(now), enrollment.machine.as_ref().unwrap(), luck)?;
+        if enrollment.step < Step::PowerOn {
+            let luck = if enrollment.step == Step::PowerOff { luck } else { Luck::Fine };
+            let first = self.call(call.order.clone(), &call.machine, luck)?;
+            self.send(&first, Act::Stop, |server| server.power_off())?;
+        }
+        let iso = System::Live { job: job.clone(), attempt: enrollment.attempt };
+        match enrollment.step {
+            Step::Eject => self.send(&call, Act::Prepare, |server| server.drive = None)?,
+            Step::Insert => self.send(&call, Act::Prepare, |server| server.drive = Some(iso))?,
+            Step::BootOnce => self.send(&call, Act::Prepare, |server| server.boots_from_drive = true)?,
+            Step::PowerOn => self.power_on(&call, Act::Start)?,
+            _ => {}
+        }
+        Ok(self.change(job, |it| it.pass_bmc_step(now).unwrap()))
+    }
+
+    fn take_down(&mut self, order: Order, host: &Id, takedown: &mut Takedown, luck: Luck) -> Result<(), WorkError> {
+        let host = self.database.hosts[host].clone();
+        let machine = &self.database.machines[&host.machine];
+        match takedown.stage {
+            Stage::ConfirmMachine | Stage::ShutDown
+                if machine.bmc().is_none() && takedown.reason == Reason::Removal => {}
+            Stage::ConfirmMachine | Stage::ShutDown => {
+                let call = self.call(order, &host.machine, luck)?;
+                match takedown.stage {
+                    _ if machine.is_blank() => return self.meet_machine(&call, &host.id),
+                    Stage::ConfirmMachine => drop(self.ask(&call, Act::Stop)?),
+                    _ => self.send(&call, Act::Stop, |server| server.power_off())?,
+                }
+            }
+            Stage::Drain => self.rack.reach_cluster()?,
+            Stage::DeleteNode | Stage::Done => {
+                self.rack.reach_cluster()?;
+                if self.rack.node(&host.hostname).is_some_and(|node| host.owns(&node)) {
+                    self.rack.nodes.remove(&host.hostname);
+                }
+            }
+        }
+        takedown.pass_stage();
+        Ok(())
+    }
+
+    fn meet_machine(&mut self, call: &Call, host: &Id) -> Result<(), WorkError> {
+        let (seen, _) = self.look(&call.bmc, call.luck)?;
+        let mut found = identify(self.database.machine(&call.machine), self.database.machines_like(&seen), seen, true);
+        if self.database.host_of(found.machine.id()).is_some_and(|other| other.id != *host) {
+            return Err(WorkError::permanent(Code::AlreadyANode, "", ""));
+        }
+        found.machine.take(&call.order.job, false);
+        let nodes = self.search_nodes(&call.order, &found.machine, &found.seen);
+        drop(authorize(Act::Stop, &call.order, &found.machine, &found.seen, &nodes, self.now())?);
+        let mut host = self.database.hosts[host].clone();
+        host.machine = found.machine.id().clone();
+        self.database.put_identified(found);
+        self.database.put_host(host);
+        Ok(())
+    }
+
+    fn clean_up(&mut self, enrollment: &Enrollment, chore: Chore, luck: Luck) {
+        let (job, now, login) = (&enrollment.id, self.now(), self.login(enrollment));
+        let outcome = match (chore.act(), &enrollment.machine) {
+            (None, _) => self.rack.reach_cluster().map_err(ControlError::from),
+            (Some(act), Some(machine)) => self.call(enrollment.order(now), machine, luck).and_then(|call| match act {
+                Act::Abort => self.send(&call, act, |server| server.power_off()),
+                Act::Eject => self.send(&call, act, |server| {
+                    server.drive.take_if(|iso| matches!(iso, System::Live { job: own, .. } if own == job));
+                }),
+                _ => self.power_on(&call, act),
+            }),
+            (Some(_), None) => Err(Denial::NotHolder.into()),
+        };
+        self.change(job, |it| match outcome {
+            Ok(()) => it.chore_done(chore),
+            Err(ControlError::Denied(denial)) if !denial.is_transient() => it.drop_chore(chore, None),
+            Err(ControlError::Failed(error)) if error.failure.code == Code::NoBmc => it.drop_chore(chore, None),
+            Err(error) => {
+                it.delay_chore(chore, (WorkError::from(error).failure, chore.act().map(|_| login)), BACKOFF, now)
+            }
+        });
+    }
+
+    fn step_removal(&mut self, job: &Id, luck: Luck) -> bool {
+        let (mut removal, now) = (self.database.removals[job].clone(), self.now());
+        match self.database.hosts.get(job).cloned() {
+            _ if !removal.is_running() => return false,
+            None => removal.finish(),
+            Some(host) if removal.takedown.stage == Stage::Done => {
+                let mut machine = self.database.machines[&host.machine].clone();
+                machine.note_removal(&host.cluster, &host.hostname);
+                removal.finish();
+                self.database.hosts.remove(job);
+                self.database.put_or_drop_blank(machine);
+                self.judge.happened.push("removed");
+            }
+            _ if removal.deadline <= now => removal.give_up(),
+            _ if removal.delay.as_ref().is_some_and(|delay| delay.retry_at > Some(now)) => return false,
+            Some(_) => {
+                let mut takedown = removal.takedown.clone();
+                let outcome = self.take_down(removal.order(now), job, &mut takedown, luck);
+                removal.record_takedown(takedown);
+                match outcome {
+                    Err(error) if error.transient => removal.wait(error.failure, BACKOFF, now),
+                    Err(error) => removal.fail(error.failure),
+                    Ok(()) => {}
+                }
+            }
+        }
+        self.database.put_removal(removal);
+        true
+    }
+
+    /// The next thing that a server which runs this enrollment's ISO or disk does.
+    fn step_host(&mut self, job: &Id) -> bool {
+        let (enrollment, now) = (self.database.enrollments[job].clone(), self.now());
+        let (live, installed) =
+            (System::Live { job: job.clone(), attempt: enrollment.attempt }, System::Installed { job: job.clone() });
+        let running =
+            |system: &System| self.rack.servers.iter().position(|server| server.running.as_ref() == Some(system));
+        let holder = self.judge.intents[job].server.filter(|_| enrollment.permit.is_some());
+        let progress = &enrollment.progress;
+        match (running(&live), running(&installed)) {
+            (Some(server), _) if enrollment.is_armed() => {
+                if enrollment.delay.as_ref().is_some_and(|delay| delay.retry_at > Some(now)) {
+                    return false;
+                }
+                let outcome = self.check_in(enrollment, server);
+                self.meet(job, outcome);
+            }
+            (Some(server), _) if Some(server) == holder && enrollment.state == State::Installing => {
+                self.change(job, |it| it.ignition_served(now).and_then(|()| it.install_finished(now)).unwrap());
+                self.rack.servers[server].disk = installed.clone();
+                self.rack.servers[server].running = Some(installed);
+            }
+            (_, Some(_)) if !enrollment.is_due_to_join() || self.rack.is_cluster_down || progress.serving_issued => {
+                return false;
+            }
+            (_, Some(_)) if progress.client_csr_at.is_none() => {
+                self.change(job, |it| it.client_csr_seen(now, now).unwrap())
+            }
+            (_, Some(server)) if !progress.client_issued => self.join(enrollment, server),
+            (_, Some(_)) => self.change(job, |it| it.serving_issued(now).unwrap()),
+            _ => return false,
+        }
+        true
+    }
+
+    fn check_in(&mut self, mut enrollment: Enrollment, server: usize) -> Result<(), WorkError> {
+        let (job, now) = (enrollment.id.clone(), self.now());
+        self.change(&job, |it| it.checked_in(now).unwrap());
+        enrollment.checked_in(now).unwrap();
+        let mut claim = self.claim(&enrollment, self.rack.servers[server].in_live_system())?;
+        let nodes = self.search_nodes(&enrollment.order(now), &claim.found.machine, &claim.found.seen);
+        let approval = claim.authorize(Act::Write, &enrollment, &nodes, now)?;
+        self.judge_act(&job, Act::Write, server);
+        claim.grant_permit(&mut enrollment, (approval, None), now).unwrap();
+        // It runs our live system, whoever pressed the button.
+        self.rack.servers[server].is_ours = true;
+        self.database.put_claim(claim);
+        self.database.put_enrollment(enrollment);
+        self.note_claim(&job, server);
+        Ok(())
+    }
+
+    fn join(&mut self, mut enrollment: Enrollment, server: usize) {
+        enrollment.client_issued(self.now()).unwrap();
+        self.rack.nodes.insert(enrollment.request.hostname.clone(), server);
+        self.rack.servers[server].is_ours = false;
+        if let Some(mut host) = enrollment.host.as_ref().and_then(|id| self.database.hosts.get(id)).cloned() {
+            let mut machine = self.database.machines[&host.machine].clone();
+            admit(&enrollment, &mut host, &mut machine);
+            self.judge.known.node_of[server] = Some(host.id.clone());
+            self.database.put_machine(machine);
+            self.database.put_host(host);
+        }
+        self.database.put_enrollment(enrollment);
+    }
+
+    /// Firmware that prefers the CD starts the live system again, which is turned away.
+    pub fn boot_again(&mut self, index: usize) {
+        let (now, server) = (self.now(), &mut self.rack.servers[index]);
+        let Some(System::Live { job, .. }) = server.drive.clone() else { return };
+        let Some(enrollment) = self.database.enrollments.get_mut(&job) else { return };
+        if server.running == Some(System::Installed { job }) && enrollment.turn_away(now.to_string(), now).is_ok() {
+            server.running = server.drive.clone();
+        }
+    }
+}
+
+fn prepared(enrollment: &Enrollment, hardware: Option<Machine>) -> Prepared {
+    let setup = HostSetup {
+        hostname: enrollment.request.hostname.clone(),
+        live_checks: true,
+        disk_path: None,
+        addresses: Vec::new(),
+        keyfiles: Vec::new(),
+        node_ip_hint: None,
+        ntp_servers: Vec::new(),
+        ssh_keys: Vec::new(),
+        kernel_args: Vec::new(),
+        live_kernel_args: Vec::new(),
+    };
+    Prepared {
+        pool: enrollment.request.cluster.clone(),
+        pool_version: None,
+        pool_marks: Default::default(),
+        image: String::new(),
+        setup,
+        hardware,
+        csr_binding: CsrBinding::Account,
+        callback_secret: Secret::new(""),
+        callback_url: "https://localhost".parse().unwrap(),
+    }
+}
