@@ -33,3 +33,10 @@ pub mod sources;
 pub mod store;
 pub mod web;
 pub mod webhook;
+
+// The unit tests share `tests/support` with the others, so it names this crate as they do.
+#[cfg(test)]
+extern crate self as rackjoin;
+#[cfg(test)]
+#[path = "../tests/support/forced.rs"]
+mod forced;

@@ -58,7 +58,7 @@ fn line(it: &Enrollment) -> [String; HEADER.len()] {
         request.cluster.to_string(),
         text(request.node_pool.as_ref()),
         text(request.bmc.as_ref().map(|bmc| &bmc.address)),
-        text(request.serial.as_ref().or_else(|| it.machine()?.serial.as_ref())),
+        text(request.serial.as_ref().or_else(|| it.hardware()?.serial.as_ref())),
         it.state.to_string(),
         it.disk_state().as_str().to_owned(),
         text(it.disk()),

@@ -3,6 +3,7 @@
 
 use super::record::Enrollment;
 use crate::model::batch::{Batch, Kind, Mode, Queue};
+use crate::model::code::Code;
 use crate::model::failure::Failure;
 use crate::model::id::Id;
 use crate::registry::Service;

@@ -2,6 +2,7 @@
 
 use super::decide::ClusterSnapshot;
 use super::record::Enrollment;
+use crate::model::code::Code;
 use crate::model::csr::CsrStatus;
 use crate::model::failure::Failure;
 use crate::model::held_csr::HeldCsr;

@@ -29,11 +29,11 @@ mod tests {
 
     use super::*;
     use crate::crypto::seal::Key;
-    use crate::enrollment::Enrollment;
-    use crate::enrollment::EnrollmentFilter;
+    use crate::enrollment::{Enrollment, EnrollmentFilter};
     use crate::hosts::Host;
     use crate::model::id::Id;
     use crate::model::state::State;
+    use crate::safety::MachineRecord;
     use crate::store::Database;
 
     async fn plan(store: &Store, sql: Sql) -> String {
@@ -56,10 +56,10 @@ mod tests {
         for (sql, index) in [
             (named(in_cluster(enrollments())).push("ORDER BY id DESC", []), "enrollments_by_cluster_and_name"),
             (enrollments().push("AND reinstalling = 1 ORDER BY id", []), "enrollments_reinstalling"),
-            (enrollments().and_equal("written_machine", Some("m")), "enrollments_by_written_machine"),
+            (enrollments().push("AND parked = 1", []), "enrollments_parked"),
             (named(hosts()).push("ORDER BY id", []), "hosts_by_name"),
             (in_cluster(hosts()).push("ORDER BY id", []), "hosts_by_cluster"),
-            (hosts().and_among("bmc", &["b", ""]), "hosts_by_bmc"),
+            (Store::select::<MachineRecord>().and_among("bmc", &["b", ""]), "machines_by_bmc"),
             (Store::select_devices_with_news(&"s".parse().unwrap()), "source_devices_with_news"),
         ] {
             let plan = plan(&store, sql).await;

@@ -9,8 +9,8 @@ use super::scratch::ScratchDatabase;
 use super::tables::Installation;
 use super::*;
 use crate::crypto::authority::Authority;
-use crate::enrollment::Enrollment;
-use crate::hosts::Host;
+use crate::enrollment::{Enrollment, EnrollmentFilter, Origin};
+use crate::hosts::{Host, HostFilter};
 use crate::model::cluster::ClusterSpec;
 use crate::model::code::Code;
 use crate::model::event::Event;
@@ -18,6 +18,7 @@ use crate::model::failure::Failure;
 use crate::model::request::{EnrollmentRequest, Limits};
 use crate::model::secret::Secret;
 use crate::model::state::State;
+use crate::model::token::Scope;
 
 struct Fixture {
     database: ScratchDatabase,
@@ -32,7 +33,11 @@ impl Fixture {
             "name": "c", "hypershift": {"namespace": "clusters", "name": "c", "kubeconfig": "planted-secret"}
         }))
         .unwrap();
-        let installation = Installation { authority: Authority::generate("test").unwrap(), restored_at: None };
+        let installation = Installation {
+            authority: Authority::generate("test").unwrap(),
+            format: Installation::FORMAT,
+            restored: None,
+        };
         store.begin().put(&mut Stored::new(installation)).put(&mut Stored::new(cluster)).finish().await.unwrap();
         (fixture, store)
     }
@@ -45,12 +50,14 @@ impl Fixture {
 fn enrollment(hostname: &str) -> Stored<Enrollment> {
     let request = EnrollmentRequest::new("c".parse().unwrap(), hostname.parse().unwrap());
     let limits = Limits { checking: 1, booting: 1, installing: 1, joining: 1 };
-    Stored::new(Enrollment::new(request, limits, "test", Timestamp::now()))
+    let origin = Origin { actor: "test".into(), scope: Scope::EVERY_CLUSTER, asked: Seq(0), source: None };
+    Stored::new(Enrollment::new(request, origin, limits, None, Timestamp::now()))
 }
 
-fn host(hostname: &str, identity: &str, address: &str) -> Stored<Host> {
-    let host = Host::new("c".parse().unwrap(), hostname.parse().unwrap());
-    Stored::new(Host { identity: Some(identity.into()), addresses: vec![address.parse().unwrap()], ..host })
+fn host(hostname: &str, machine: u8, address: &str) -> Stored<Host> {
+    let machine = uuid::Uuid::from_bytes([machine; 16]).to_string().parse().unwrap();
+    let host = Host::new("c".parse().unwrap(), hostname.parse().unwrap(), &machine, Timestamp::now());
+    Stored::new(Host { addresses: vec![address.parse().unwrap()], ..host })
 }
 
 async fn shut(store: Store) {
@@ -63,12 +70,12 @@ async fn a_stale_write_loses_and_leaves_no_event() {
     let mut first = enrollment("a");
     store.begin().put_enrollment(&mut first).finish().await.unwrap();
     let mut second = first.clone();
-    first.note("won", "");
-    second.note("lost", "");
+    first.warn("won".into());
+    second.warn("lost".into());
     store.begin().put_enrollment(&mut first).finish().await.unwrap();
     assert!(store.begin().put_enrollment(&mut second).finish().await.unwrap_err().is_conflict());
     let events = store.events(&EventFilter::default(), 10).await.unwrap().items;
-    assert_eq!(events.iter().map(|event| event.kind.as_str()).collect::<Vec<_>>(), ["enrollment.queued", "won"]);
+    assert_eq!(events.iter().skip(1).map(|event| event.message.as_str()).collect::<Vec<_>>(), ["won"]);
 }
 
 #[tokio::test]
@@ -77,7 +84,7 @@ async fn a_name_has_one_active_enrollment_at_a_time() {
     let mut first = enrollment("a");
     store.begin().put_enrollment(&mut first).finish().await.unwrap();
     assert!(store.begin().put_enrollment(&mut enrollment("A")).finish().await.unwrap_err().is_conflict());
-    first.fail(Failure::new(Code::TimedOut, "", ""), Timestamp::now());
+    first.fail(Failure::new(Code::TimedOut, "", ""), Timestamp::now()).unwrap();
     store.begin().put_enrollment(&mut first).finish().await.unwrap();
     store.begin().put_enrollment(&mut enrollment("a")).finish().await.unwrap();
     let counts = store.count_by_state(&EnrollmentFilter::default()).await.unwrap();
@@ -87,11 +94,9 @@ async fn a_name_has_one_active_enrollment_at_a_time() {
 #[tokio::test]
 async fn a_machine_a_name_and_an_address_are_each_claimed_once() {
     let (_fixture, store) = Fixture::new().await;
-    let mut first = host("a", "uuid-1", "192.0.2.1");
+    let mut first = host("a", 1, "192.0.2.1");
     store.begin().put_host(&mut first).finish().await.unwrap();
-    for mut rival in
-        [host("b", "uuid-1", "192.0.2.2"), host("a", "uuid-2", "192.0.2.2"), host("b", "uuid-2", "192.0.2.1")]
-    {
+    for mut rival in [host("b", 1, "192.0.2.2"), host("a", 2, "192.0.2.2"), host("b", 2, "192.0.2.1")] {
         assert!(store.begin().put_host(&mut rival).finish().await.unwrap_err().is_conflict());
     }
     assert_eq!(store.hosts(&HostFilter::default(), None, 10).await.unwrap().items.len(), 1);
@@ -108,12 +113,26 @@ async fn a_commit_that_loses_halfway_takes_none_of_its_neighbours_with_it() {
     let commits = (0..40).map(async |index| {
         let mut commit = store.begin();
         commit.put_enrollment(&mut enrollment(&format!("own-{index}")));
-        commit.put_host(&mut host(&format!("h{index}"), &format!("uuid-{}", index / 2), &format!("192.0.2.{index}")));
+        commit.put_host(&mut host(&format!("h{index}"), index / 2, &format!("192.0.2.{index}")));
         commit.finish().await.is_ok()
     });
     assert_eq!(join_all(commits).await.into_iter().filter(|won| *won).count(), 20);
     assert_eq!(store.enrollments(&EnrollmentFilter::default(), None, 100).await.unwrap().items.len(), 20);
     assert_eq!(store.events(&EventFilter::default(), 100).await.unwrap().items.len(), 20);
+}
+
+#[tokio::test]
+async fn a_change_is_later_than_every_place_in_the_order_that_was_read_before_it() {
+    let (_fixture, store) = Fixture::new().await;
+    let (mut changed, before) = (host("a", 1, "192.0.2.1"), store.seq().await.unwrap());
+    changed.generation = crate::hosts::Generation::next(None);
+    store.begin().put_host(&mut changed).finish().await.unwrap();
+    let read = async || store.get::<Host>(changed.id.as_str()).await.unwrap().unwrap();
+    let (mut stored, after) = (read().await, store.seq().await.unwrap());
+    let seq = stored.generation.seq;
+    assert!(before < seq && seq <= after, "{before:?} {seq:?} {after:?}");
+    store.begin().put_host(&mut stored).finish().await.unwrap();
+    assert_eq!(read().await.generation.seq, seq);
 }
 
 #[tokio::test]

@@ -6,14 +6,6 @@ use serde_json::json;
 
 use crate::rig::{Rig, eventually, faulty_server, request, request_with, server};
 
-/// Cuts the wait short once the host has got as far as it will, so that no test races a deadline.
-async fn run_out_the_clock(rig: &Rig, id: &str) {
-    let expire = |enrollment: &mut rackjoin::enrollment::Enrollment| {
-        enrollment.deadline.replace(jiff::Timestamp::now()).is_some()
-    };
-    rackjoin::enrollment::update(rig.service(), &id.parse().unwrap(), expire).await.unwrap().unwrap();
-}
-
 #[tokio::test]
 async fn an_unhealthy_pool_fails_with_hypershifts_own_words_before_the_bmc_is_asked() {
     let rig = Rig::new().await;
@@ -49,7 +41,7 @@ async fn a_dead_bmc_is_waited_for_until_the_deadline_and_holds_up_no_other() {
     let id = rig.enroll(&request(&dead)).await;
     rig.until(&id, |it| it["delayed_by"]["code"] == "bmc_unreachable").await;
     rig.node(1).await;
-    run_out_the_clock(&rig, &id).await;
+    rig.run_out_the_clock(&id).await;
     rig.fails_with(&id, "bmc_unreachable").await;
 }
 
@@ -59,14 +51,14 @@ async fn a_silent_host_is_told_apart_from_an_unread_iso_and_a_retry_starts_over(
     let server = faulty_server(0, HostFaults { never_reads_iso: true, ..Default::default() }).await;
     let id = rig.enroll(&request_with(&server, json!({"serial": null}))).await;
     rig.until(&id, |it| it["step"] == "awaiting_host").await;
-    run_out_the_clock(&rig, &id).await;
+    rig.run_out_the_clock(&id).await;
     rig.fails_with(&id, "iso_not_fetched").await;
     assert_eq!((&rig.tidied(&id).await["iso_url"], server.bmc().inserted()), (&json!(null), None));
 
     server.set_faults(HostFaults { never_calls: true, ..Default::default() });
     rig.act(&id, "retry").await.expect(200);
     rig.until(&id, |it| it["step"] == "awaiting_host" && it["iso_bytes_read"] != 0).await;
-    run_out_the_clock(&rig, &id).await;
+    rig.run_out_the_clock(&id).await;
     assert!(rig.fails_with(&id, "host_never_called").await.contains("last sign of life"));
 
     server.set_faults(HostFaults::default());
@@ -110,11 +102,11 @@ async fn a_stalled_first_boot_is_named_a_retry_only_waits_and_a_late_host_turns_
     rig.until(&id, |it| it["log"].is_string() && it["iso_url"].is_null()).await;
     let writes = server.bmc().writes();
     for _ in 0..2 {
-        run_out_the_clock(&rig, &id).await;
+        rig.run_out_the_clock(&id).await;
         assert!(rig.fails_with(&id, "image_pull_stuck").await.contains("machine-config-daemon"));
         assert_eq!(rig.act(&id, "retry").await.expect(200)["state"], "joining");
     }
-    run_out_the_clock(&rig, &id).await;
+    rig.run_out_the_clock(&id).await;
     assert_eq!(rig.reaches(&id, "failed").await["disk_state"], "installed");
     assert_eq!(rig.cluster().accounts().len(), 1);
 
@@ -180,7 +172,7 @@ async fn a_csr_that_someone_denied_is_quoted() {
         mirror.csrs().iter().any(|csr| csr.name == name && csr.refusal.is_some())
     })
     .await;
-    run_out_the_clock(&rig, &id).await;
+    rig.run_out_the_clock(&id).await;
     assert!(rig.fails_with(&id, "csr_refused").await.contains("not today"));
 }
 

@@ -54,12 +54,17 @@ async fn a_node_of_any_known_cluster_is_refused_even_with_force() {
 }
 
 #[tokio::test]
-async fn another_cluster_that_cannot_be_read_is_only_a_warning() {
+async fn another_cluster_that_cannot_be_read_holds_the_work_up() {
     let rig = Rig::new().await;
     let other = SimCluster::start(ClusterOptions::default()).await.unwrap();
     other.set_dead(true);
     rig.post("/clusters", &json!(other.spec("other".parse().unwrap()))).await.expect(201);
-    assert!(rig.node(0).await.1["warnings"].to_string().contains("the cluster other"));
+    let server = server(0).await;
+    let id = rig.enroll(&request(&server)).await;
+    rig.until(&id, |it| it["delayed_by"]["message"].to_string().contains("other")).await;
+    assert_untouched(&server);
+    other.set_dead(false);
+    rig.reaches(&id, "ready").await;
 }
 
 #[tokio::test]
@@ -149,7 +154,7 @@ async fn the_ignition_is_served_only_between_the_permit_and_the_end_of_the_insta
     let id = rig.enroll(&request(&server)).await;
     server.reached(Stage::CheckIn).await;
     let stored = rig.service().store.get::<rackjoin::enrollment::Enrollment>(&id).await.unwrap().unwrap();
-    let url = stored.record.prepared.unwrap().callback_url.join("ignition").unwrap();
+    let url = stored.prepared.as_ref().unwrap().callback_url.join("ignition").unwrap();
     let ca = rig.service().authority.certificate().as_bytes();
     let host = rackjoin::net::outbound::client_trusting_only(ca).unwrap().no_proxy().build().unwrap();
     let status = async || host.get(url.clone()).send().await.unwrap().status();
@@ -224,11 +229,6 @@ async fn work_keeps_the_clusters_of_its_token_when_a_wider_one_takes_the_name() 
     let wider = issue(json!([])).await;
     assert_eq!(retried(&narrow).await, hidden);
 
-    let as_an_older_version_stored_it = |it: &mut rackjoin::enrollment::Enrollment| it.scope.take().is_some();
-    let id = narrow.parse().unwrap();
-    rackjoin::enrollment::update(rig.service(), &id, as_an_older_version_stored_it).await.unwrap().unwrap();
-    assert_eq!(retried(&narrow).await, hidden);
-
     other.add_node("second-name", &reused.bmc().spec().uuid);
     crate::rig::eventually("the node is seen", async || mirror.node("second-name").is_some()).await;
     let (_, wide) = enroll(&wider, &reused).await;
@@ -243,7 +243,7 @@ async fn a_serial_confirms_nothing_while_a_neighbour_cannot_be_read() {
     let bmc = BmcSpec { quirks, powered_on: true, ..BmcSpec::new(Vendor::Standard, 0) };
     let (rig, server) = (Rig::new().await, SimServer::start(bmc, HostSpec::new(0)).await.unwrap());
     let bmc = json!({"address": format!("{}/redfish/v1/Systems/1", server.bmc().address())});
-    let is_delayed = |it: &serde_json::Value| it["delayed_by"].to_string().contains("has the same serial");
+    let is_delayed = |it: &serde_json::Value| it["delayed_by"].to_string().contains("shows the same serial");
     let id = rig.enroll(&request_with(&server, json!({"bmc": bmc}))).await;
     assert!(is_delayed(&rig.until(&id, |it| is_delayed(it) || it["state"] == "ready").await));
     rig.act(&id, "cancel").await.expect(200);

@@ -1,21 +1,12 @@
 //! A machine that rackjoin once started does not stay its own for ever.
 
 use jiff::SignedDuration;
-use rackjoin::enrollment::Enrollment;
 use rackjoin::sim::bmc::{Booted, Faults};
 use rackjoin::sim::cluster::SimCluster;
 use rackjoin::sim::host::{HostFaults, SimServer, Stage};
 use serde_json::json;
 
 use crate::rig::{Rig, eventually, faulty_server, request, request_with, server};
-
-async fn age_by_two_days(rig: &Rig, id: &str) {
-    let age = |enrollment: &mut Enrollment| {
-        enrollment.state_since -= SignedDuration::from_hours(48);
-        true
-    };
-    rackjoin::enrollment::update(rig.service(), &id.parse().unwrap(), age).await.unwrap().unwrap();
-}
 
 /// Leaves the server running, with its disk untouched.
 async fn refused_at_check_in(rig: &Rig, server: &SimServer) -> String {
@@ -40,7 +31,7 @@ async fn a_machine_just_left_running_can_be_enrolled_again_without_force() {
 async fn days_later_it_is_a_stranger_to_cancel_retry_and_a_new_enrollment() {
     let (rig, server) = (Rig::new().await, server(0).await);
     let id = refused_at_check_in(&rig, &server).await;
-    age_by_two_days(&rig, &id).await;
+    rig.move_clock(SignedDuration::from_hours(48)).await;
     let writes = server.bmc().writes();
     rig.fails_with(&rig.enroll(&request_with(&server, json!({"serial": null}))).await, "host_powered_on").await;
     rig.act(&id, "cancel").await.expect(200);
@@ -139,23 +130,14 @@ async fn lose_the_cluster(rig: &Rig) {
     eventually("the cluster is missed", async || mirror.synced().await.is_err()).await;
 }
 
-async fn last_seen_twenty_minutes_ago(rig: &Rig, id: &str) {
-    let age = |enrollment: &mut Enrollment| {
-        enrollment.progress.last_sign.as_mut().unwrap().at -= SignedDuration::from_mins(20);
-        true
-    };
-    rackjoin::enrollment::update(rig.service(), &id.parse().unwrap(), age).await.unwrap().unwrap();
-}
-
 #[tokio::test]
 async fn a_late_power_off_waits_for_the_cluster_but_a_running_install_is_stopped_at_once() {
     let (rig, idle, installing) = (Rig::new().await, server(0).await, server(1).await);
     let late = refused_at_check_in(&rig, &idle).await;
-    last_seen_twenty_minutes_ago(&rig, &late).await;
     installing.hold_at(Stage::Write);
     let running = rig.enroll(&request(&installing)).await;
     installing.reached(Stage::Write).await;
-    last_seen_twenty_minutes_ago(&rig, &running).await;
+    rig.move_clock(SignedDuration::from_mins(20)).await;
     lose_the_cluster(&rig).await;
 
     for id in [&late, &running] {

@@ -4,17 +4,23 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use jiff::{SignedDuration, Timestamp};
+use parking_lot::Mutex;
 use rackjoin::app::settings::Settings;
 use rackjoin::app::{App, Timing};
 use rackjoin::crypto::seal::Key;
+use rackjoin::enrollment::Enrollment;
 use rackjoin::model::secret::Secret;
 use rackjoin::redfish::Patience;
 use rackjoin::registry::Service;
+use rackjoin::removal::Removal;
+use rackjoin::runtime::clock::Clock;
 use rackjoin::sim::bmc::{BmcSpec, Vendor};
 use rackjoin::sim::cluster::{ClusterOptions, SimCluster};
 use rackjoin::sim::host::{HostFaults, HostSpec, SimServer};
 use rackjoin::sim::iso::IsoSpec;
 use rackjoin::sim::world::World;
+use rackjoin::store::retry_on_conflict;
 use reqwest::{Method, RequestBuilder};
 use serde_json::{Value, json};
 use tokio::net::{TcpSocket, TcpStream};
@@ -32,6 +38,7 @@ pub struct Rig {
     pub settings: Settings,
     pub timing: Timing,
     pub http: reqwest::Client,
+    clock_offset: Arc<Mutex<SignedDuration>>,
     running: Option<Running>,
     _database: ScratchDatabase,
     _ports: Vec<TcpSocket>,
@@ -82,15 +89,18 @@ impl Rig {
         (settings.api.listen, settings.boot.boot_listen, settings.boot.boot_tls_listen) =
             (api, Some(boot), Some(boot_tls));
         settings.boot.advertise = url::Url::parse(&format!("http://{api}")).unwrap().host().map(|host| host.to_owned());
+        let clock_offset = Arc::new(Mutex::new(SignedDuration::ZERO));
+        let offset = clock_offset.clone();
         let timing = Timing {
             patience: Patience::brief(),
             first_retry: Duration::from_millis(50),
             lease: Duration::from_secs(3),
+            clock: Clock::new(move || Timestamp::now() + *offset.lock()),
             commit_hook: None,
         };
         let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).pool_max_idle_per_host(0);
         let http = http.redirect(reqwest::redirect::Policy::none()).build().unwrap();
-        Self { world, settings, timing, http, running: None, _database: database, _ports: ports }
+        Self { world, settings, timing, http, clock_offset, running: None, _database: database, _ports: ports }
     }
 
     pub async fn started(mut self) -> Self {
@@ -120,7 +130,7 @@ impl Rig {
         })
         .await
         .unwrap();
-        // The API's threads end in the background, and a process that another test is starting holds our sockets briefly.
+        // A process that another test is starting holds our sockets briefly.
         let Settings { api, boot, .. } = &self.settings;
         for address in [Some(api.listen), boot.boot_listen, boot.boot_tls_listen].into_iter().flatten() {
             eventually("its ports are closed", async || TcpStream::connect(address).await.is_err()).await;
@@ -134,6 +144,33 @@ impl Rig {
 
     pub fn service(&self) -> &Arc<Service> {
         &self.running.as_ref().unwrap().app.as_ref().unwrap().service
+    }
+
+    /// Makes the service's clock jump, and has every job look at it without waiting for the next sweep.
+    pub async fn move_clock(&self, by: SignedDuration) {
+        *self.clock_offset.lock() += by;
+        let store = &self.service().store;
+        let touch = || async {
+            let mut commit = store.begin();
+            store.all::<Enrollment>().await?.iter_mut().for_each(|enrollment| _ = commit.put(enrollment));
+            store.all::<Removal>().await?.iter_mut().for_each(|removal| _ = commit.put(removal));
+            commit.finish().await
+        };
+        retry_on_conflict(touch).await.unwrap();
+    }
+
+    /// Changes an enrollment in a way that no transition would.
+    pub async fn rewrite(&self, id: &str, status: &Value) {
+        let change = |enrollment: &mut Enrollment| {
+            *enrollment = with_status(enrollment, status);
+            Ok(())
+        };
+        rackjoin::enrollment::update(self.service(), &id.parse().unwrap(), change).await.unwrap().unwrap();
+    }
+
+    /// Cuts the wait short once the host has got as far as it will, so that no test races a deadline.
+    pub async fn run_out_the_clock(&self, id: &str) {
+        self.rewrite(id, &json!({"deadline": self.service().clock.now()})).await;
     }
 
     pub fn cluster(&self) -> &SimCluster {
@@ -259,6 +296,13 @@ impl Rig {
         })
         .await;
     }
+}
+
+/// `status` is a JSON merge patch.
+pub fn with_status(enrollment: &Enrollment, status: &Value) -> Enrollment {
+    let mut record = json!(enrollment);
+    json_patch::merge(&mut record["status"], status);
+    serde_json::from_value(record).unwrap()
 }
 
 pub fn binary() -> tokio::process::Command {

@@ -21,45 +21,12 @@ mod identity;
 mod old_orders;
 mod take_down;
 
-use jiff::{SignedDuration, Timestamp};
 use rackjoin::sim::bmc::{BmcSpec, Booted, Vendor};
 use rackjoin::sim::host::{HostSpec, SimServer};
 use serde_json::{Value, json};
 
 use crate::hosts::{Known, text};
 use crate::rig::{Reply, Rig, eventually, request};
-
-/// Makes the service's clock jump. It does so by moving every stored time the other way.
-async fn move_clock(rig: &Rig, by: SignedDuration) {
-    use rackjoin::model::{enrollment::Enrollment, host::Removal};
-    fn shift(value: &mut Value, by: SignedDuration) {
-        match value {
-            Value::String(text) => text.parse::<Timestamp>().into_iter().for_each(|at| *text = (at - by).to_string()),
-            Value::Array(items) => items.iter_mut().for_each(|item| shift(item, by)),
-            Value::Object(fields) => fields.values_mut().for_each(|field| shift(field, by)),
-            _ => {}
-        }
-    }
-    fn shifted<T: rackjoin::store::Record>(record: &T, by: SignedDuration) -> T {
-        let mut value = json!(record);
-        shift(&mut value, by);
-        serde_json::from_value(value).unwrap()
-    }
-    let store = &rig.service().store;
-    let attempt = || async {
-        let mut commit = store.begin();
-        for mut enrollment in store.all::<Enrollment>().await? {
-            enrollment.record = shifted(&enrollment.record, by);
-            commit.put_enrollment(&mut enrollment);
-        }
-        for mut removal in store.all::<Removal>().await? {
-            removal.record = shifted(&removal.record, by);
-            commit.put_removal(&mut removal);
-        }
-        commit.finish().await
-    };
-    rackjoin::store::retry_on_conflict(attempt).await.unwrap();
-}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Work {

@@ -105,8 +105,8 @@ impl World {
             keep_node,
             timeout: SignedDuration::from_hours(1),
         };
-        let removal =
-            Removal::start((&mut host, &mut machine), self.database.removals.get(&host.id), false, terms, now);
+        let earlier = self.database.removals.get(&host.id);
+        let removal = Removal::start((&mut host, &mut machine), earlier, false, terms, now);
         let named = Some((host.id.clone(), host.hostname.clone()));
         let intent = Intent { serial: removal.serial.clone(), host: named, ..Intent::default() };
         self.judge.intents.insert(host.id.clone(), intent);

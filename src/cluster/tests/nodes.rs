@@ -49,6 +49,10 @@ fn add_odd_pod(sim: &SimCluster, name: &str, patch: &Value) {
     sim.patch("pods", &format!("default/{name}"), patch);
 }
 
+async fn drain(cluster: &Cluster) -> Result<Vec<String>, ClusterError> {
+    cluster.evict_pods("w0", &cluster.pods_to_drain("w0").await?).await
+}
+
 #[tokio::test]
 async fn a_drain_moves_what_must_move_and_waits_for_budgets() {
     let (sim, cluster) = start().await;
@@ -62,17 +66,17 @@ async fn a_drain_moves_what_must_move_and_waits_for_budgets() {
 
     cluster.set_unschedulable("w0", true).await.unwrap();
     assert_eq!(sim.node("w0").unwrap()["spec"]["unschedulable"], true);
-    let left = cluster.evict_pods("w0").await.unwrap();
+    let left = drain(&cluster).await.unwrap();
     assert!(matches!(&left[..], [db] if db.starts_with("default/db: ") && db.contains("budget db needs")), "{left:?}");
     sim.add_pod("w0", "db", false);
-    assert_eq!(cluster.evict_pods("w0").await, Ok(Vec::new()));
+    assert_eq!(drain(&cluster).await, Ok(Vec::new()));
     assert_eq!(sim.pods(), ["daemon", "elsewhere", "job", "static"]);
     cluster.set_unschedulable("w0", false).await.unwrap();
     assert_eq!(sim.node("w0").unwrap()["spec"], json!({}));
 
     sim.add_pod("w0", "web", false);
     sim.forbid("create pods/eviction");
-    assert_error(cluster.evict_pods("w0").await, "cluster_permission_missing", false, "create pods/eviction");
+    assert_error(drain(&cluster).await, "cluster_permission_missing", false, "create pods/eviction");
 }
 
 #[tokio::test]
@@ -81,9 +85,9 @@ async fn a_pod_that_a_dead_kubelet_cannot_confirm_does_not_hold_a_drain() {
     sim.add_node("w0", UUID);
     add_odd_pod(&sim, "overdue", &json!({"metadata": {"deletionTimestamp": "2020-01-01T00:00:00Z"}}));
     add_odd_pod(&sim, "slow", &json!({"metadata": {"deletionTimestamp": "2200-01-01T00:00:00Z"}}));
-    assert_eq!(cluster.evict_pods("w0").await.unwrap().len(), 2);
+    assert_eq!(drain(&cluster).await.unwrap().len(), 2);
     sim.patch("nodes", "w0", &json!({"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}}));
-    assert_eq!(cluster.evict_pods("w0").await.unwrap(), ["default/slow: it is shutting down"]);
+    assert_eq!(drain(&cluster).await.unwrap(), ["default/slow: it is shutting down"]);
 }
 
 #[tokio::test]

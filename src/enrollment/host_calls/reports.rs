@@ -4,6 +4,7 @@ use jiff::Timestamp;
 
 use super::{CallError, caller};
 use crate::enrollment::{Enrollment, Illegal, Transition};
+use crate::model::code::Code;
 use crate::model::failure::Failure;
 use crate::model::host_report::{Report, ReportEvent};
 use crate::model::text::one_line;

@@ -6,8 +6,6 @@ use crate::model::host_report::CheckIn;
 use crate::model::machine::{Machine, real_serial, same_serial, uuid_key};
 use crate::model::text::one_line;
 
-const MISMATCH: &str = "host_identity_mismatch";
-
 pub fn check(check_in: &CheckIn, requested: Option<&str>, machine: Option<&Machine>) -> Result<(), Failure> {
     let own = check_in.own_serials();
     let has = |serial: &str| own.iter().any(|own| same_serial(own, serial));

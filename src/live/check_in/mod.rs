@@ -9,6 +9,7 @@ mod tests;
 use std::net::IpAddr;
 
 pub use self::identity::check as check_identity;
+use crate::model::code::Code;
 use crate::model::disk::{Disk, DiskHints};
 use crate::model::failure::Failure;
 use crate::model::host_report::{CheckIn, InstallOrder};

@@ -104,7 +104,7 @@ async fn a_serial_is_not_compared_while_a_neighbour_or_the_list_cannot_be_read()
         let mut bmc = bmcs().connect_without_media(&target).await.unwrap();
         let outcome = bmc.check_serial_was_compared().map_err(|error| error.is_transient());
         assert_eq!(outcome, if is_compared { Ok(()) } else { Err(true) }, "{quirk:?}");
-        bmc.power_off().await.unwrap();
+        power_off(&mut bmc).await.unwrap();
     }
 }
 
@@ -168,11 +168,11 @@ async fn every_step_can_be_repeated_on_a_new_connection_over_a_lossy_link() {
             let attempt = async || {
                 let mut bmc = bmcs.connect(&target).await?;
                 match step {
-                    0 => bmc.power_off().await,
+                    0 => power_off(&mut bmc).await,
                     1 => bmc.eject().await,
                     2 => bmc.insert(&urls).await,
                     3 => bmc.boot_once().await,
-                    _ => bmc.power_on().await,
+                    _ => power_on(&mut bmc).await,
                 }
             };
             if let Err(error) = attempt().await {
@@ -245,7 +245,7 @@ async fn release_clears_an_override_that_persists() {
 #[tokio::test]
 async fn power_needs_no_slot() {
     let (sim, target) = start(running(Standard).with(Quirk::NoSlots)).await;
-    bmcs().connect_without_media(&target).await.unwrap().power_off().await.unwrap();
+    power_off(&mut bmcs().connect_without_media(&target).await.unwrap()).await.unwrap();
     assert_eq!(sim.boots().borrow().1, Booted::Off);
     release(&target).await.unwrap();
 }

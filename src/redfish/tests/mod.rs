@@ -9,6 +9,7 @@ mod tls;
 use url::Url;
 
 use super::*;
+use crate::forced::{power_off, power_on};
 use crate::model::failure::Explain;
 use crate::model::machine::Power;
 use crate::model::media_urls::MediaUrls;
@@ -40,11 +41,11 @@ async fn start(spec: BmcSpec) -> (SimBmc, Target) {
 async fn boot_from(bmcs: &Bmcs, target: &Target, urls: &MediaUrls) -> Result<Machine> {
     let mut bmc = bmcs.connect(target).await?;
     let steps = async {
-        bmc.power_off().await?;
+        power_off(&mut bmc).await?;
         bmc.eject().await?;
         bmc.insert(urls).await?;
         bmc.boot_once().await?;
-        bmc.power_on().await
+        power_on(&mut bmc).await
     };
     let outcome = steps.await.map(|()| bmc.machine().clone());
     bmc.close().await;

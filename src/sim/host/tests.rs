@@ -17,9 +17,10 @@ use super::*;
 use crate::boot::range::{Served, respond};
 use crate::cluster::Cluster;
 use crate::crypto::authority::Authority;
-use crate::enrollment::check_in::{Expected, judge};
+use crate::forced::{power_off, power_on};
 use crate::ignition::{Callback, host_setup, live, personalize};
 use crate::image::{Customization, HostIso, Library};
+use crate::live::check_in::{Expected, judge};
 use crate::model::host_report::{CheckIn, CheckInReply, Report, ReportEvent};
 use crate::model::machine::Architecture;
 use crate::model::media_urls::MediaUrls;
@@ -92,10 +93,10 @@ impl Bench {
         let target = Target::new(login.address, login.username.unwrap(), login.password.unwrap());
         let bmcs = Bmcs::new(Profiles::load(None).unwrap(), AddressPolicy::Any, Patience::brief());
         let mut bmc = bmcs.connect(&target).await.unwrap();
-        bmc.power_off().await.unwrap();
+        power_off(&mut bmc).await.unwrap();
         bmc.insert(&MediaUrls { http: None, https: Some(self.iso_url.clone()) }).await.unwrap();
         bmc.boot_once().await.unwrap();
-        bmc.power_on().await.unwrap();
+        power_on(&mut bmc).await.unwrap();
         bmc
     }
 
@@ -182,13 +183,13 @@ async fn power_off_stops_it_and_an_ejected_cd_breaks_its_install() {
     bench.server.hold_at(Stage::Write);
     let mut bmc = bench.boot_through_the_bmc().await;
     bench.wait(Stage::Write).await;
-    bmc.power_off().await.unwrap();
+    power_off(&mut bmc).await.unwrap();
     bench.wait(Stage::Off).await;
     assert!(bench.server.installs().is_empty());
 
     bench.service.check_ins.lock().unwrap().clear();
     bmc.boot_once().await.unwrap();
-    bmc.power_on().await.unwrap();
+    power_on(&mut bmc).await.unwrap();
     bench.wait(Stage::Write).await;
     bmc.eject().await.unwrap();
     bench.server.release();

@@ -147,6 +147,6 @@ async fn a_member_keeps_the_clusters_of_the_token_that_applied_the_plan() {
     let batch = crate::rig::send(order.json(&json!({"confirm": 1}))).await.expect(201)["id"].take();
     let member = members(&rig, &format!("/batches/{}", batch.as_str().unwrap())).await.remove(0);
     let member = rig.service().store.get::<rackjoin::enrollment::Enrollment>(&member).await.unwrap().unwrap();
-    let includes = |cluster: &str| member.scope.as_ref().map(|scope| scope.includes(&cluster.parse().unwrap()));
-    assert_eq!((includes("hosted0"), includes("other")), (Some(true), Some(false)));
+    let includes = |cluster: &str| member.origin.scope.includes(&cluster.parse().unwrap());
+    assert_eq!((includes("hosted0"), includes("other")), (true, false));
 }

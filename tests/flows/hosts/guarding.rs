@@ -117,23 +117,6 @@ async fn a_machine_that_was_one_hosts_node_is_not_proven_under_another_name() {
 }
 
 #[tokio::test]
-async fn an_older_record_of_a_reinstall_proves_no_machine_that_never_joined() {
-    let rig = Rig::new().await;
-    let (host, store) = (mistyped(&rig, 0, json!({"serial": null})).await, &rig.service().store);
-    let id = host.reinstall(&rig, json!({})).await;
-    rig.fails_with(&id, "host_powered_on").await;
-    rig.tidied(&id).await;
-    let mut stored = store.get::<Enrollment>(&id).await.unwrap().unwrap();
-    stored.replaces.as_mut().unwrap().identity_was_its_node = None;
-    store.begin().put_enrollment(&mut stored).finish().await.unwrap();
-
-    let writes = host.server.bmc().writes();
-    rig.act(&id, "retry").await.expect(200);
-    rig.fails_with(&id, "host_powered_on").await;
-    assert_eq!(host.server.bmc().writes(), writes);
-}
-
-#[tokio::test]
 async fn an_adopted_machine_stays_proven_when_its_reinstall_is_retried() {
     let rig = Rig::new().await;
     let host = Known::adopted(&rig, 0).await;

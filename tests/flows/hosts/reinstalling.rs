@@ -2,9 +2,8 @@
 
 use std::sync::{Arc, Mutex};
 
-use rackjoin::enrollment::Enrollment;
 use rackjoin::hosts::Host;
-use rackjoin::sim::bmc::Faults;
+use rackjoin::sim::bmc::{BmcSpec, Faults, Quirk, Vendor};
 use rackjoin::sim::cluster::{ClusterOptions, SimCluster};
 use rackjoin::sim::gate::{Gate, Moment};
 use rackjoin::sim::host::{HostFaults, HostSpec, SimDisk, SimServer};
@@ -91,8 +90,7 @@ async fn a_drain_that_runs_out_of_time_fails_and_can_be_retried() {
     rig.cluster().add_pod(&host.name, "database", true);
     let stale = host.reinstall(&rig, json!({})).await;
     rig.until(&stale, is_blocked).await;
-    let expire = |enrollment: &mut Enrollment| enrollment.deadline.replace(jiff::Timestamp::now()).is_some();
-    rackjoin::enrollment::update(rig.service(), &stale.parse().unwrap(), expire).await.unwrap().unwrap();
+    rig.run_out_the_clock(&stale).await;
     assert!(rig.fails_with(&stale, "drain_blocked").await.contains("disruption budget"));
     rig.tidied(&stale).await;
     assert!(!host.is_cordoned(&rig) && !host.is_off());
@@ -295,8 +293,11 @@ async fn the_serial_on_record_confirms_a_manual_boot_whose_firmware_shows_no_uui
 #[tokio::test]
 async fn a_host_known_only_by_its_bmcs_address_keeps_its_node_when_asked_for_a_manual_boot() {
     let rig = Rig::new().await;
-    let host = Known::adopted(&rig, 0).await;
-    host.rewrite(&rig, |host| host.identity = Some("192.0.2.7:443/redfish/v1/Systems/1".into())).await;
+    let bmc = BmcSpec::new(Vendor::Standard, 0).with(Quirk::NoUuid).with(Quirk::Anonymous);
+    let server = SimServer::start(bmc, HostSpec::new(0)).await.unwrap();
+    let unchecked = json!({"serial": null, "live_checks": false, "install_disk": "/dev/sda"});
+    let enrolled = rig.reaches(&rig.enroll(&request_with(&server, unchecked)).await, "ready").await;
+    let host = Known { id: text(&enrolled["host"]), name: text(&enrolled["hostname"]), server };
     let manual = json!({"manual_boot": true});
     assert_eq!(host.confirmed(&rig, "/reinstall", manual.clone()).await.expect(422)["field"], "manual_boot");
     assert!(host.node(&rig).is_object());

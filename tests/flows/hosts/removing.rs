@@ -1,6 +1,5 @@
 //! A host leaves its cluster, and what could not be done is said.
 
-use rackjoin::removal::Removal;
 use rackjoin::sim::bmc::Faults;
 use rackjoin::sim::host::{HostSpec, Stage};
 use serde_json::json;
@@ -46,13 +45,7 @@ async fn a_removal_that_is_cancelled_or_runs_out_of_time_lifts_its_cordon() {
 
     host.confirmed(&rig, "/remove", json!({"force": true})).await.expect(202);
     host.removal_until(&rig, is_blocked).await;
-    eventually("its clock is run out", async || {
-        let store = &rig.service().store;
-        let mut removal = store.get::<Removal>(&host.id).await.unwrap().unwrap();
-        removal.deadline = jiff::Timestamp::now();
-        store.begin().put(&mut removal).finish().await.is_ok()
-    })
-    .await;
+    rig.move_clock(jiff::SignedDuration::from_hours(1)).await;
     assert_eq!(host.removal_ended(&rig).await["error"]["code"], "drain_blocked");
     assert!(!host.is_cordoned(&rig) && host.server.bmc().writes().is_empty());
     assert_eq!(host.view(&rig).await["state"], "joined");

@@ -121,7 +121,7 @@ async fn a_restore_cut_short_is_completed_at_start_and_drops_an_owed_power_off()
     server.reached(Stage::Write).await;
     server.bmc().set_faults(Faults { dead: true, ..Default::default() });
     rig.act(&id, "cancel").await.expect(200);
-    assert!(rig.service().store.get::<Enrollment>(&id).await.unwrap().unwrap().owed.power_off);
+    assert!(rig.service().store.get::<Enrollment>(&id).await.unwrap().unwrap().cleanup.power_off);
     rig.kill().await;
     run_offline(&rig, "backup saved.gz", 0).await;
 

@@ -5,6 +5,7 @@ use std::io::Write;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 
+use crate::rig::{Rig, eventually, request_with, server, with_status};
 use flate2::Compression;
 use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
@@ -18,7 +19,6 @@ use rackjoin::store::Database;
 use serde_json::{Value, json};
 
 use super::{idle_webhook, items, new_token, plan, run_offline, start_removal, switch_to_an_empty_database};
-use crate::rig::{Rig, eventually, request_with, server};
 
 /// The stored ISO names its service, so this cannot be left to chance. It is an address that nothing else uses.
 const BOOT_ADDRESS: Ipv4Addr = Ipv4Addr::new(127, 82, 74, 1);
@@ -78,7 +78,8 @@ async fn move_to_this_cluster(rig: &Rig) -> Option<String> {
     let mut in_flight = store.all::<Enrollment>().await.unwrap().into_iter().find(|it| it.state.is_active());
     if let Some(enrollment) = &mut in_flight {
         let api = Cluster::new(cluster.hypershift.clone(), Default::default());
-        enrollment.account = Some(api.ensure_account(enrollment.owed.account.as_ref().unwrap()).await.unwrap());
+        let account = api.ensure_account(enrollment.cleanup.account.as_ref().unwrap()).await.unwrap();
+        enrollment.record = with_status(enrollment, &json!({"account": account}));
         store.begin().put_enrollment(enrollment).finish().await.unwrap();
     }
     store.close().await;
@@ -173,11 +174,7 @@ async fn populate(rig: &Rig) {
     let id = rig.enroll(&request_with(&server(2).await, json!({"bmc": null, "labels": {"rack": "r1"}}))).await;
     rig.until(&id, |it| it["step"] == "awaiting_host").await;
     let far_off: Timestamp = "2150-01-01T00:00:00Z".parse().unwrap();
-    let outlast = |enrollment: &mut Enrollment| {
-        (enrollment.deadline, enrollment.media.as_mut().unwrap().expires_at) = (Some(far_off), far_off);
-        true
-    };
-    rackjoin::enrollment::update(rig.service(), &id.parse().unwrap(), outlast).await.unwrap();
+    rig.rewrite(&id, &json!({"deadline": far_off, "media": {"expires_at": far_off}})).await;
 }
 
 #[tokio::test]

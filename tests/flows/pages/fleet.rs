@@ -1,17 +1,18 @@
 //! The fleet view, and the stream of events.
 
-use rackjoin::enrollment::intake;
+use crate::rig::{PATIENCE, Rig, with_status};
+use rackjoin::enrollment::{Origin, intake};
 use rackjoin::model::code::Code;
 use rackjoin::model::failure::Failure;
 use rackjoin::model::request::EnrollmentRequest;
 use rackjoin::model::state::State;
+use rackjoin::model::token::Scope;
 use rackjoin::sim::world::World;
 use rackjoin::store::Stored;
 use reqwest::Method;
 use serde_json::{Value, json};
 
 use super::browser::{Browser, Page, token};
-use crate::rig::{PATIENCE, Rig};
 
 fn rows(page: &Page) -> usize {
     page.html.split_once(r#"id="rows""#).unwrap().1.matches("<tr id=").count()
@@ -31,16 +32,22 @@ async fn slow_a_fleet_of_ten_thousand_comes_a_page_at_a_time() {
 /// Prints how long each view takes; `--nocapture` shows it.
 async fn browse_a_fleet_of(total: usize) {
     let rig = Rig::new().await;
+    let origin = Origin { actor: "test".into(), scope: Scope::EVERY_CLUSTER, asked: Default::default(), source: None };
     for first in (0..total).step_by(100) {
         let mut commit = rig.service().store.begin();
         for number in first..first + 100 {
             // The last one takes the place of the first, which failed.
             let hostname = format!("w{:04}", number % (total - 1)).parse().unwrap();
-            let mut it = intake::draft(rig.service(), EnrollmentRequest::new(World::cluster_name(), hostname), "test");
-            (it.state, it.closed) = (if number < 2 { State::Failed } else { State::Ready }, true);
-            it.error =
+            let it = intake::draft(
+                rig.service(),
+                EnrollmentRequest::new(World::cluster_name(), hostname),
+                origin.clone(),
+                None,
+            );
+            let state = if number < 2 { State::Failed } else { State::Ready };
+            let error =
                 (number < 2).then(|| Failure::new(Code::TimedOut, format!("cause {number}\nand more"), "remedy"));
-            commit.put(&mut Stored::new(it));
+            commit.put(&mut Stored::new(with_status(&it, &json!({"state": state, "closed": true, "error": error}))));
         }
         commit.finish().await.unwrap();
     }

@@ -7,7 +7,7 @@ use rackjoin::sim::bmc::Booted;
 use rackjoin::sim::host::{HostFaults, SimServer, Stage};
 use serde_json::{Value, json};
 
-use super::{Job, Work, boots, move_clock, until_bmc_is_left_alone};
+use super::{Job, Work, boots, until_bmc_is_left_alone};
 use crate::hosts::{Known, text};
 use crate::rig::{Rig, eventually, faulty_server, request, request_with, server};
 
@@ -58,7 +58,7 @@ async fn a_deadline_stops_a_reset_that_is_being_retried(work: Work) {
     let host = work.target(&rig).await;
     host.server.set_faults(HostFaults { never_reads_iso: true, ..Default::default() });
     let job = start_on_a_busy_bmc(work, &rig, &host).await;
-    move_clock(&rig, PAST_EVERY_DEADLINE).await;
+    rig.move_clock(PAST_EVERY_DEADLINE).await;
     assert_blames_the_bmc(&ends_with_no_further_reset(&job, &host.server).await);
     assert_eq!(boots(&host.server), (0, Booted::Disk));
 }
@@ -70,7 +70,7 @@ async fn a_bmc_that_answers_after_the_deadline_gets_only_clean_up() {
     server.bmc().hang_after("InsertMedia");
     let job = Job::enroll(&rig, &request(&server)).await;
     until_hung(&server).await;
-    move_clock(&rig, PAST_EVERY_DEADLINE).await;
+    rig.move_clock(PAST_EVERY_DEADLINE).await;
     assert_blames_the_bmc(&ends_with_no_further_reset(&job, &server).await);
     assert_eq!((boots(&server), server.bmc().inserted()), ((0, Booted::Off), None));
 }

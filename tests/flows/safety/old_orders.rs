@@ -5,7 +5,7 @@ use rackjoin::sim::bmc::Booted;
 use rackjoin::sim::host::{HostFaults, Stage};
 use serde_json::json;
 
-use super::{Job, Work, assert_failed_with, boots, host_of, move_clock, until_bmc_is_left_alone};
+use super::{Job, Work, assert_failed_with, boots, host_of, until_bmc_is_left_alone};
 use crate::rig::{Rig, faulty_server, request, request_with, server};
 
 const HOUR: SignedDuration = SignedDuration::from_hours(1);
@@ -55,12 +55,12 @@ async fn a_retry_spares_a_machine_that_someone_started_after_we_left_it_off() {
 #[tokio::test]
 async fn an_enrollment_asked_for_under_a_fast_clock_never_erases_a_later_install() {
     let (rig, server) = (Rig::new().await, server(0).await);
-    move_clock(&rig, HOUR).await;
+    rig.move_clock(HOUR).await;
     server.bmc().set_password("not the one in the request");
     let old = Job::enroll(&rig, &request(&server)).await;
     old.fails_with("bmc_login_rejected").await;
     server.bmc().set_password(&server.bmc().spec().password);
-    move_clock(&rig, -HOUR).await;
+    rig.move_clock(-HOUR).await;
     let host = host_of(&Job::enroll(&rig, &request(&server)).await.succeeds().await, server);
     Work::Removal.start(&rig, &host).await.succeeds().await;
 
@@ -75,11 +75,11 @@ async fn an_enrollment_asked_for_under_a_fast_clock_never_erases_a_later_install
 async fn a_permit_granted_under_a_fast_clock_does_not_block_a_later_enrollment() {
     let rig = Rig::new().await;
     let server = faulty_server(0, HostFaults { installer_error: Some("bad".into()), ..Default::default() }).await;
-    move_clock(&rig, HOUR).await;
+    rig.move_clock(HOUR).await;
     let old = rig.enroll(&request(&server)).await;
     rig.fails_with(&old, "install_failed").await;
     rig.tidied(&old).await;
-    move_clock(&rig, -HOUR).await;
+    rig.move_clock(-HOUR).await;
 
     server.set_faults(HostFaults::default());
     Job::enroll(&rig, &request(&server)).await.succeeds().await;

@@ -1,6 +1,8 @@
 //! Tests against other projects' fixtures and recordings, which are read from `RACKJOIN_TEST_DATA`.
 
 mod csr;
+#[path = "../../support/forced.rs"]
+mod forced;
 mod host_scripts;
 mod ignition;
 mod iso;

@@ -2,6 +2,7 @@
 
 use std::process::Stdio;
 
+use crate::forced::{power_off, power_on};
 use rackjoin::model::bmc::BmcTls;
 use rackjoin::model::failure::Explain;
 use rackjoin::model::machine::{Architecture, Machine};
@@ -69,11 +70,11 @@ async fn serve(json: &[u8]) -> (SimBmc, Target) {
 
 async fn boot(bmcs: &Bmcs, target: &Target) -> Result<Machine, BmcError> {
     let mut bmc = bmcs.connect(target).await?;
-    bmc.power_off().await?;
+    power_off(&mut bmc).await?;
     bmc.eject().await?;
     bmc.insert(&urls()).await?;
     bmc.boot_once().await?;
-    bmc.power_on().await?;
+    power_on(&mut bmc).await?;
     let machine = bmc.machine().clone();
     bmc.close().await;
     Ok(machine)
