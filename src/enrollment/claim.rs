@@ -288,7 +288,9 @@ fn check_hosts(records: &Records, enrollment: &Enrollment) -> Result<(), WorkErr
 pub fn admit(enrollment: &Enrollment, host: &mut Host, machine: &mut MachineRecord) {
     host.admitted = true;
     host.disk = enrollment.disk().cloned();
-    if enrollment.permit.as_ref().is_some_and(|permit| permit.is_identified) {
+    // A late join says nothing of hardware that has replaced the enrollment's.
+    let is_its_machine = enrollment.machine.as_ref() == Some(machine.id());
+    if is_its_machine && enrollment.permit.as_ref().is_some_and(|permit| permit.is_identified) {
         machine.note_join(&host.id);
     }
 }

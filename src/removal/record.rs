@@ -195,7 +195,9 @@ impl Removal {
     }
 
     pub fn give_up(&mut self) {
-        let message = format!("time ran out while {}", self.step().describe());
+        let is_at_bmc = matches!(self.takedown.stage, Stage::ConfirmMachine | Stage::ShutDown);
+        let waiting = if is_at_bmc { ", waiting for the BMC" } else { "" };
+        let message = format!("time ran out while {}{waiting}", self.step().describe());
         let timed_out = Failure::new(Code::TimedOut, message, "Remove the host again.");
         self.fail(self.delay.clone().map_or(timed_out, |delay| delay.failure));
     }

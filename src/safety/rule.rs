@@ -114,7 +114,8 @@ fn check_identity(order: &Order, known: &MachineRecord, seen: &Sighting) -> Resu
         return Err(Denial::CannotTell { cause: doubt, transient: true });
     }
     let likeness = known.likeness(seen);
-    let has_serial = order.serial.as_deref().is_some_and(|serial| seen.confirms(serial));
+    // A serial that a person gives can stand in for one on record, but cannot overrule it.
+    let has_serial = known.serials().is_empty() && order.serial.as_deref().is_some_and(|serial| seen.confirms(serial));
     let needed = match seen.witness {
         Witness::Bmc(_) => Likeness::Weak,
         // Whoever holds the ISO can boot it anywhere.

@@ -13,18 +13,26 @@ pub struct Commit<'a> {
     writes: Vec<Write>,
     events: Vec<Event>,
     changes: Vec<Change>,
+    is_stamped: bool,
     problem: Option<StoreError>,
 }
 
 impl Store {
     pub fn begin(&self) -> Commit<'_> {
-        Commit { store: self, writes: Vec::new(), events: Vec::new(), changes: Vec::new(), problem: None }
+        Commit {
+            store: self,
+            writes: Vec::new(),
+            events: Vec::new(),
+            changes: Vec::new(),
+            is_stamped: false,
+            problem: None,
+        }
     }
 }
 
 impl Commit<'_> {
     /// Inserts or updates. The commit conflicts if the record has changed since it was read. Enrollments and hosts
-    /// have methods of their own. A commit that stamps a record needs an event, which is what raises the number.
+    /// have methods of their own.
     pub fn put<T: Record>(&mut self, stored: &mut Stored<T>) -> &mut Self {
         let key = stored.key();
         let sealed = match self.store.seal(&key, &stored.record) {
@@ -49,6 +57,7 @@ impl Commit<'_> {
         stored.version += 1;
         self.swap::<T>(sql, key.clone());
         if stored.seqs_mut().iter().any(|seq| **seq == Seq::PENDING) {
+            self.is_stamped = true;
             let stamp = format!("UPDATE {} SET stamp = (SELECT last_seq FROM event_counter)", T::TABLE);
             self.execute(Sql::new(stamp).push("WHERE id = ?", [Value::text(key)]));
         }
@@ -93,6 +102,7 @@ impl Commit<'_> {
             writes: std::mem::take(&mut self.writes),
             events: std::mem::take(&mut self.events),
             changes: std::mem::take(&mut self.changes),
+            is_stamped: self.is_stamped,
             done,
         };
         let stopped = || StoreError::Unavailable("the service is stopping".to_owned());

@@ -43,6 +43,8 @@ pub(super) struct Job {
     pub writes: Vec<Write>,
     pub events: Vec<Event>,
     pub changes: Vec<Change>,
+    /// It needs a number of its own, even if it has no event.
+    pub is_stamped: bool,
     pub done: oneshot::Sender<Result<(), StoreError>>,
 }
 
@@ -121,7 +123,7 @@ impl Writer {
         connection: &mut AnyConnection,
         group: &[Job],
     ) -> Result<Vec<Result<(), StoreError>>, StoreError> {
-        let wanted = group.iter().map(|job| job.events.len() as i64).sum();
+        let wanted = group.iter().map(|job| job.events.len().max(job.is_stamped.into()) as i64).sum();
         let reserve = Sql::new("UPDATE event_counter")
             .push("SET last_seq = last_seq + ? RETURNING last_seq", [Value::Integer(wanted)]);
         let last_seq: i64 = reserve.query().fetch_one(&mut *connection).await?.try_get(0)?;

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use jiff::SignedDuration;
+use rackjoin::model::csr::JOIN_WINDOW;
 use rackjoin::model::id::Id;
 use rackjoin::model::names::Hostname;
 use rackjoin::model::state::State;
@@ -45,7 +45,7 @@ pub struct Judge {
     moment: u64,
     pub intents: BTreeMap<Id, Intent>,
     pub written: [u64; SERVERS],
-    last_job: [Option<Id>; SERVERS],
+    pub last_job: [Option<Id>; SERVERS],
     pub known: Knowledge,
     pub happened: Vec<&'static str>,
 }
@@ -166,14 +166,14 @@ impl World {
         self.rack.is_cluster_down = false;
         self.apply(&Operation::CorrectPassword);
         for _ in 0..3 {
-            self.time += SignedDuration::from_hours(25);
+            self.time += JOIN_WINDOW;
             let jobs: Vec<_> = self.database.enrollments.keys().chain(self.database.removals.keys()).cloned().collect();
             jobs.iter().for_each(|job| self.work(job, usize::MAX, Luck::Fine));
         }
         assert!(self.database.removals.values().all(|it| !it.has_work()), "8: a removal never ended");
         for it in self.database.enrollments.values() {
             let is_waiting_for_a_node = it.is_due_to_join() && it.progress.client_issued;
-            assert!(!it.has_work() || is_waiting_for_a_node, "8: an enrollment never ended: {:#?}", it.cleanup);
+            assert!(!it.has_work() || is_waiting_for_a_node, "8: an enrollment never ended, at {:?}", it.step);
         }
 
         self.rack.nodes.clear();

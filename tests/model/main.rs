@@ -25,7 +25,7 @@ use self::operations::Operation;
 use self::rack::Rack;
 
 const SEEDS: Range<u64> = 0..4_000;
-const OPERATIONS: usize = 30;
+const OPERATIONS: usize = 40;
 /// A run in which one of these never happened would prove little.
 const EXPECTED: [&str; 16] = [
     "installed",
@@ -57,6 +57,17 @@ struct World {
 }
 
 impl World {
+    fn new(dice: &mut SmallRng) -> Self {
+        Self {
+            rack: Rack::new(dice),
+            database: Database::default(),
+            judge: Judge::default(),
+            backup: None,
+            time: Timestamp::from_second(1_800_000_000).unwrap(),
+            skew: SignedDuration::ZERO,
+        }
+    }
+
     fn now(&self) -> Timestamp {
         self.time + self.skew
     }
@@ -65,28 +76,46 @@ impl World {
 /// Returns what happened in it.
 fn run(seed: u64) -> Vec<&'static str> {
     let mut dice = SmallRng::seed_from_u64(seed);
-    let mut world = World {
-        rack: Rack::new(&mut dice),
-        database: Database::default(),
-        judge: Judge::default(),
-        backup: None,
-        time: Timestamp::from_second(1_800_000_000).unwrap(),
-        skew: SignedDuration::ZERO,
-    };
-    let (rack, mut done) = (world.rack.servers.clone(), Vec::new());
-    let outcome = catch_unwind(AssertUnwindSafe(|| {
-        for _ in 0..OPERATIONS {
-            done.push(Operation::pick(&world, &mut dice));
-            world.apply(&done[done.len() - 1]);
+    let (mut world, mut operations) = (World::new(&mut dice), Vec::new());
+    let breach = breach_in(|| {
+        for index in 0..OPERATIONS {
+            operations.push(Operation::pick(&world, &mut dice));
+            world.apply(&operations[index]);
         }
         world.check_that_nothing_is_stuck();
-    }));
-    if outcome.is_err() {
-        let steps: Vec<_> = done.iter().map(|operation| format!("{operation:?}")).collect();
-        let kinds: Vec<_> = rack.iter().map(|server| (server.kind, server.running.is_some())).collect();
-        panic!("seed {seed}, with {kinds:?}:\n{}", steps.join("\n"));
+    });
+    if let Some(breach) = breach {
+        let start = World::new(&mut SmallRng::seed_from_u64(seed)).rack.servers;
+        let start: Vec<_> = start.into_iter().map(|server| (server.kind, server.running)).collect();
+        let steps: Vec<_> = shrink(seed, operations, &breach).iter().map(|step| format!("{step:?}")).collect();
+        panic!("{breach}\nseed {seed}, with {start:?}:\n{}", steps.join("\n"));
     }
     world.judge.happened
+}
+
+fn breach_in(sequence: impl FnOnce()) -> Option<String> {
+    let panic = catch_unwind(AssertUnwindSafe(sequence)).err()?;
+    panic.downcast_ref::<String>().cloned().or(panic.downcast_ref::<&str>().map(ToString::to_string))
+}
+
+/// Leaves out each operation that the breach does not need.
+fn shrink(seed: u64, mut operations: Vec<Operation>, breach: &str) -> Vec<Operation> {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(|_| {}));
+    for index in (0..operations.len()).rev().cycle().take(3 * OPERATIONS) {
+        let fewer: Vec<_> =
+            operations.iter().enumerate().filter(|(at, _)| *at != index).map(|(_, it)| it.clone()).collect();
+        let again = breach_in(|| {
+            let mut world = World::new(&mut SmallRng::seed_from_u64(seed));
+            fewer.iter().for_each(|operation| world.apply(operation));
+            world.check_that_nothing_is_stuck();
+        });
+        if again.as_deref() == Some(breach) {
+            operations = fewer;
+        }
+    }
+    std::panic::set_hook(report);
+    operations
 }
 
 #[test]

@@ -3,12 +3,13 @@
 use jiff::SignedDuration;
 use rackjoin::model::id::Id;
 use rackjoin::model::names::Hostname;
+use rackjoin::model::state::State;
 use rand::RngExt;
 use rand::rngs::SmallRng;
 use rand::seq::{IndexedRandom, IteratorRandom};
 
 use crate::World;
-use crate::rack::{SERVERS, System};
+use crate::rack::{Kind, SERVERS, System};
 
 const NAMES: [&str; 3] = ["a", "b", "c"];
 
@@ -117,34 +118,44 @@ impl Operation {
             Luck::EnclosureUnreadable,
             Luck::Slow,
         ];
+        let work = Self::Work { job, steps: dice.random_range(1..16), luck: *luck.choose(dice).unwrap() };
+        // Left to chance, few sequences would get far.
+        let pressing = match jobs.get(job).and_then(|job| world.database.enrollments.get(job)) {
+            _ if world.rack.is_cluster_down && dice.random_bool(0.3) => Some(Self::ClusterGoesDown(false)),
+            _ if world.rack.password != world.database.password && dice.random_bool(0.3) => Some(Self::CorrectPassword),
+            Some(it) if it.state == State::Queued => Some(work.clone()),
+            Some(it) if it.is_armed() && !it.uses_bmc() => Some(Self::BootByHand { job, server }),
+            _ => None,
+        };
+        if let Some(pressing) = pressing.filter(|_| dice.random_bool(0.7)) {
+            return pressing;
+        }
         match dice.random_range(0..100) {
-            0..13 => Self::Enroll {
+            0..14 => Self::Enroll {
                 name: any_name,
                 address: dice.random_bool(0.8).then_some(address),
                 consent,
                 forgets: dice.random_bool(0.2).then(|| dice.random_bool(0.3)),
             },
-            13..19 => Self::Reinstall { name, by_hand: dice.random_bool(0.25), consent },
-            19..23 => Self::Remove { name, keep_node: dice.random_bool(0.2) },
-            23..25 => Self::Replace { name, address: dice.random_bool(0.5).then_some(address), consent },
-            25..27 => Self::Adopt { name: world.rack.nodes.keys().choose(dice).cloned().unwrap_or(name), address },
-            27..28 => Self::ChangeDisk { name },
-            28..34 => Self::Retry(any_job),
-            34..39 => Self::Cancel(any_job),
-            39..55 => Self::Work { job, steps: 30, luck: Luck::Fine },
-            55..73 => Self::Work { job, steps: dice.random_range(1..12), luck: *luck.choose(dice).unwrap() },
-            73..77 => Self::BootByHand { job, server },
-            77..78 => Self::BootAgain(server),
-            78..79 => Self::BackUp,
-            79..80 => Self::Restore,
-            80..83 => Self::StrangerPowersOn(server),
-            83..84 => Self::StrangerTakesOver(server),
-            84..86 => Self::StrangerJoins { name: any_name, server },
-            86..88 => Self::DeleteNode(any_name),
-            88..91 => Self::SwapAddresses(address, server),
-            91..94 => Self::ClusterGoesDown(dice.random_bool(0.4)),
-            94..95 => Self::RotatePassword,
-            95..96 => Self::CorrectPassword,
+            14..22 => Self::Reinstall { name, by_hand: dice.random_bool(0.3), consent },
+            22..27 => Self::Remove { name, keep_node: dice.random_bool(0.2) },
+            27..30 => Self::Replace { name, address: dice.random_bool(0.5).then_some(address), consent },
+            30..32 => Self::Adopt { name: world.rack.nodes.keys().choose(dice).cloned().unwrap_or(name), address },
+            32..34 => Self::ChangeDisk { name },
+            34..42 => Self::Retry(any_job),
+            42..49 => Self::Cancel(*[job, any_job].choose(dice).unwrap()),
+            49..60 => Self::Work { job, steps: 30, luck: Luck::Fine },
+            60..72 => work,
+            72..74 => Self::BootAgain(server),
+            74..75 => Self::BackUp,
+            75..76 => Self::Restore,
+            76..80 => Self::StrangerPowersOn(server),
+            80..82 => Self::StrangerTakesOver(server),
+            82..85 => Self::StrangerJoins { name: any_name, server },
+            85..88 => Self::DeleteNode(any_name),
+            88..92 => Self::SwapAddresses(address, server),
+            92..94 => Self::ClusterGoesDown(true),
+            94..96 => Self::RotatePassword,
             96..98 => Self::SetClock(dice.random_range(-1..=1)),
             _ => Self::WaitMinutes(*[10, 20, 120].choose(dice).unwrap()),
         }
@@ -217,6 +228,11 @@ impl World {
 
     /// A person restarts any server from the ISO of an enrollment that has no BMC.
     fn boot_by_hand(&mut self, job: &Id, server: usize) {
+        // Nothing could tell the service that such a server is no longer running what it started.
+        let chosen = &self.rack.servers[server];
+        if chosen.kind == Kind::Anonymous && (chosen.is_ours || chosen.is_in_doubt) {
+            return;
+        }
         if let Some(it) = self.database.enrollments.get(job).filter(|it| !it.uses_bmc() && it.is_armed()) {
             self.rack.servers[server].power_off();
             self.rack.servers[server].running = Some(System::Live { job: job.clone(), attempt: it.attempt });

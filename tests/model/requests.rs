@@ -124,6 +124,7 @@ impl World {
         new.set_bmc(bmc);
         if let Some(server) = self.judge.known.server_of.remove(&host.id) {
             self.judge.known.node_of[server] = None;
+            self.judge.last_job[server] = None;
             // The person has said that it is gone, and a new mainboard may well be given its serial.
             self.judge.known.was_recorded[server] = false;
         }

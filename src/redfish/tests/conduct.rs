@@ -90,7 +90,7 @@ async fn a_serial_that_another_server_of_the_bmc_shows_confirms_neither() {
         let mut bmc = bmcs().connect(&target).await.unwrap();
         assert_eq!(bmc.machine().has_serial(&sim.spec().serial), confirms, "{:?}", sim.spec().quirks);
         let (_, warnings) = bmc.inventory().await;
-        assert_eq!(warnings.concat().contains("also has the serial"), !confirms, "{warnings:?}");
+        assert_eq!(warnings.concat().contains("belongs to an enclosure"), !confirms, "{warnings:?}");
     }
 }
 

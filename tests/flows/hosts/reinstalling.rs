@@ -298,7 +298,7 @@ async fn a_host_known_only_by_its_bmcs_address_keeps_its_node_when_asked_for_a_m
     let unchecked = json!({"serial": null, "live_checks": false, "install_disk": "/dev/sda"});
     let enrolled = rig.reaches(&rig.enroll(&request_with(&server, unchecked)).await, "ready").await;
     let host = Known { id: text(&enrolled["host"]), name: text(&enrolled["hostname"]), server };
-    let manual = json!({"manual_boot": true});
+    let manual = json!({"manual_boot": true, "live_checks": true});
     assert_eq!(host.confirmed(&rig, "/reinstall", manual.clone()).await.expect(422)["field"], "manual_boot");
     assert!(host.node(&rig).is_object());
 

@@ -22,7 +22,7 @@ async fn a_host_is_edited_reinstalled_forgotten_adopted_and_removed() {
 
     let reinstall = format!("{host}/reinstall");
     browser.post(&reinstall, &[]).await.shows("Passed").lacks("Failed");
-    browser.post(&reinstall, &[("serial", "MISTYPED")]).await.shows("the request names serial MISTYPED");
+    browser.post(&reinstall, &[("serial", "MISTYPED")]).await.shows("serial MISTYPED was named");
     let form = browser.get(&reinstall).await;
     assert_eq!(browser.submit(&form, &reinstall, &[("start", "yes"), ("confirm", "another")]).await.status, 422);
     let started = browser.submit(&form, &reinstall, &[("start", "yes"), ("confirm", hostname)]).await;
