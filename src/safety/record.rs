@@ -249,6 +249,10 @@ impl MachineRecord {
             self.set_bmc(other.bmc.clone());
         }
         if !other.is_blank() {
+            // A key made of the serial and the address that it had before would shut out whatever shows those next.
+            if self.key != self.uuid {
+                self.key = other.key.clone();
+            }
             self.serials = other.serials.clone();
             self.hardware = other.hardware.clone();
             self.seen_at = other.seen_at;

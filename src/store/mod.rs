@@ -342,7 +342,7 @@ impl Store {
     pub(crate) async fn rows(&self, sql: Sql) -> Result<Vec<AnyRow>, StoreError> {
         in_time(async {
             let turn = self.background.turn().await;
-            if turn.is_some() && self.hook.as_ref().is_some_and(|hook| !hook(HookPoint::Read)) {
+            if turn.is_some() && HookPoint::Read.is_stopped_by(self.hook.as_ref()) {
                 return Err(StoreError::Unavailable("the query was lost".into()));
             }
             Ok(sql.query().fetch_all(self.database.readers()).await?)

@@ -26,6 +26,12 @@ pub enum HookPoint {
     Read,
 }
 
+impl HookPoint {
+    pub(super) fn is_stopped_by(self, hook: Option<&CommitHook>) -> bool {
+        cfg!(feature = "testing") && hook.is_some_and(|hook| !hook(self))
+    }
+}
+
 /// The commits of this process that failed for any reason but a lost compare-and-swap.
 #[derive(Debug, Clone, Default)]
 pub struct WriteFailures {
@@ -143,7 +149,7 @@ impl Writer {
     }
 
     async fn pass_hook(&self, point: HookPoint) {
-        if self.hook.as_ref().is_some_and(|hook| !hook(point)) {
+        if point.is_stopped_by(self.hook.as_ref()) {
             std::future::pending().await
         }
     }

@@ -78,6 +78,8 @@ impl World {
         // A live system always shows the UUID that a BMC may hide.
         let is_plain_to_see = server.shows_uuid() || act == Act::Write;
         let last_job = self.judge.last_job[index].as_ref().filter(|last| *last != job && is_plain_to_see);
+        // Only its own check-in ties the address of such a server to its UUID.
+        let last_job = last_job.filter(|_| server.kind != Kind::Anonymous);
         assert!(act.is_cleanup() || self.is_under_way(job), "1: {act:?} by a job that is over");
         let is_holding = |last: &Id| {
             let has_let_go = self.database.enrollments.get(last).is_some_and(|it| it.state < State::Booting);
@@ -154,7 +156,7 @@ impl World {
             assert_eq!(
                 enrollment.request.install_disk.as_ref().and_then(|it| it.path.as_ref()),
                 Some(path),
-                "an outdated disk"
+                "2: it wrote the disk that was chosen before"
             );
         }
         self.judge.intents.get_mut(job).unwrap().has_written = true;
