@@ -8,6 +8,7 @@ mod memory;
 pub mod restore;
 pub mod settings;
 pub mod storage;
+pub mod upgrade;
 
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, bail, ensure};
 
 use super::settings::Storage;
+use super::upgrade;
 use crate::access::tokens;
 use crate::crypto::authority::Authority;
 use crate::crypto::seal::Key;
@@ -49,7 +50,7 @@ impl Storage {
         if read_secret(&path)?.is_none() && database.is_empty().await.map_err(explained)? {
             write_secret(&path, &Key::generate())?;
         }
-        Store::open(database, self.existing_key()?, hook).await.map_err(explained)
+        upgrade::open(database, self.existing_key()?, hook).await.map_err(explained)
     }
 
     pub fn existing_key(&self) -> anyhow::Result<Key> {
@@ -71,7 +72,7 @@ impl Storage {
             return Err(explained(BackupError::Empty));
         }
         let database = Database::connect(url.expose()).await.map_err(explained)?;
-        let store = Store::open(database, key, None).await.map_err(explained)?;
+        let store = upgrade::open(database, key, None).await.map_err(explained)?;
         ensure!(
             !store.is_leased().await.map_err(explained)?,
             "another rackjoin is using the database\nhint: Stop every replica. One that was killed counts for ten \

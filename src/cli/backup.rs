@@ -8,9 +8,9 @@ use anyhow::{Context, ensure};
 use serde_json::json;
 
 use super::output::{self, Usage, local_time};
-use crate::app::restore;
 use crate::app::settings::Storage;
 use crate::app::storage::{create_private_dir, explained};
+use crate::app::{restore, upgrade};
 use crate::store::backup::{self, Summary};
 use crate::store::tables::Restored;
 use crate::store::{Database, Store, Stored};
@@ -90,5 +90,5 @@ async fn load(storage: &Storage, file: &Path) -> anyhow::Result<(Store, Summary)
     }
     let database = Database::connect(storage.database_url()?.expose()).await.map_err(explained)?;
     let summary = backup::read(&database, &key, file).await.map_err(explained)?;
-    Ok((Store::open(database, key, None).await.map_err(explained)?, summary))
+    Ok((upgrade::open(database, key, None).await.map_err(explained)?, summary))
 }

@@ -1,6 +1,7 @@
 //! Appending and reading events.
 
 use sqlx::Row;
+use sqlx::any::AnyRow;
 
 use super::{Sql, Store, StoreError, Value};
 use crate::model::event::Event;
@@ -38,6 +39,14 @@ pub(super) fn inserts<'a>(events: impl Iterator<Item = &'a Event>, first_seq: i6
     numbered.chunks(ROWS_PER_INSERT).map(insert).collect()
 }
 
+/// From the columns `seq` and `body`.
+pub(super) fn decode(row: &AnyRow) -> Result<Event, StoreError> {
+    let seq: i64 = row.try_get(0)?;
+    let event = serde_json::from_str(&row.try_get::<String, _>(1)?)
+        .map_err(|error| StoreError::Unreadable { place: format!("events/{seq}"), cause: error.to_string() })?;
+    Ok(Event { seq, ..event })
+}
+
 impl Store {
     /// Oldest first. No event ever appears before one that was already read.
     pub async fn events(&self, filter: &EventFilter, size: u32) -> Result<Page<Event>, StoreError> {
@@ -51,14 +60,8 @@ impl Store {
 
     /// `sql` selects `seq` and `body`, of one row more than `size`.
     pub(super) async fn event_page(&self, sql: Sql, size: u32) -> Result<Page<Event>, StoreError> {
-        let mut events = Vec::new();
-        for row in self.rows(sql).await? {
-            let seq: i64 = row.try_get(0)?;
-            let event = serde_json::from_str(&row.try_get::<String, _>(1)?)
-                .map_err(|error| StoreError::Unreadable { place: format!("events/{seq}"), cause: error.to_string() })?;
-            events.push(Event { seq, ..event });
-        }
-        Ok(Page::cut(events, size, |event| event.seq.to_string()))
+        let events = self.rows(sql).await?.iter().map(decode).collect::<Result<_, _>>()?;
+        Ok(Page::cut(events, size, |event: &Event| event.seq.to_string()))
     }
 
     /// Every later commit that has an event is numbered above this.

@@ -31,7 +31,11 @@ async fn count(connection: &mut AnyConnection) -> Result<BTreeMap<String, i64>, 
 /// Refuses a database that is too new, or has any record that `key` cannot open.
 pub(super) async fn check(database: &Database, key: &Key) -> Result<(), StoreError> {
     let mut connection = database.readers().acquire().await?;
-    match in_time(count(&mut connection)).await?.into_keys().find(|id| !key.ids().any(|own| own == id)) {
+    in_time(check_on(&mut connection, key)).await
+}
+
+pub(super) async fn check_on(connection: &mut AnyConnection, key: &Key) -> Result<(), StoreError> {
+    match count(connection).await?.into_keys().find(|id| !key.ids().any(|own| own == id)) {
         Some(needed) => Err(StoreError::WrongKey { needed, given: key.id().to_owned() }),
         None => Ok(()),
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{Sql, Store, StoreError, Value, schema};
 
 /// The database's clock is the one that all replicas share.
-const NOW: &str = "(extract(epoch FROM clock_timestamp()) * 1000)::bigint";
+pub(super) const NOW: &str = "(extract(epoch FROM clock_timestamp()) * 1000)::bigint";
 
 impl Store {
     /// Whether other processes can use this database. A SQLite file is locked to one, which always leads.

@@ -11,6 +11,7 @@ pub mod keys;
 mod lease;
 mod overview;
 mod precedence;
+mod rewrite;
 mod schema;
 #[cfg(test)]
 #[path = "../../tests/support/scratch.rs"]
@@ -40,6 +41,7 @@ pub use self::database::Database;
 pub use self::events::EventFilter;
 pub use self::feed::{Change, Changes};
 pub use self::precedence::for_a_caller;
+pub use self::rewrite::Rewrite;
 pub use self::writer::{CommitHook, HookPoint, WriteFailures};
 use crate::crypto::seal::{Key, SealError};
 use crate::model::code::Code;
@@ -69,6 +71,10 @@ pub enum StoreError {
     WrongKey { needed: String, given: String },
     #[error("this database was written by a newer rackjoin: it has migration {0}, which this version lacks")]
     TooNew(i64),
+    #[error("this database was written by a newer rackjoin: its records have format {0}, which this version lacks")]
+    NewerFormat(u32),
+    #[error("an earlier release of rackjoin is still using the database, so it cannot be upgraded")]
+    OlderReplica,
     #[error("another rackjoin is using {0}")]
     InUse(String),
     #[error("the database URL must start with sqlite: or postgres://")]
@@ -92,8 +98,8 @@ impl Explain for StoreError {
             Self::Unavailable(_) | Self::UnknownEngine => Code::DatabaseUnavailable,
             Self::Unreadable { .. } => Code::DatabaseDamaged,
             Self::WrongKey { .. } => Code::WrongKey,
-            Self::TooNew(_) => Code::DatabaseTooNew,
-            Self::InUse(_) => Code::DatabaseInUse,
+            Self::TooNew(_) | Self::NewerFormat(_) => Code::DatabaseTooNew,
+            Self::InUse(_) | Self::OlderReplica => Code::DatabaseInUse,
         }
     }
 
@@ -105,7 +111,10 @@ impl Explain for StoreError {
             Self::UnknownEngine => "Check --database-url.",
             Self::Unreadable { .. } => "Restore the database from a backup.",
             Self::WrongKey { .. } => "Give the database's own key with --key-file. Nothing was altered.",
-            Self::TooNew(_) => "Run the newer version, or restore a backup made by this one. Nothing was altered.",
+            Self::OlderReplica => "Stop every replica of that release, then start this one. Nothing was altered.",
+            Self::TooNew(_) | Self::NewerFormat(_) => {
+                "Run the newer version, or restore a backup made by this one. Nothing was altered."
+            }
             Self::InUse(_) => "Stop the other process. Replicas need PostgreSQL.",
         }
         .to_owned()
@@ -261,7 +270,8 @@ pub struct Store {
 }
 
 impl Store {
-    /// Checks the key and the format before it migrates, so that a refusal alters nothing.
+    /// Checks the key and the schema before it migrates, so that a refusal alters nothing. It converts no records:
+    /// `app::upgrade::open` does.
     pub async fn open(database: Database, key: Key, hook: Option<CommitHook>) -> Result<Self, StoreError> {
         keys::check(&database, &key).await?;
         database.migrate().await?;
@@ -351,25 +361,34 @@ impl Store {
     }
 
     fn seal<T: Record>(&self, key: &str, record: &T) -> Result<String, StoreError> {
-        let place = place(T::TABLE, key);
-        let unwritable = |cause: String| StoreError::Unreadable { place: place.clone(), cause };
-        let json = serde_json::to_vec(record).map_err(|error| unwritable(error.to_string()))?;
-        self.key.seal(&place, json).map_err(|error| unwritable(error.to_string()))
+        seal(&self.key, key, record)
     }
 
     fn decode<T: Record>(&self, row: &AnyRow) -> Result<Stored<T>, StoreError> {
-        let place = place(T::TABLE, &row.try_get::<String, _>(0)?);
-        let unreadable = |cause: String| StoreError::Unreadable { place: place.clone(), cause };
-        let json = self.key.open(&place, &row.try_get::<String, _>(2)?);
-        let json = json.map_err(|error| StoreError::unsealing(&place, error))?;
-        // serde's own message can quote a value, which may be a secret.
-        let mut record: T = serde_json::from_slice(&json)
-            .map_err(|error| unreadable(format!("unexpected content at byte {}", error.column())))?;
+        let (id, sealed): (String, String) = (row.try_get(0)?, row.try_get(2)?);
+        let mut record: T = unseal(&self.key, T::TABLE, &id, &sealed)?;
         for pending in record.seqs_mut().into_iter().filter(|seq| **seq == Seq::PENDING) {
             *pending = Seq(row.try_get(3)?);
         }
         Ok(Stored { version: row.try_get(1)?, record })
     }
+}
+
+fn seal<T: Record>(key: &Key, id: &str, record: &T) -> Result<String, StoreError> {
+    let place = place(T::TABLE, id);
+    let unwritable = |cause: String| StoreError::Unreadable { place: place.clone(), cause };
+    let json = serde_json::to_vec(record).map_err(|error| unwritable(error.to_string()))?;
+    key.seal(&place, json).map_err(|error| unwritable(error.to_string()))
+}
+
+fn unseal<T: DeserializeOwned>(key: &Key, table: &str, id: &str, sealed: &str) -> Result<T, StoreError> {
+    let place = place(table, id);
+    let json = key.open(&place, sealed).map_err(|error| StoreError::unsealing(&place, error))?;
+    // serde's own message can quote a value, which may be a secret.
+    serde_json::from_slice(&json).map_err(|error| StoreError::Unreadable {
+        place,
+        cause: format!("unexpected content at byte {}", error.column()),
+    })
 }
 
 /// What a ciphertext is bound to.
