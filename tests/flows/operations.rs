@@ -9,6 +9,7 @@ mod layers;
 mod manual;
 mod monitoring;
 mod secrets;
+mod upgrade;
 mod upkeep;
 
 use std::path::Path;

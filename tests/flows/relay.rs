@@ -16,7 +16,11 @@ pub struct Relay {
 
 impl Relay {
     pub async fn to(target: SocketAddr) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        Self::at(([127, 0, 0, 1], 0).into(), target).await
+    }
+
+    pub async fn at(address: SocketAddr, target: SocketAddr) -> Self {
+        let listener = TcpListener::bind(address).await.unwrap();
         let (address, target) = (listener.local_addr().unwrap(), watch::Sender::new(Some(target)));
         let targets = target.clone();
         let accepting = tokio::spawn(async move {
@@ -42,7 +46,7 @@ impl Relay {
     }
 }
 
-fn bmc_socket(server: &SimServer) -> SocketAddr {
+pub fn bmc_socket(server: &SimServer) -> SocketAddr {
     ([127, 0, 0, 1], server.bmc().address().parse::<BmcAddress>().unwrap().port()).into()
 }
 

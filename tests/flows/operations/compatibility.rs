@@ -76,7 +76,8 @@ async fn move_to_this_cluster(rig: &Rig) -> Option<String> {
     cluster.hypershift = rig.world.cluster_spec().hypershift;
     store.begin().put(&mut cluster).finish().await.unwrap();
     let mut in_flight = store.all::<Enrollment>().await.unwrap().into_iter().find(|it| it.state.is_active());
-    if let Some(enrollment) = &mut in_flight {
+    // One that an upgrade has started over makes its own.
+    if let Some(enrollment) = in_flight.as_mut().filter(|it| it.account.is_some()) {
         let api = Cluster::new(cluster.hypershift.clone(), Default::default());
         let account = api.ensure_account(enrollment.cleanup.account.as_ref().unwrap()).await.unwrap();
         enrollment.record = with_status(enrollment, &json!({"account": account}));
@@ -118,7 +119,10 @@ async fn finish_in_flight(release: &Path) {
     rig.start().await;
     assert_all_is_there(&rig, release).await;
     let server = server(2).await;
-    server.boot_iso(rig.enrollment(&id).await["iso_url"].as_str().unwrap().parse().unwrap());
+    let waiting = rig.until(&id, |it| it["step"] == "awaiting_host").await;
+    // The upgrade from 0.1.0 starts it over, with a new ISO.
+    assert_eq!(waiting["attempt"], if release.ends_with("fixtures/0.1.0") { 2 } else { 1 });
+    server.boot_iso(waiting["iso_url"].as_str().unwrap().parse().unwrap());
     rig.reaches(&id, "ready").await;
     assert_eq!(server.installs().len(), 1);
     rig.kill().await;
@@ -180,7 +184,8 @@ async fn populate(rig: &Rig) {
 #[tokio::test]
 async fn this_release_can_be_kept_as_a_fixture() {
     let scratch = tempfile::tempdir().unwrap();
-    let release = if is_updating() { fixtures().join(env!("CARGO_PKG_VERSION")) } else { scratch.path().to_owned() };
+    let kept = fixtures().join(env!("CARGO_PKG_VERSION"));
+    let release = if is_updating() && !kept.exists() { kept } else { scratch.path().join("release") };
     write(&release).await;
     finish_in_flight(&release).await;
 }
@@ -190,7 +195,8 @@ async fn write(release: &Path) {
     place_image(&rig, |path| iso::build(path, &IsoSpec { payload_bytes: 4096, ..IsoSpec::default() }).unwrap());
     let mut rig = rig.started().await;
     populate(&rig).await;
-    std::fs::create_dir_all(release).unwrap();
+    // Fails if it is there: what a release has stored is never written again.
+    std::fs::create_dir(release).unwrap();
     std::fs::write(release.join("counts.json"), format!("{:#}\n", counts(&rig).await)).unwrap();
     rig.kill().await;
     // The last to close the database folds the write-ahead log into it.
