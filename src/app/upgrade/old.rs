@@ -181,7 +181,7 @@ pub struct Enrollment {
     pub error: Option<Kept>,
     pub setback: Option<Retry>,
     pub warnings: Vec<String>,
-    /// The identity of the machine that it powered on. It was set before the power-on, and outlasted a retry's power-off.
+    /// The identity of the machine that it powered on. Set before the power-on, it outlasted a retry's power-off.
     pub powered_on: Option<String>,
     pub prepared: Option<Prepared>,
     pub media: Option<Kept>,

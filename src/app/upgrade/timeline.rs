@@ -1,5 +1,5 @@
-//! Gives the moments that 0.1.0 knew by the clock their places in the order of commits. The numbers are negative, and so
-//! come before all that happens after the upgrade.
+//! Gives the moments that 0.1.0 knew by the clock their places in the order of commits. The numbers are negative, and
+//! so come before all that happens after the upgrade.
 //!
 //! A moment's own event tells its place exactly. Once that has expired, its time is compared with those of the events
 //! that are left. If the clock was ever set back, that allows several places, and the one that erases less is taken.
