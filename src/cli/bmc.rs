@@ -160,7 +160,7 @@ fn media_urls(texts: &[String]) -> Result<MediaUrls, Usage> {
 async fn boot(bmc: &mut Bmc, approver: &mut Standalone, urls: &MediaUrls, json: bool) -> anyhow::Result<()> {
     let done = |step: &str| if json { Ok(()) } else { print(step) };
     // A machine that is off needs no reset, but must be the one named all the same.
-    drop(approver.approve(bmc.sighting()).await?);
+    approver.allows(bmc.sighting()).await?;
     bmc.power_off(approver).await?;
     done("Powered off")?;
     let rest = async {

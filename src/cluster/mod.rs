@@ -115,13 +115,18 @@ impl Cluster {
 
     /// The name of the management cluster's Node that has this System UUID, in either byte order.
     pub async fn management_node_with_uuid(&self, uuid: &str) -> Result<Option<String>, ClusterError> {
+        let nodes = self.management_nodes().await?;
+        Ok(uuid_key(uuid).and_then(|key| nodes.get(&key).cloned()))
+    }
+
+    /// Their names, by UUID.
+    pub async fn management_nodes(&self) -> Result<Arc<HashMap<String, String>>, ClusterError> {
         let read = async {
             let listing = api::list::<NodeObject>(&*self.management, Resource::NODES.list()).await?;
             let nodes = listing.items.into_iter().map(NodeObject::into_facts);
             Ok(Arc::new(nodes.filter_map(|node| Some((uuid_key(&node.system_uuid?)?, node.name))).collect()))
         };
-        let nodes = self.management_nodes.get(|_| BRIEFLY, read.boxed()).await?;
-        Ok(uuid_key(uuid).and_then(|key| nodes.get(&key).cloned()))
+        self.management_nodes.get(|_| BRIEFLY, read.boxed()).await
     }
 
     /// The first call starts the watches, which run until the cluster is dropped.

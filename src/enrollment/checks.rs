@@ -13,7 +13,7 @@ use crate::hosts::{Host, node_named};
 use crate::ignition;
 use crate::image::Image;
 use crate::live::check_in;
-use crate::machines::Job;
+use crate::machines::{self, Job};
 use crate::model::bmc::BmcRequest;
 use crate::model::cluster_facts::{ClusterFacts, PoolFacts};
 use crate::model::code::Code;
@@ -27,7 +27,7 @@ use crate::registry::clusters::Registered;
 use crate::registry::images::Choice;
 use crate::registry::logins::Purpose;
 use crate::runtime::error::WorkError;
-use crate::safety::{Denial, MachineRecord, Sighting, check_named};
+use crate::safety::{Denial, MachineRecord, NodeSearch, Sighting, check_named};
 use crate::store::tables::KnownImage;
 
 const NO_UUID: &str = "the BMC gives no System UUID, so it cannot be checked against the clusters' nodes";
@@ -83,10 +83,17 @@ pub struct Checked {
     pub seen: Sighting,
 }
 
-/// For an enrollment that is not stored. It changes nothing.
+/// For an enrollment that is not stored. It touches no machine and no cluster.
 pub async fn dry_run(service: &Service, mut draft: Enrollment, purpose: Purpose) -> CheckReport {
     let _ = draft.start(service.clock.now());
-    examine(service, &draft, purpose).await.report
+    let Checked { report, seen, .. } = examine(service, &draft, purpose).await;
+    // A plan's sleds show that they share a serial only if each is on record before the first is enrolled.
+    if let Some(hardware) = &report.machine
+        && let Err(error) = machines::record(service, &seen, hardware).await
+    {
+        tracing::warn!(%error, "cannot put a machine on record");
+    }
+    report
 }
 
 pub async fn examine(service: &Service, enrollment: &Enrollment, purpose: Purpose) -> Checked {
@@ -228,8 +235,8 @@ impl Examination<'_> {
             Ok((prepare::foresee(service, &claim, enrollment).await?, claim))
         };
         let is_free = match outcome.await {
-            Ok((verdict, claim)) => {
-                self.note_verdict(verdict, claim.found.machine.uuid().is_some());
+            Ok(((verdict, nodes), claim)) => {
+                self.note_verdict(verdict, nodes, claim.found.machine.uuid().is_some());
                 name_is_free(service, enrollment, &claim.host).await
             }
             Err(error) => Err(error),
@@ -238,17 +245,18 @@ impl Examination<'_> {
         self.record("host", is_free, |()| format!("{} is free to {verb}", enrollment.request.hostname));
     }
 
-    fn note_verdict(&mut self, verdict: Result<(), Denial>, has_uuid: bool) {
+    fn note_verdict(&mut self, verdict: Result<(), Denial>, nodes: NodeSearch, has_uuid: bool) {
         let name = match &verdict {
             Ok(()) if !self.enrollment.uses_bmc() => return,
             Ok(()) | Err(Denial::Running(_)) => "power",
             Err(Denial::IsANode(_) | Denial::CannotTell { .. }) => "nodes",
             Err(_) => "record",
         };
-        match (name, has_uuid) {
-            ("power", true) => _ = self.record("nodes", Ok(()), |()| "the machine is no other node".into()),
-            ("power", false) => self.warn("nodes", vec![NO_UUID.to_owned()]),
-            _ => {}
+        match nodes {
+            _ if name != "power" => {}
+            NodeSearch::Incomplete { cause, .. } => self.warn("nodes", vec![cause.message]),
+            _ if has_uuid => _ = self.record("nodes", Ok(()), |()| "the machine is no other node".into()),
+            _ => self.warn("nodes", vec![NO_UUID.to_owned()]),
         }
         let outcome = verdict.map_err(WorkError::from);
         // A serial that does not fit has been reported already.

@@ -98,7 +98,7 @@ pub async fn begin_booting(
     let Preparation { prepared, media, overlay } = preparation;
     let records = Records::read(service, &enrollment, seen.clone(), &prepared.setup.addresses).await?;
     let mut claim = Claim::new(records, &enrollment, service.clock.now())?;
-    foresee(service, &claim, &enrollment).await??;
+    foresee(service, &claim, &enrollment).await?.0?;
     warnings.for_each(|warning| enrollment.warn(warning));
     claim.begin_booting(&mut enrollment, (prepared.clone(), media.clone()), service.clock.now())?;
 
@@ -114,11 +114,11 @@ pub async fn foresee(
     service: &Service,
     claim: &Claim,
     enrollment: &Enrollment,
-) -> Result<Result<(), Denial>, StoreError> {
+) -> Result<(Result<(), Denial>, NodeSearch), StoreError> {
     let (order, found) = (enrollment.order(service.clock.now()), &claim.found);
     let (act, nodes) = match enrollment.uses_bmc() {
         true => (Act::Stop, search_nodes(service, &order, &found.machine, &found.seen).await?),
         false => (Act::Prepare, NodeSearch::NoNode),
     };
-    Ok(claim.authorize(act, enrollment, &nodes, service.clock.now()).map(drop))
+    Ok((claim.authorize(act, enrollment, &nodes, service.clock.now()).map(drop), nodes))
 }

@@ -42,7 +42,7 @@ pub struct Reinstall {
     /// Never kept from an earlier install.
     pub wipe_disks: Vec<DiskHints>,
     pub serial: Option<String>,
-    /// Never kept from an earlier install. Needed only while the machine has never been the host's node.
+    /// Never kept from an earlier install. Needed only if the machine cannot prove to be the host's node.
     pub force_power_off: bool,
     pub live_checks: Option<bool>,
     #[schema(value_type = Option<Vec<String>>)]

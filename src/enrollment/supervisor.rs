@@ -57,6 +57,10 @@ impl Worker for Enroller {
         self.service.store.parked_enrollments().await
     }
 
+    fn span(id: &str) -> tracing::Span {
+        tracing::info_span!("enrollment", enrollment = id)
+    }
+
     async fn work(&self, id: &str, woken: &Notify) -> Result<Next, StoreError> {
         let (next, has_made_room) = worker::tick(&self.service, id, woken).await?;
         if has_made_room {

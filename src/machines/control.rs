@@ -64,7 +64,7 @@ impl<'a, J: Job> Control<'a, J> {
     /// Whether the rule would allow it now. Nothing is sent.
     pub async fn check(&mut self, act: Act) -> Outcome {
         self.guard.act = act;
-        self.guard.ask(self.bmc.sighting(), false).await.map(drop)
+        self.guard.allows(self.bmc.sighting()).await
     }
 
     /// `act` is `Stop` or `Abort`.
@@ -122,6 +122,10 @@ impl<J: Job> Approver for Guard<'_, J> {
         let approval = self.ask(seen, true).await?;
         self.announced = Some(self.act);
         Ok(approval)
+    }
+
+    async fn allows(&mut self, seen: Sighting) -> Outcome {
+        self.ask(seen, false).await.map(drop)
     }
 }
 

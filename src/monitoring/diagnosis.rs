@@ -155,6 +155,10 @@ async fn cluster(service: &Service, caller: &Caller, cluster: &Registered) -> Re
         }
         None => Finding::ok(&subject, "healthy, and its Nodes and CSRs can be watched"),
     }];
+    // Every enrollment searches them, whichever cluster it is for.
+    if let Err(error) = cluster.api.management_nodes().await {
+        findings.push(Finding::of(&subject, error.failure()));
+    }
     findings.extend(join_all(facts.pools.into_iter().map(|facts| pool(cluster, facts))).await);
     let held = service.store.count::<HeldCsr>("cluster", name.as_str()).await?;
     if held > 0 {

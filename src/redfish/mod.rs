@@ -233,7 +233,8 @@ impl Bmc {
         let Some(error) = &self.serials.cut_short_by else { return Ok(()) };
         let cause = if error.is_transient() { error.cause } else { Cause::Internal };
         let message = format!("cannot tell whether another machine shows the same serial: {error}");
-        let hint = "Try again. If it lasts, restart the BMC, or make sure of the machine and do without its serial.";
+        let hint =
+            "Try again. If it lasts, restart the BMC, or, for a machine that shows a UUID, do without its serial.";
         Err(BmcError::new(cause, message).or_hint(Some(hint)))
     }
 

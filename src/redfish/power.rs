@@ -26,6 +26,11 @@ pub trait Approver: Send {
     type Error: From<BmcError> + Send;
 
     fn approve(&mut self, seen: Sighting) -> impl Future<Output = Result<Approval, Self::Error>> + Send;
+
+    /// Whether it would approve, when no reset is about to be sent.
+    fn allows(&mut self, seen: Sighting) -> impl Future<Output = Result<(), Self::Error>> + Send {
+        async { self.approve(seen).await.map(drop) }
+    }
 }
 
 /// The inner error is the approver's.
@@ -68,7 +73,7 @@ impl Bmc {
     /// A machine whose BMC cannot be made to offer media is left running.
     async fn offer_media_first<A: Approver>(&mut self, approver: &mut A) -> Result<(), A::Error> {
         if self.media_is_off {
-            drop(approver.approve(self.sighting()).await?);
+            approver.allows(self.sighting()).await?;
             let outcome = self.switch_media_on().await;
             self.counted(outcome)?;
         }

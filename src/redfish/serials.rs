@@ -18,8 +18,8 @@ pub(super) struct Comparison {
     pub cut_short_by: Option<BmcError>,
 }
 
-/// `root` is given if the BMC may manage other servers. A neighbour that cannot be read must not stop work that needs
-/// no serial, such as clean-up.
+/// `root` is given if the BMC may manage other servers. A neighbour that cannot be read is no error, since a machine
+/// with a UUID needs no serial.
 pub(super) async fn compare(
     client: &mut Client,
     root: Option<&Resource>,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::Notify;
-use tracing::Instrument;
+use tracing::{Instrument, Span};
 
 use super::workers::{Next, Workers};
 use crate::store::{Change, Record, Store, StoreError};
@@ -30,6 +30,11 @@ pub trait Worker: Send + Sync + 'static {
         self.with_work()
     }
 
+    /// What its log lines carry.
+    fn span(key: &str) -> Span {
+        tracing::info_span!("work", table = Self::Record::TABLE, key)
+    }
+
     /// One round, which starts by reading afresh. Work that takes a notification from `woken` must return `Next::Now`.
     fn work(&self, key: &str, woken: &Notify) -> impl Future<Output = Result<Next, StoreError>> + Send;
 }
@@ -46,7 +51,7 @@ impl<W: Worker> Runner<W> {
         let worker = Arc::new(worker);
         let shared = worker.clone();
         let workers = Workers::new(move |key: String, woken| {
-            let (worker, span) = (shared.clone(), tracing::info_span!("work", table = W::Record::TABLE, key));
+            let (worker, span) = (shared.clone(), W::span(&key));
             let round = async move {
                 match worker.work(&key, &woken).await {
                     Ok(next) => return next,

@@ -92,8 +92,8 @@ impl Denial {
                  (--force-power-off)."
             }
             false => {
-                "To leave it running, use `force` (--force). If it is this host, power it off yourself, or give its \
-                 serial with `rackjoin host replace`; then remove the host again."
+                "To leave it running, use `force` (--force). If it is this host, power it off yourself or, if it has \
+                 a serial, give that with `rackjoin host replace`; then remove the host again."
             }
         };
         Self::Running(Failure::new(Code::HostPoweredOn, message, hint))

@@ -23,7 +23,7 @@ pub struct MachineRecord {
     /// Unique among the records, so that two first sightings of one machine cannot both be stored.
     key: Option<String>,
     uuid: Option<String>,
-    /// Those that its BMC has shown. The firmware's can differ.
+    /// Those that its BMC has shown, or until then the firmware's, which can differ.
     serials: Vec<String>,
     /// As its BMC last described it.
     hardware: Option<Machine>,
@@ -104,7 +104,7 @@ impl MachineRecord {
         Self {
             key: seen.identities().find(is_free),
             uuid: seen.uuid.clone(),
-            serials: seen.endpoint().map(|_| seen.serials.clone()).unwrap_or_default(),
+            serials: seen.lasting_serials().to_vec(),
             hardware: seen.endpoint().map(hardware),
             history: others.iter().filter(may_be_it).flat_map(|other| other.history.clone()).collect(),
             ..Self::blank()
@@ -191,8 +191,9 @@ impl MachineRecord {
 
     pub fn likeness(&self, seen: &Sighting) -> Likeness {
         let common: Vec<_> = self.serials.iter().filter(|serial| seen.shows(serial)).collect();
-        let both_have_serials = seen.endpoint().is_some() && !self.serials.is_empty() && !seen.serials.is_empty();
         let hardware = self.hardware.as_ref();
+        let both_are_a_bmcs = hardware.is_some() && seen.endpoint().is_some();
+        let both_have_serials = both_are_a_bmcs && !self.serials.is_empty() && !seen.serials.is_empty();
         let is_at_its_address = hardware.is_some_and(|known| Some(known.endpoint.as_str()) == seen.endpoint());
         let has_other_adapters = hardware.is_some_and(|known| {
             !known.macs.is_empty() && !seen.macs.is_empty() && !known.macs.iter().any(|mac| seen.macs.contains(mac))
@@ -217,7 +218,12 @@ impl MachineRecord {
         let likeness = self.likeness(seen);
         let is_newly_off = seen.power == Power::Off && (self.started.is_some() || self.stop_sent_at.is_some());
         let has_new_uuid = self.uuid.is_none() && seen.uuid.is_some();
-        let has_new_serials = self.serials.is_empty() && !seen.serials.is_empty() && seen.serial_doubt.is_none();
+        let may_take_serials = match seen.endpoint() {
+            Some(_) => self.serials.is_empty() || self.hardware.is_none(),
+            None => self.serials.is_empty() && self.hardware.is_none(),
+        };
+        let serials = seen.lasting_serials();
+        let has_new_serials = may_take_serials && !serials.is_empty() && serials != self.serials;
         let mut has_changed = false;
         if likeness >= Likeness::Weak && is_newly_off {
             self.started = None;
@@ -228,8 +234,8 @@ impl MachineRecord {
             self.uuid = seen.uuid.clone();
             has_changed = true;
         }
-        if likeness == Likeness::Proven && has_new_serials && seen.endpoint().is_some() {
-            self.serials = seen.serials.clone();
+        if likeness == Likeness::Proven && has_new_serials {
+            self.serials = serials.to_vec();
             has_changed = true;
         }
         has_changed

@@ -100,6 +100,15 @@ impl Sighting {
         self.uuid.clone().into_iter().chain(by_serial).chain(self.endpoint().map(str::to_owned))
     }
 
+    /// Those that are fit for a record. After the first, the firmware's are parts of a board's number.
+    pub fn lasting_serials(&self) -> &[String] {
+        match self.witness {
+            _ if self.serial_doubt.is_some() => &[],
+            Witness::Bmc(_) => &self.serials,
+            Witness::LiveSystem | Witness::Nobody => self.serials.get(..1).unwrap_or_default(),
+        }
+    }
+
     pub fn shows(&self, serial: &str) -> bool {
         self.serials.iter().any(|own| own.eq_ignore_ascii_case(serial.trim()))
     }

@@ -32,6 +32,8 @@ pub struct Intent {
 #[derive(Clone, Default)]
 pub struct Knowledge {
     pub was_recorded: [bool; SERVERS],
+    /// A check-in has shown its UUID together with its serial.
+    pub has_checked_in: [bool; SERVERS],
     pub written: [u64; SERVERS],
     pub node_of: [Option<Id>; SERVERS],
     pub server_of: BTreeMap<Id, usize>,
@@ -76,7 +78,8 @@ impl World {
     pub fn judge_act(&mut self, job: &Id, act: Act, index: usize) {
         let (server, intent) = (&self.rack.servers[index], self.judge.intents[job].clone());
         // A live system always shows the UUID that a BMC may hide.
-        let is_plain_to_see = server.shows_uuid() || act == Act::Write;
+        let is_known_by_serial = server.kind == Kind::NoUuid && self.judge.known.has_checked_in[index];
+        let is_plain_to_see = server.shows_uuid() || is_known_by_serial || act == Act::Write;
         let last_job = self.judge.last_job[index].as_ref().filter(|last| *last != job && is_plain_to_see);
         // Only its own check-in ties the address of such a server to its UUID.
         let last_job = last_job.filter(|_| server.kind != Kind::Anonymous);
@@ -94,7 +97,10 @@ impl World {
         assert!(!is_anothers || is_excused, "4 and 6: {act:?} on someone else's Node");
 
         assert!(intent.server.is_none_or(|first| first == index), "5: {act:?} on a second machine");
-        assert!(intent.serial.is_none() || intent.serial == server.serial, "5: {act:?} in spite of the serial");
+        assert!(
+            act.is_cleanup() || intent.serial.is_none() || intent.serial == server.serial,
+            "5: {act:?} in spite of the serial"
+        );
         let hosts_server = intent.host.as_ref().and_then(|(host, _)| self.judge.known.server_of.get(host));
         assert!(
             act.is_cleanup() || hosts_server.is_none_or(|own| *own == index),
@@ -160,6 +166,7 @@ impl World {
             );
         }
         self.judge.intents.get_mut(job).unwrap().has_written = true;
+        self.judge.known.has_checked_in[index] = true;
         self.judge.note_install(index);
     }
 

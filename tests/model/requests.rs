@@ -127,6 +127,7 @@ impl World {
             self.judge.last_job[server] = None;
             // The person has said that it is gone, and a new mainboard may well be given its serial.
             self.judge.known.was_recorded[server] = false;
+            self.judge.known.has_checked_in[server] = false;
         }
         self.database.put_machine(new);
         self.database.put_host(host);

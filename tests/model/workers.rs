@@ -82,20 +82,21 @@ impl World {
             return true;
         }
         let node = self.rack.node(&enrollment.request.hostname).filter(|_| !self.rack.is_cluster_down);
-        let outcome = match decide::next(&enrollment, &ClusterSnapshot { node, ..Default::default() }, now) {
+        let mut outcome = Ok(());
+        match decide::next(&enrollment, &ClusterSnapshot { node, ..Default::default() }, now) {
             Action::Wait(_) | Action::Learn(_) => return false,
-            Action::Check => self.check(enrollment, luck),
-            Action::Boot => self.boot(enrollment, luck),
-            Action::CleanUp(chore) => Ok(self.clean_up(&enrollment, chore, luck)),
-            Action::Decorate => Ok(self.change(job, |it| it.node_decorated().unwrap())),
-            Action::GiveUp => Ok(self.change(job, |it| it.fail(Failure::new(Code::TimedOut, "", ""), now).unwrap())),
-            Action::Close => Ok(self.change(job, |it| it.stop_waiting().unwrap())),
-            Action::DropMedia => Ok(self.change(job, |it| it.media_expired(now).unwrap())),
+            Action::Check => outcome = self.check(enrollment, luck),
+            Action::Boot => outcome = self.boot(enrollment, luck),
+            Action::CleanUp(chore) => self.clean_up(&enrollment, chore, luck),
+            Action::Decorate => self.change(job, |it| it.node_decorated().unwrap()),
+            Action::GiveUp => self.change(job, |it| it.fail(Failure::new(Code::TimedOut, "", ""), now).unwrap()),
+            Action::Close => self.change(job, |it| it.stop_waiting().unwrap()),
+            Action::DropMedia => self.change(job, |it| it.media_expired(now).unwrap()),
             Action::Finish => {
                 self.judge.happened.push(if enrollment.replaces.is_some() { "reinstalled" } else { "installed" });
-                Ok(self.change(job, |it| it.finish(now).unwrap()))
+                self.change(job, |it| it.finish(now).unwrap());
             }
-        };
+        }
         self.meet(job, outcome);
         true
     }
@@ -263,7 +264,8 @@ impl World {
     fn boot(&mut self, enrollment: Enrollment, luck: Luck) -> Result<(), WorkError> {
         let (job, now) = (&enrollment.id, self.now());
         if enrollment.step == Step::CreateAccount {
-            return Ok(self.change(job, |it| it.account_created(None).unwrap()));
+            self.change(job, |it| it.account_created(None).unwrap());
+            return Ok(());
         }
         if let Some(mut takedown) = enrollment.takedown().cloned() {
             let host = enrollment.host.as_ref().unwrap();
@@ -288,7 +290,8 @@ impl World {
             Step::PowerOn => self.power_on(&call, Act::Start)?,
             _ => {}
         }
-        Ok(self.change(job, |it| it.pass_bmc_step(now).unwrap()))
+        self.change(job, |it| it.pass_bmc_step(now).unwrap());
+        Ok(())
     }
 
     fn take_down(&mut self, order: Order, host: &Id, takedown: &mut Takedown, luck: Luck) -> Result<(), WorkError> {

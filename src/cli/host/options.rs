@@ -99,7 +99,7 @@ pub struct ReinstallArgs {
     /// The serial number or service tag that the machine must have
     #[arg(long)]
     serial: Option<String>,
-    /// Power off a running machine although it has never been this host's node and no serial is known
+    /// Power off a running machine although it cannot prove to be this host's node
     #[arg(long)]
     force_power_off: bool,
     /// Whether the live system checks in before it writes

@@ -98,8 +98,8 @@ fn allowed(enrollment: &Enrollment) -> Vec<&'static str> {
 
 #[test]
 fn nothing_before_the_permit_can_be_skipped() {
-    for moves in 0..AWAITING_HOST - 1 {
-        assert_eq!(allowed(&after(moves)), [LIFE[moves].0], "after {moves}");
+    for (moves, (next, _)) in LIFE[..AWAITING_HOST - 1].iter().enumerate() {
+        assert_eq!(allowed(&after(moves)), [*next], "after {moves}");
     }
     // A fast host checks in before its BMC has confirmed the power.
     assert_eq!(allowed(&after(AWAITING_HOST - 1)), ["pass_bmc_step", "grant_permit"]);

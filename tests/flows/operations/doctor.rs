@@ -18,6 +18,16 @@ async fn the_doctor_passes_a_sound_deployment_and_names_what_breaks() {
     let operator = new_token(&rig, json!({"name": "operator", "role": "operator"})).await;
     assert!(run(rig.command().env("RACKJOIN_TOKEN", operator), "doctor", 1).await.1.contains("admin"));
 
+    rig.cluster().forbid("list nodes");
+    eventually("the management cluster's Nodes are missed", async || {
+        let report = rig.command().arg("doctor").output().await.unwrap().stdout;
+        String::from_utf8(report)
+            .unwrap()
+            .lines()
+            .any(|line| line.contains("management") && line.contains("list nodes"))
+    })
+    .await;
+
     rig.cluster().set_management_dead(true);
     std::fs::write(rig.world.iso_dir().join("notes.iso"), "not an image").unwrap();
     eventually("both faults are named", async || {

@@ -113,7 +113,7 @@ async fn the_serial_of_an_enclosure_confirms_none_of_its_sleds() {
 async fn a_serial_that_another_machine_on_record_shows_confirms_nothing() {
     let rig = Rig::new().await;
     let (first, sibling) = (sled(BmcSpec::new(Vendor::Standard, 0), 0).await, sled(running(1), 1).await);
-    Job::enroll(&rig, &request_with(&first, json!({"serial": null}))).await.succeeds().await;
+    rig.post("/checks", &request_with(&first, json!({"serial": null}))).await.expect(200);
     Job::enroll(&rig, &request_with(&sibling, json!({"serial": null}))).await.fails_with("host_powered_on").await;
     assert_its_serial_does_not_confirm(&rig, &sibling).await;
 }
