@@ -272,7 +272,7 @@ fn check_hosts(records: &Records, enrollment: &Enrollment) -> Result<(), WorkErr
         return Err(WorkError::permanent(
             Code::HostChanged,
             format!("{who} has changed the settings or hardware of {} since this was asked for", host.hostname),
-            "If it should still be installed, ask for that afresh. Nothing was changed.",
+            "To install it with its settings as they are now, use `rackjoin host reinstall`. Nothing was changed.",
         ));
     }
     taken_address.map_or(Ok(()), |address| {

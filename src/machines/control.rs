@@ -35,8 +35,8 @@ struct Guard<'a, J> {
     attempt: u32,
     machine: Id,
     act: Act,
-    /// The reset that an event has told of, so that its retries add none.
-    announced: Option<Act>,
+    /// What an event is to say of the next reset. Its retries add none.
+    announcement: Option<&'static str>,
     kind: PhantomData<J>,
 }
 
@@ -51,7 +51,7 @@ impl<'a, J: Job> Control<'a, J> {
             attempt: job.order(service.clock.now()).attempt,
             machine: machine.id().clone(),
             act: Act::Prepare,
-            announced: None,
+            announcement: None,
             kind: PhantomData,
         };
         Ok(Self { bmc, guard })
@@ -71,16 +71,19 @@ impl<'a, J: Job> Control<'a, J> {
     pub async fn power_off(&mut self, act: Act) -> Outcome {
         self.check(act).await?;
         if self.bmc.machine().power != Power::Off {
+            self.guard.announcement = Some("cutting the power of");
             self.bmc.power_off(&mut self.guard).await?;
         }
         self.guard.observe(&self.bmc.sighting(), false).await
     }
 
+    /// Cuts the power only of a machine that has had its time.
     pub async fn shut_down(&mut self) -> Outcome {
         self.check(Act::Stop).await?;
         let timeout = self.guard.service.tuning.shutdown_timeout.unsigned_abs();
+        self.guard.announcement = Some("shutting down");
         self.bmc.shut_down(&mut self.guard, timeout).await?;
-        self.guard.observe(&self.bmc.sighting(), false).await
+        self.power_off(Act::Stop).await
     }
 
     /// `act` is `Start` or `Resume`.
@@ -120,7 +123,7 @@ impl<J: Job> Approver for Guard<'_, J> {
 
     async fn approve(&mut self, seen: Sighting) -> Outcome<Approval> {
         let approval = self.ask(seen, true).await?;
-        self.announced = Some(self.act);
+        self.announcement = None;
         Ok(approval)
     }
 
@@ -147,19 +150,19 @@ impl<J: Job> Guard<'_, J> {
             let similar = service.store.machines_like(&seen).await?;
             let Identified { seen, .. } = identify(Some(own.clone()), similar, seen.clone(), true);
             let (mut machine, now) = (own, service.clock.now());
-            let has_news = machine.observe(&seen);
+            let has_changed = machine.observe(&seen);
             let verdict = authorize(act, &order, &machine, &seen, &nodes, now);
             match &verdict {
                 Ok(approval) if is_for_a_reset => {
                     machine.note_reset(approval, now);
                     let mut commit = service.store.begin();
                     commit.require_unchanged(&job).put(&mut machine);
-                    if act.stops() && self.announced != Some(act) {
-                        commit.event(job.event("machine.stopping", format!("telling {} to stop", seen.description)));
+                    if let Some(doing) = self.announcement.filter(|_| act.stops()) {
+                        commit.event(job.event("machine.stopping", format!("{doing} {}", seen.description)));
                     }
                     commit.finish().await?;
                 }
-                _ if has_news => self.observe(&seen, false).await?,
+                _ if has_changed => self.observe(&seen, false).await?,
                 _ => {}
             }
             Ok(verdict?)

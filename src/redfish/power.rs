@@ -57,12 +57,11 @@ impl Bmc {
         self.counted(outcome)?
     }
 
-    /// Asks the running system to shut down, and cuts the power if it has not within `timeout`.
+    /// Asks the running system to shut down, and gives it `timeout`. It may still be running afterwards.
     pub async fn shut_down<A: Approver>(&mut self, approver: &mut A, timeout: Duration) -> Result<(), A::Error> {
         self.offer_media_first(approver).await?;
         let outcome = self.ask_to_shut_down(approver, timeout).await;
-        self.counted(outcome)??;
-        self.power_off(approver).await
+        self.counted(outcome)?
     }
 
     pub async fn power_on<A: Approver>(&mut self, approver: &mut A) -> Result<(), A::Error> {

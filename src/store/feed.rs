@@ -88,10 +88,10 @@ async fn listen(url: &str, origin: &str, changes: &broadcast::Sender<Change>) ->
             continue;
         };
         let Some(notification) = received? else { return Ok(()) };
-        let (sender, news): (String, Vec<Change>) =
+        let (sender, received): (String, Vec<Change>) =
             serde_json::from_str(notification.payload()).unwrap_or_else(|_| (String::new(), vec![Change::Unknown]));
         if sender != origin {
-            news.into_iter().for_each(|change| drop(changes.send(change)));
+            received.into_iter().for_each(|change| drop(changes.send(change)));
         }
     }
 }

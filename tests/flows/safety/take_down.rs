@@ -52,6 +52,8 @@ async fn a_node_that_ignores_the_shutdown_loses_power_after_the_timeout(work: Wo
     let waited = asked_at.elapsed();
     job.succeeds().await;
     assert_eq!(power_offs(&host.server), ["GracefulShutdown", "ForceOff"]);
+    let events = rig.get("/events?limit=1000").await.expect(200).to_string();
+    assert!(events.contains("shutting down Simulated") && events.contains("cutting the power of"), "{events}");
     assert!(waited >= Duration::from_secs(3), "{waited:?}");
 }
 
