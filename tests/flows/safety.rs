@@ -19,6 +19,7 @@ mod bmc_trouble;
 mod disks;
 mod identity;
 mod old_orders;
+mod review;
 mod take_down;
 
 use rackjoin::sim::bmc::{BmcSpec, Booted, Vendor};
