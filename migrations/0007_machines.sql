@@ -32,6 +32,8 @@ ALTER TABLE enrollments DROP COLUMN written_machine;
 -- Its clean-up waits for another login.
 ALTER TABLE enrollments ADD COLUMN parked BIGINT NOT NULL DEFAULT 0;
 CREATE INDEX enrollments_parked ON enrollments (id) WHERE parked = 1;
+-- It has ended, and its clean-up has failed.
+ALTER TABLE enrollments ADD COLUMN stuck BIGINT NOT NULL DEFAULT 0;
 
 DROP INDEX removals_by_identity;
 ALTER TABLE removals DROP COLUMN identity;

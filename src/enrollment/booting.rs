@@ -57,9 +57,9 @@ async fn take_down(
         commit.put_enrollment(&mut current);
         if takedown.stage == Stage::Done {
             let mut host = own_host(service, enrollment).await?;
-            host.leave_cluster();
-            host.marks = takedown.marks.clone();
-            commit.put(&mut host);
+            let mut machine = service.store.machine(&host.machine).await?;
+            host.finish_takedown(&mut machine, takedown.marks.clone());
+            commit.put(&mut host).put(&mut machine);
         }
         Ok::<_, WorkError>(commit.finish().await?)
     })
@@ -90,6 +90,7 @@ async fn operate(
     let links = enrollment.media.as_ref().ok_or_else(expired)?.links.clone();
     // Someone may have started it since an earlier conversation switched it off.
     if enrollment.step < Step::PowerOn {
+        enrollment.check_old_node_is_down(control.sighting().power)?;
         control.power_off(Act::Stop).await?;
     }
     while enrollment.state == State::Booting && enrollment.step != Step::AwaitingHost {

@@ -157,7 +157,7 @@ impl Claim {
     ) -> Result<(), Illegal> {
         let Identified { machine, seen, .. } = &mut self.found;
         prepared.hardware.iter().for_each(|hardware| machine.describe(seen, hardware, now));
-        if enrollment.uses_bmc() && enrollment.host.as_ref() != Some(&self.host.id) {
+        if enrollment.host.as_ref() != Some(&self.host.id) {
             machine.set_bmc(enrollment.request.bmc.clone());
         }
         enrollment.begin_booting(prepared, media, now)?;
@@ -267,13 +267,8 @@ fn check_hosts(records: &Records, enrollment: &Enrollment) -> Result<(), WorkErr
             return Err(other.taken(if is_same { "this machine" } else { "another machine" }).into());
         }
     }
-    if let Some(host) = records.hosts().find(|host| host.generation.outdates(&enrollment.id, enrollment.origin.asked)) {
-        let who = host.generation.enrollment.as_ref().map_or("a person".to_owned(), |id| format!("enrollment {id}"));
-        return Err(WorkError::permanent(
-            Code::HostChanged,
-            format!("{who} has changed the settings or hardware of {} since this was asked for", host.hostname),
-            "To install it with its settings as they are now, use `rackjoin host reinstall`. Nothing was changed.",
-        ));
+    if let Some(change) = records.hosts().find_map(|host| host.outdates(&enrollment.id, enrollment.origin.asked)) {
+        return Err(change.into());
     }
     taken_address.map_or(Ok(()), |address| {
         Err(WorkError::permanent(
@@ -282,15 +277,4 @@ fn check_hosts(records: &Records, enrollment: &Enrollment) -> Result<(), WorkErr
             "Give this host another address, or change or remove that host.",
         ))
     })
-}
-
-/// The host has its client certificate, and so is a node.
-pub fn admit(enrollment: &Enrollment, host: &mut Host, machine: &mut MachineRecord) {
-    host.admitted = true;
-    host.disk = enrollment.disk().cloned();
-    // A late join says nothing of hardware that has replaced the enrollment's.
-    let is_its_machine = enrollment.machine.as_ref() == Some(machine.id());
-    if is_its_machine && enrollment.permit.as_ref().is_some_and(|permit| permit.is_identified) {
-        machine.note_join(&host.id);
-    }
 }

@@ -4,6 +4,7 @@ use super::record::{Chore, Enrollment};
 use super::update;
 use crate::hosts::{Host, takedown};
 use crate::machines::{Control, ControlError};
+use crate::model::cluster::ClusterSpec;
 use crate::model::code::Code;
 use crate::model::credential::Credential;
 use crate::model::failure::Explain;
@@ -132,6 +133,12 @@ async fn resume(
 }
 
 async fn in_cluster(service: &Service, enrollment: &Enrollment, chore: Chore) -> Result<(), WorkError> {
+    if chore == Chore::DeleteAccount
+        && service.store.get::<ClusterSpec>(enrollment.request.cluster.as_str()).await?.is_none()
+    {
+        let give_up = |current: &mut Enrollment| current.drop_chore(chore, Some("its cluster was removed"));
+        return Ok(change(service, enrollment, give_up).await.map(drop)?);
+    }
     match (chore, &enrollment.cleanup.account, &enrollment.host) {
         (Chore::DeleteAccount, Some(name), _) => {
             service.cluster(&enrollment.request.cluster).await?.api.delete_account(name).await?;

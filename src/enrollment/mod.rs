@@ -8,6 +8,7 @@ mod cleanup;
 pub mod decide;
 pub mod host_calls;
 pub mod intake;
+pub mod joining;
 mod overdue;
 mod prepare;
 mod record;
@@ -18,7 +19,7 @@ pub mod supervisor;
 pub mod view;
 mod worker;
 
-pub use self::claim::{Claim, Records, admit, own_machine};
+pub use self::claim::{Claim, Records, own_machine};
 pub use self::record::{Chore, Enrollment, Illegal, Origin, Prepared, Replaced, Transition};
 pub use self::retrying::RetryContext;
 pub use self::store::EnrollmentFilter;
@@ -72,7 +73,9 @@ pub async fn retry(service: &Service, caller: &Caller, id: &str) -> Result<Enrol
     retry_on_conflict(|| async {
         let mut enrollment = find(service, caller, id).await?;
         let around = RetryContext::of(&service.store, &[&enrollment.record]).await?;
-        let retried = around.may_retry(&enrollment).and_then(|()| enrollment.retry(caller.name(), service.clock.now()));
+        let retried = around
+            .may_retry(&enrollment, &caller.token().scope())
+            .and_then(|()| enrollment.retry(caller.name(), service.clock.now()));
         retried.map_err(|obstacle| {
             let message = format!("this enrollment cannot be retried: {obstacle}");
             Refusal::conflict(Code::CannotRetry, message, "To install the host again, start a new enrollment.")

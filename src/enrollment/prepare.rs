@@ -116,8 +116,9 @@ pub async fn foresee(
     enrollment: &Enrollment,
 ) -> Result<(Result<(), Denial>, NodeSearch), StoreError> {
     let (order, found) = (enrollment.order(service.clock.now()), &claim.found);
+    let bmc = enrollment.host.as_ref().and(found.machine.bmc()).or(enrollment.request.bmc.as_ref());
     let (act, nodes) = match enrollment.uses_bmc() {
-        true => (Act::Stop, search_nodes(service, &order, &found.machine, &found.seen).await?),
+        true => (Act::Stop, search_nodes(service, &order, (&found.machine, &found.seen), bmc).await?),
         false => (Act::Prepare, NodeSearch::NoNode),
     };
     Ok((claim.authorize(act, enrollment, &nodes, service.clock.now()).map(drop), nodes))

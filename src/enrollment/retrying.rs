@@ -6,6 +6,7 @@ use super::record::{Enrollment, Illegal, Transition};
 use super::view::EnrollmentView;
 use crate::access::Caller;
 use crate::model::seq::Seq;
+use crate::model::token::Scope;
 use crate::store::tables::Installation;
 use crate::store::{Store, StoreError};
 
@@ -28,8 +29,11 @@ impl RetryContext {
         Ok(Self { restored, being_enrolled: store.active_names(&hostnames).await? })
     }
 
-    pub fn may_retry(&self, enrollment: &Enrollment) -> Transition {
+    pub fn may_retry(&self, enrollment: &Enrollment, scope: &Scope) -> Transition {
         enrollment.may_retry()?;
+        if enrollment.replaces.as_ref().is_some_and(|old| !scope.includes(&old.host.cluster)) {
+            return Err(Illegal("it takes a node from a cluster that the token may not use"));
+        }
         let name = (enrollment.request.cluster.to_string(), enrollment.request.hostname.to_string());
         if self.being_enrolled.contains(&name) {
             return Err(Illegal("another enrollment of that name is running"));
@@ -43,6 +47,9 @@ impl RetryContext {
     /// Offers a retry only if it would be accepted.
     pub fn view(&self, enrollment: &Enrollment, caller: &Caller) -> EnrollmentView {
         let view = EnrollmentView::new(enrollment, caller);
-        EnrollmentView { can_retry: view.can_retry && self.may_retry(enrollment).is_ok(), ..view }
+        EnrollmentView {
+            can_retry: view.can_retry && self.may_retry(enrollment, &caller.token().scope()).is_ok(),
+            ..view
+        }
     }
 }

@@ -5,7 +5,7 @@ use tokio::sync::Notify;
 use super::checks::{self, Verdict};
 use super::decide::{self, Action, ClusterSnapshot, Evidence};
 use super::record::Enrollment;
-use super::{amend, booting, claim, cleanup, overdue, prepare, reload, update};
+use super::{amend, booting, cleanup, joining, overdue, prepare, reload};
 use crate::hosts::Host;
 use crate::machines::{self, supervise};
 use crate::model::code::Code;
@@ -14,6 +14,7 @@ use crate::registry::Service;
 use crate::registry::logins::Purpose;
 use crate::runtime::error::WorkError;
 use crate::runtime::workers::Next;
+use crate::safety::Sighting;
 use crate::store::{StoreError, Stored, retry_on_conflict};
 
 /// Also says whether the enrollment is no longer in flight, so that another may be let in.
@@ -36,7 +37,7 @@ pub async fn tick(service: &Service, id: &str, woken: &Notify) -> Result<(Next, 
         }
         Action::Check => Box::pin(check(service, &mut enrollment, woken)).await,
         Action::Boot => Box::pin(booting::take_step(service, &mut enrollment, woken)).await,
-        Action::Decorate => Box::pin(decorate(service, &enrollment)).await,
+        Action::Decorate => Box::pin(decorate(service, &enrollment, &cluster)).await,
         Action::CleanUp(chore) => Ok(Box::pin(cleanup::run(service, &enrollment, chore)).await?),
         Action::Learn(evidence) => Ok(learn(service, id, evidence).await?),
         Action::GiveUp => Ok(give_up(service, &enrollment, &cluster).await?),
@@ -109,7 +110,7 @@ async fn learn(service: &Service, id: &str, evidence: Evidence) -> Result<(), St
             && let Some(mut host) = service.store.get::<Host>(host.as_str()).await?
         {
             let mut machine = service.store.machine(&host.machine).await?;
-            claim::admit(&enrollment, &mut host, &mut machine);
+            joining::admit(&enrollment, &mut host, &mut machine);
             commit.put(&mut host).put(&mut machine);
         }
         commit.finish().await
@@ -117,10 +118,30 @@ async fn learn(service: &Service, id: &str, evidence: Evidence) -> Result<(), St
     .await
 }
 
-async fn decorate(service: &Service, enrollment: &Enrollment) -> Result<(), WorkError> {
+async fn decorate(service: &Service, enrollment: &Enrollment, snapshot: &ClusterSnapshot) -> Result<(), WorkError> {
     let (api, marks) = (service.cluster(&enrollment.request.cluster).await?.api, enrollment.marks());
     api.decorate_node(enrollment.request.hostname.as_str(), &marks.labels, &marks.taints).await?;
-    Ok(update(service, &enrollment.id, Enrollment::node_decorated).await.map(drop)?)
+    let (store, seen) = (&service.store, snapshot.node.as_ref().map_or_else(Sighting::nobody, Sighting::as_node));
+    retry_on_conflict(|| async {
+        let Some(mut current) = store.get::<Enrollment>(enrollment.id.as_str()).await? else { return Ok(()) };
+        current.node_decorated()?;
+        let mut commit = store.begin();
+        if let Some(host) = current.host.as_ref().filter(|_| current.is_due_to_join())
+            && let Some(mut host) = store.get::<Host>(host.as_str()).await?
+        {
+            let (own, similar) = tokio::try_join!(store.machine(&host.machine), store.machines_like(&seen))?;
+            let mut taken = Vec::new();
+            for other in similar.iter().filter(|other| other.id() != own.id()) {
+                taken.extend(store.host_of(other.id()).await?.map(|_| other.id().clone()));
+            }
+            if let Some(mut found) = joining::recognise(&mut current, (&mut host, own), seen.clone(), (similar, &taken))
+            {
+                found.store(commit.put(&mut host));
+            }
+        }
+        Ok(commit.put_enrollment(&mut current).finish().await?)
+    })
+    .await
 }
 
 async fn give_up(service: &Service, enrollment: &Enrollment, snapshot: &ClusterSnapshot) -> Result<(), StoreError> {

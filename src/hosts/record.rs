@@ -67,11 +67,6 @@ impl Generation {
     pub fn next(enrollment: Option<&Id>) -> Self {
         Self { seq: Seq::PENDING, enrollment: enrollment.cloned() }
     }
-
-    /// Whether a job would act on settings that are no longer the host's.
-    pub fn outdates(&self, job: &Id, asked: Seq) -> bool {
-        self.seq > asked && self.enrollment.as_ref() != Some(job)
-    }
 }
 
 impl Host {
@@ -119,6 +114,19 @@ impl Host {
         )
     }
 
+    /// Why a job that was asked for at `asked` would act on settings that are no longer the host's.
+    pub fn outdates(&self, job: &Id, asked: Seq) -> Option<Failure> {
+        let Generation { seq, enrollment } = &self.generation;
+        (*seq > asked && enrollment.as_ref() != Some(job)).then(|| {
+            let who = enrollment.as_ref().map_or("a person".to_owned(), |id| format!("enrollment {id}"));
+            Failure::new(
+                Code::HostChanged,
+                format!("{who} has changed the settings or hardware of {} since this was asked for", self.hostname),
+                "To install it with its settings as they are now, use `rackjoin host reinstall`. No disk was written.",
+            )
+        })
+    }
+
     /// The serial that its machine has to show. Once that has been its node and can be recognised, none is needed.
     pub fn expected_serial(&self, machine: &MachineRecord) -> Option<String> {
         self.settings.serial.clone().filter(|_| !(machine.is_node_of(&self.id) && machine.is_recognisable()))
@@ -137,6 +145,13 @@ impl Host {
         self.admitted = false;
         self.adopted = false;
         self.learned_addresses.clear();
+    }
+
+    /// Its name no longer stands for its machine, which anyone may now start for other work.
+    pub fn finish_takedown(&mut self, machine: &mut MachineRecord, marks: Marks) {
+        self.leave_cluster();
+        self.marks = marks;
+        machine.forget_node();
     }
 
     /// Returns the blank record that stands in for the new machine.

@@ -228,7 +228,7 @@ async fn meet_machine<J: Job>(
         return Err(WorkError::from(failure).into());
     }
     machine.take(&order.job, false);
-    let nodes = search_nodes(service, &order, machine, seen).await?;
+    let nodes = search_nodes(service, &order, (machine, seen), machine.bmc()).await?;
     drop(authorize(Act::Stop, &order, machine, seen, &nodes, service.clock.now())?);
     let (mut host, mut commit) = (host.clone(), store.begin());
     host.machine = machine.id().clone();

@@ -25,6 +25,7 @@ type Outcome<T = ()> = Result<T, ControlError>;
 
 pub struct Control<'a, J> {
     bmc: Bmc,
+    was_told_to_stop: bool,
     guard: Guard<'a, J>,
 }
 
@@ -54,7 +55,7 @@ impl<'a, J: Job> Control<'a, J> {
             announcement: None,
             kind: PhantomData,
         };
-        Ok(Self { bmc, guard })
+        Ok(Self { bmc, was_told_to_stop: machine.stop_sent_at().is_some(), guard })
     }
 
     pub fn sighting(&self) -> Sighting {
@@ -82,7 +83,7 @@ impl<'a, J: Job> Control<'a, J> {
         self.check(Act::Stop).await?;
         let timeout = self.guard.service.tuning.shutdown_timeout.unsigned_abs();
         self.guard.announcement = Some("shutting down");
-        self.bmc.shut_down(&mut self.guard, timeout).await?;
+        self.bmc.shut_down(&mut self.guard, timeout, self.was_told_to_stop).await?;
         self.power_off(Act::Stop).await
     }
 
@@ -145,7 +146,7 @@ impl<J: Job> Guard<'_, J> {
             let order = job.order(service.clock.now());
             let nodes = match act {
                 Act::Eject | Act::Resume => NodeSearch::NoNode,
-                _ => search_nodes(service, &order, &own, &seen).await?,
+                _ => search_nodes(service, &order, (&own, &seen), own.bmc()).await?,
             };
             let similar = service.store.machines_like(&seen).await?;
             let Identified { seen, .. } = identify(Some(own.clone()), similar, seen.clone(), true);

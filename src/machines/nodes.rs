@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 
+use crate::model::bmc::BmcRequest;
 use crate::model::code::Code;
 use crate::model::failure::Failure;
 use crate::registry::Service;
@@ -15,28 +16,32 @@ use crate::store::StoreError;
 /// A dead cluster must not keep a cancel from stopping an install.
 const PATIENCE: Duration = Duration::from_secs(5);
 
-/// A Node tells its machine only by UUID, so one that has never shown a UUID is looked for at its check-in.
+/// A Node tells its machine only by UUID. Where none is known, those of the machines on record at `bmc` are looked for.
 pub async fn search_nodes(
     service: &Service,
     order: &Order,
-    known: &MachineRecord,
-    seen: &Sighting,
+    (known, seen): (&MachineRecord, &Sighting),
+    bmc: Option<&BmcRequest>,
 ) -> Result<NodeSearch, StoreError> {
-    let Some(uuid) = seen.uuid.as_deref().or(known.uuid()) else { return Ok(NodeSearch::NoNode) };
-    let clusters = service.all_clusters().await?;
+    let mut uuids = Vec::from_iter(seen.uuid.as_deref().or(known.uuid()).map(str::to_owned));
+    if let Some(bmc) = bmc.filter(|_| uuids.is_empty()) {
+        let there = service.store.machines_at(&bmc.address).await?;
+        let possible = there.iter().filter(|other| other.may_be_behind(&bmc.address, seen));
+        uuids.extend(possible.filter_map(|other| other.uuid()).map(str::to_owned));
+    }
+    let clusters = if uuids.is_empty() { Vec::new() } else { service.all_clusters().await? };
     let places = clusters.iter().flat_map(|cluster| [(cluster, false), (cluster, true)]);
-    let outcomes = join_all(places.map(|(cluster, is_management)| search(order, cluster, is_management, uuid))).await;
-    // A Node that was found settles it, whichever other cluster could not be read.
-    let rank = |outcome: &NodeSearch| match outcome {
-        NodeSearch::Found(_) => 0,
-        NodeSearch::Incomplete { .. } => 1,
-        NodeSearch::NoNode => 2,
-    };
-    Ok(outcomes.into_iter().min_by_key(rank).unwrap_or(NodeSearch::NoNode))
+    let searches =
+        places.flat_map(|(cluster, is_management)| uuids.iter().map(move |uuid| (cluster, is_management, uuid)));
+    let searches: Vec<_> =
+        searches.map(|(cluster, is_management, uuid)| search(order, cluster, is_management, uuid)).collect();
+    Ok(NodeSearch::of_all(join_all(searches).await))
 }
 
 async fn search(order: &Order, cluster: &Registered, is_management: bool, uuid: &str) -> NodeSearch {
     let name = &cluster.spec.name;
+    let host = order.host.as_ref().filter(|host| host.cluster == *name && !is_management);
+    let is_own = |node: &str| host.is_some_and(|host| host.hostname.as_str() == node);
     let lookup = async {
         if is_management {
             return Ok(cluster.api.management_node_with_uuid(uuid).await?);
@@ -44,11 +49,9 @@ async fn search(order: &Order, cluster: &Registered, is_management: bool, uuid: 
         let mirror = cluster.api.mirror();
         let synced = mirror.synced().await;
         // Its own Node may be a stale one, beside a live one of another name.
-        let is_own =
-            |node: &str| order.host.as_ref().is_some_and(|it| it.cluster == *name && it.hostname.as_str() == node);
-        match mirror.nodes_with_uuid(uuid).into_iter().find(|node| !is_own(&node.name)) {
-            Some(node) => Ok(Some(node.name)),
-            None => Ok::<_, WorkError>(synced.map(|()| None)?),
+        match mirror.nodes_with_uuid(uuid).into_iter().map(|node| node.name).min_by_key(|node| is_own(node)) {
+            Some(node) if !is_own(&node) => Ok(Some(node)),
+            own => Ok::<_, WorkError>(synced.map(|()| own)?),
         }
     };
     let slow =
@@ -56,6 +59,7 @@ async fn search(order: &Order, cluster: &Registered, is_management: bool, uuid: 
     let place = if is_management { format!("the management cluster of {name}") } else { format!("the cluster {name}") };
     match (tokio::time::timeout(PATIENCE, lookup).await.unwrap_or_else(slow), order.scope.includes(name)) {
         (Ok(None), _) => NodeSearch::NoNode,
+        (Ok(Some(node)), _) if is_own(&node) => NodeSearch::OwnNode,
         (Ok(Some(_)), false) => NodeSearch::Found(belongs_elsewhere()),
         (Ok(Some(node)), true) => {
             let hint = match order.erases {
@@ -76,7 +80,11 @@ async fn search(order: &Order, cluster: &Registered, is_management: bool, uuid: 
                 false => ("a cluster that the token may not use".to_owned(), "Ask an admin.".to_owned()),
             };
             let message = format!("cannot tell whether the machine is a node of {place}");
-            NodeSearch::Incomplete { cause: Failure::new(failure.code, message, hint), transient }
+            NodeSearch::Incomplete {
+                cause: Failure::new(failure.code, message, hint),
+                transient,
+                is_hosts_own: host.is_some(),
+            }
         }
     }
 }

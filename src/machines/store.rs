@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use crate::model::bmc_address::BmcAddress;
 use crate::model::id::Id;
 use crate::model::page::{MAX_PAGE_SIZE, Page};
 use crate::model::seq::Seq;
@@ -58,6 +59,11 @@ impl Store {
             found.extend(machines.into_iter().map(|machine| (machine.id().clone(), machine.record)));
         }
         Ok(found)
+    }
+
+    /// Those whose BMC has that host and port.
+    pub async fn machines_at(&self, address: &BmcAddress) -> Result<Vec<Stored<MachineRecord>>, StoreError> {
+        self.records(Self::select::<MachineRecord>().and_equal("bmc", Some(address.authority()))).await
     }
 
     /// Those that have a UUID, a serial or a bare address in common with the sighting.

@@ -13,6 +13,13 @@ use crate::model::text::one_line;
 const READ_LIMIT: usize = 400;
 
 impl Bmc {
+    /// They tell a machine with no UUID from a sibling that shows the same serial.
+    pub(super) async fn read_macs(&mut self) {
+        let mut reader =
+            Reader { client: &mut self.client, reads_left: READ_LIMIT, failure: None, warnings: Vec::new() };
+        self.machine.macs = reader.macs(&self.system).await;
+    }
+
     /// The machine with its MACs, drives, architecture and Secure Boot state, and warnings.
     pub async fn inventory(&mut self) -> (Machine, Vec<String>) {
         let assumed = self.client.profile.inventory.architecture;

@@ -173,19 +173,25 @@ impl Bmcs {
         };
         let found = found.await;
         match self.error_counts.count(&client.profile.name, found) {
-            Ok((machine, serials, collections, system, manager)) => Ok(Bmc {
-                machine,
-                serials,
-                client,
-                system,
-                system_read_at: Instant::now(),
-                manager,
-                collections,
-                slot: None,
-                slot_empty_at: None,
-                media_is_off: false,
-                error_counts: self.error_counts.clone(),
-            }),
+            Ok((machine, serials, collections, system, manager)) => {
+                let mut bmc = Bmc {
+                    machine,
+                    serials,
+                    client,
+                    system,
+                    system_read_at: Instant::now(),
+                    manager,
+                    collections,
+                    slot: None,
+                    slot_empty_at: None,
+                    media_is_off: false,
+                    error_counts: self.error_counts.clone(),
+                };
+                if bmc.machine.uuid.is_none() {
+                    bmc.read_macs().await;
+                }
+                Ok(bmc)
+            }
             Err(error) => {
                 client.close().await;
                 Err(error)

@@ -58,9 +58,15 @@ impl Bmc {
     }
 
     /// Asks the running system to shut down, and gives it `timeout`. It may still be running afterwards.
-    pub async fn shut_down<A: Approver>(&mut self, approver: &mut A, timeout: Duration) -> Result<(), A::Error> {
+    /// `was_asked` if an earlier conversation may have asked already.
+    pub async fn shut_down<A: Approver>(
+        &mut self,
+        approver: &mut A,
+        timeout: Duration,
+        was_asked: bool,
+    ) -> Result<(), A::Error> {
         self.offer_media_first(approver).await?;
-        let outcome = self.ask_to_shut_down(approver, timeout).await;
+        let outcome = self.ask_to_shut_down(approver, timeout, was_asked).await;
         self.counted(outcome)?
     }
 
@@ -80,12 +86,18 @@ impl Bmc {
     }
 
     /// Returns once the machine is off or has had its time, and at once if the BMC has no shutdown to offer.
-    async fn ask_to_shut_down<A: Approver>(&mut self, approver: &mut A, timeout: Duration) -> Approved<(), A> {
+    async fn ask_to_shut_down<A: Approver>(
+        &mut self,
+        approver: &mut A,
+        timeout: Duration,
+        was_asked: bool,
+    ) -> Approved<(), A> {
         let offered = self.offered_resets()?;
         let mut may_be_under_way = has(&offered, GRACEFUL);
         if !may_be_under_way && !offered.is_empty() {
             return Ok(Ok(()));
         }
+        may_be_under_way |= was_asked;
         let (mut pauses, mut until) = (self.client.patience.polls(), Instant::now() + timeout);
         let mut is_asked = false;
         while self.power().await? != Power::Off && Instant::now() < until {

@@ -111,10 +111,8 @@ async fn uncordon(service: &Service, removal: &Removal, host: &Host) -> Result<(
 async fn forget(service: &Service, mut removal: Stored<Removal>, host: Stored<Host>) -> Result<(), StoreError> {
     let mut commit = service.store.begin();
     for mut enrollment in service.store.unfinished_enrollments_of(&host.id).await? {
-        if removal.takedown.force {
-            removal.takedown.undone.extend(enrollment.write_off_cleanup());
-            commit.put_enrollment(&mut enrollment);
-        }
+        removal.takedown.undone.extend(enrollment.write_off_cleanup());
+        commit.put_enrollment(&mut enrollment);
     }
     let mut machine = service.store.machine(&host.machine).await?;
     machine.note_removal(&host.cluster, &host.hostname);

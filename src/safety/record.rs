@@ -3,10 +3,11 @@
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::order::Act;
+use super::order::{Act, NamedHost};
 use super::rule::Approval;
 use super::sighting::{Likeness, Sighting, Witness};
 use crate::model::bmc::BmcRequest;
+use crate::model::bmc_address::BmcAddress;
 use crate::model::id::Id;
 use crate::model::machine::{Machine, Power};
 use crate::model::names::{Hostname, Name};
@@ -182,6 +183,21 @@ impl MachineRecord {
         self.node_of.as_ref() == Some(host)
     }
 
+    pub fn was_written_by(&self, job: &Id) -> bool {
+        self.history.iter().any(|entry| matches!(&entry.deed, Deed::Written(by) if by == job))
+    }
+
+    /// Whether a BMC that shows no UUID may be this machine's. An address proves nothing, but is reason to look.
+    pub fn may_be_behind(&self, address: &BmcAddress, seen: &Sighting) -> bool {
+        let is_there = |own: &BmcAddress| {
+            own.authority() == address.authority()
+                && own.system_path().zip(address.system_path()).is_none_or(|(a, b)| a == b)
+        };
+        !self.retired
+            && self.bmc.as_ref().is_some_and(|bmc| is_there(&bmc.address))
+            && self.likeness(seen) != Likeness::Different
+    }
+
     /// Whether it runs only because we started it. The clock may have been set back since.
     pub fn was_started_by_us(&self, now: Timestamp) -> bool {
         self.started.is_some_and(|Started { at, in_doubt }| {
@@ -203,7 +219,7 @@ impl MachineRecord {
             _ if both_have_serials && common.is_empty() => Likeness::Different,
             (Some(_), Some(_)) => Likeness::Proven,
             // A sibling sled, which shows the enclosure's serial too.
-            _ if has_other_adapters && !is_at_its_address => Likeness::Different,
+            _ if has_other_adapters => Likeness::Different,
             _ if common.iter().any(|serial| seen.confirms(serial)) => Likeness::Proven,
             _ if !is_at_its_address => Likeness::Unrelated,
             _ if !common.is_empty() => Likeness::Weak,
@@ -251,9 +267,8 @@ impl MachineRecord {
 
     /// Takes over what was on record for `other`, which has turned out to be this same machine.
     pub fn absorb(&mut self, other: &Self) {
-        if other.bmc.is_some() {
-            self.set_bmc(other.bmc.clone());
-        }
+        // A login that an earlier host of this machine left is not the next one's to use or to see.
+        self.set_bmc(other.bmc.clone());
         if !other.is_blank() {
             // A key made of the serial and the address that it had before would shut out whatever shows those next.
             if self.key != self.uuid {
@@ -333,6 +348,19 @@ impl MachineRecord {
     pub fn note_join(&mut self, host: &Id) {
         self.node_of = Some(host.clone());
         self.started = None;
+    }
+
+    /// A Node has shown that this is the machine which `job` installed.
+    pub fn note_node(&mut self, seen: &Sighting, job: &Id, host: &NamedHost) {
+        self.uuid = self.uuid.take().or(seen.uuid.clone());
+        if self.uuid != seen.uuid {
+            return;
+        }
+        if !self.was_written_by(job) {
+            self.add_entry(Deed::Written(job.clone()), &host.cluster, &host.hostname);
+        }
+        self.retired = false;
+        self.note_join(&host.id);
     }
 
     pub fn note_adoption(&mut self, host: &Id, cluster: &Name, hostname: &Hostname) {

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use super::denial::Denial;
-use super::order::{Act, Order, Standing};
+use super::order::{Act, NamedHost, Order, Standing};
 use super::record::{Deed, MachineRecord};
 use super::sighting::{Likeness, Sighting, Witness};
 use crate::model::failure::Failure;
@@ -40,16 +40,33 @@ impl Approval {
     }
 }
 
-/// Whether the machine is a Node, other than that of the order's named host.
+/// Whether the machine is a Node.
 #[derive(Debug, Clone, PartialEq)]
 pub enum NodeSearch {
     NoNode,
+    /// It is the Node of the order's named host, and no other.
+    OwnNode,
     Found(Failure),
-    /// None was found, but not every cluster could be read.
+    /// None was found, but not every cluster could be read. `is_hosts_own` if that is only the named host's.
     Incomplete {
         cause: Failure,
         transient: bool,
+        is_hosts_own: bool,
     },
+}
+
+impl NodeSearch {
+    /// The outcome of several searches. A Node that was found settles it, whichever other cluster could not be read.
+    pub fn of_all(outcomes: impl IntoIterator<Item = Self>) -> Self {
+        let rank = |outcome: &Self| match outcome {
+            Self::Found(_) => 0,
+            Self::Incomplete { is_hosts_own: false, .. } => 1,
+            Self::Incomplete { is_hosts_own: true, .. } => 2,
+            Self::OwnNode => 3,
+            Self::NoNode => 4,
+        };
+        outcomes.into_iter().min_by_key(rank).unwrap_or(Self::NoNode)
+    }
 }
 
 pub fn authorize(
@@ -68,15 +85,18 @@ pub fn authorize(
     }
     // The BMC that started the live system has proved the machine already.
     let is_proven = likeness == Likeness::Proven || act == Act::Write && order.boots_by_bmc && known.is_recognisable();
-    let is_named_node = is_proven && order.host.as_ref().is_some_and(|it| known.is_node_of(&it.id));
+    let is_node = |host: &NamedHost| *nodes == NodeSearch::OwnNode || known.is_node_of(&host.id);
+    let is_named_node = is_proven && order.host.as_ref().is_some_and(is_node);
     let is_ours = known.was_started_by_us(now);
     match nodes {
         _ if matches!(act, Act::Eject | Act::Resume) => {}
-        NodeSearch::NoNode => {}
+        NodeSearch::NoNode | NodeSearch::OwnNode => {}
         NodeSearch::Found(node) => return Err(Denial::IsANode(node.clone())),
+        // The take-down waits for that cluster itself, unless a person has said that it is gone.
+        NodeSearch::Incomplete { is_hosts_own: true, .. } if is_proven => {}
         // What the machine is doing is known without the clusters.
-        NodeSearch::Incomplete { .. } if is_named_node || act == Act::Abort && is_ours && order.was_just_heard => {}
-        NodeSearch::Incomplete { cause, transient } => {
+        NodeSearch::Incomplete { .. } if act == Act::Abort && is_ours && order.was_just_heard => {}
+        NodeSearch::Incomplete { cause, transient, .. } => {
             return Err(Denial::CannotTell { cause: cause.clone(), transient: *transient });
         }
     }
@@ -85,12 +105,11 @@ pub fn authorize(
     if act.stops() && seen.power != Power::Off && !has_consent && !is_ours {
         return Err(Denial::running(order, seen));
     }
-    let has_written = known.history().iter().any(|entry| entry.deed == Deed::Written(order.job.clone()));
     Ok(Approval {
         act,
         job: order.job.clone(),
         is_identified: order.boots_by_bmc || likeness == Likeness::Proven || has_serial,
-        starts_our_system: act == Act::Start || has_written,
+        starts_our_system: act == Act::Start || known.was_written_by(&order.job),
     })
 }
 

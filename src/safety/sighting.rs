@@ -38,7 +38,7 @@ pub struct Sighting {
     pub shared_serials: Vec<String>,
     /// Why it is not known whether a neighbour shows the same serials.
     pub serial_doubt: Option<Failure>,
-    /// Empty unless the BMC's whole inventory was read.
+    /// Read only if the BMC shows no UUID, or with its whole inventory.
     pub macs: Vec<Mac>,
     pub power: Power,
     pub description: String,

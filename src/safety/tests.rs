@@ -92,6 +92,7 @@ fn a_hostname_is_consent_only_for_a_machine_that_proves_to_be_its_node() {
     let mut former = Case::new(Some(UUID), None).by_hostname();
     former.known.forget_node();
     assert_eq!(former.stop(), Err(Code::HostPoweredOn));
+    assert!(former.ask(Act::Stop, &NodeSearch::OwnNode, NOW).is_ok());
 }
 
 #[test]
@@ -109,15 +110,19 @@ fn a_machine_that_we_started_is_ours_for_a_day_or_until_it_is_seen_off() {
 }
 
 #[test]
-fn a_cluster_that_cannot_be_read_holds_up_all_but_a_hosts_own_node() {
+fn only_a_hosts_own_cluster_may_be_unread_and_only_for_its_own_machine() {
     let cause = Failure::new(Code::ClusterUnreachable, "", "");
-    let unread = NodeSearch::Incomplete { cause: cause.clone(), transient: true };
-    let mut forced = Case::new(Some(UUID), None);
-    forced.order.force_power_off = true;
-    assert_eq!(forced.ask(Act::Stop, &unread, NOW).map(drop), Err(Code::ClusterUnreachable));
+    let unread = |is_hosts_own| NodeSearch::Incomplete { cause: cause.clone(), transient: true, is_hosts_own };
+    let stop =
+        |case: &Case, searches: [NodeSearch; 2]| case.ask(Act::Stop, &NodeSearch::of_all(searches), NOW).map(drop);
     let named = Case::new(Some(UUID), None).by_hostname();
-    assert!(named.ask(Act::Stop, &unread, NOW).is_ok());
-    assert!(named.ask(Act::Stop, &NodeSearch::Found(cause), NOW).is_err());
+    assert_eq!(stop(&named, [unread(true), NodeSearch::NoNode]), Ok(()));
+    assert_eq!(stop(&named, [unread(true), unread(false)]), Err(Code::ClusterUnreachable));
+    assert_eq!(stop(&named, [NodeSearch::OwnNode, unread(false)]), Err(Code::ClusterUnreachable));
+    assert!(stop(&named, [unread(true), NodeSearch::Found(cause.clone())]).is_err());
+    let mut unproven = Case::new(None, None).by_hostname();
+    unproven.order.force_power_off = true;
+    assert_eq!(stop(&unproven, [unread(true), NodeSearch::NoNode]), Err(Code::ClusterUnreachable));
 }
 
 #[test]

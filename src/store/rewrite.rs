@@ -8,8 +8,9 @@ use serde::de::DeserializeOwned;
 use sqlx::{Any, AnyConnection, Row, Transaction};
 
 use super::lease::NOW;
-use super::{CommitHook, Database, HookPoint, Record, Sql, StoreError, Value, events, in_time, keys, schema};
-use super::{seal, unseal};
+use super::{
+    CommitHook, Database, HookPoint, Record, Sql, StoreError, Value, events, in_time, keys, schema, seal, unseal,
+};
 use crate::crypto::seal::Key;
 use crate::model::event::Event;
 

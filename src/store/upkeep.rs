@@ -33,11 +33,12 @@ impl Store {
         self.ids(Sql::new("SELECT id FROM enrollments WHERE active = 1 OR has_work = 1")).await
     }
 
-    /// How many hosts a cluster has, and how many of its enrollments are running or owe clean-up.
+    /// How many hosts a cluster has, and how many of its enrollments are running or cleaning up. Clean-up that is stuck
+    /// does not count: a dead cluster that could never be removed would hold up the work of every other.
     pub async fn uses_of_cluster(&self, cluster: &Name) -> Result<(i64, i64), StoreError> {
         let count = |sql: &str| self.number(Sql::new(sql).and_equal("cluster", Some(cluster)));
         let hosts = count("SELECT COUNT(*) FROM hosts WHERE 1 = 1").await?;
-        Ok((hosts, count("SELECT COUNT(*) FROM enrollments WHERE (active = 1 OR has_work = 1)").await?))
+        Ok((hosts, count("SELECT COUNT(*) FROM enrollments WHERE (active = 1 OR has_work > stuck)").await?))
     }
 
     /// The SHA-256 of every image under an ISO that is being served.

@@ -16,10 +16,10 @@ macro_rules! test_for {
 }
 
 mod bmc_trouble;
+mod clusters;
 mod disks;
 mod identity;
 mod old_orders;
-mod review;
 mod take_down;
 
 use rackjoin::sim::bmc::{BmcSpec, Booted, Vendor};

@@ -37,8 +37,8 @@ pub struct Knowledge {
     pub written: [u64; SERVERS],
     pub node_of: [Option<Id>; SERVERS],
     pub server_of: BTreeMap<Id, usize>,
-    /// The last disk that a person chose for each host, and when.
-    pub disk_of: BTreeMap<Id, (u64, String)>,
+    /// When a person last chose a disk for each host.
+    pub disk_of: BTreeMap<Id, u64>,
 }
 
 #[derive(Default)]
@@ -77,9 +77,10 @@ impl World {
     /// To be called just before the act takes effect.
     pub fn judge_act(&mut self, job: &Id, act: Act, index: usize) {
         let (server, intent) = (&self.rack.servers[index], self.judge.intents[job].clone());
-        // A live system always shows the UUID that a BMC may hide.
+        // A live system that checks in shows the UUID that a BMC may hide.
+        let checks_in = act == Act::Write && self.database.enrollments[job].request.live_checks;
         let is_known_by_serial = server.kind == Kind::NoUuid && self.judge.known.has_checked_in[index];
-        let is_plain_to_see = server.shows_uuid() || is_known_by_serial || act == Act::Write;
+        let is_plain_to_see = server.shows_uuid() || is_known_by_serial || checks_in;
         let last_job = self.judge.last_job[index].as_ref().filter(|last| *last != job && is_plain_to_see);
         // Only its own check-in ties the address of such a server to its UUID.
         let last_job = last_job.filter(|_| server.kind != Kind::Anonymous);
@@ -92,9 +93,22 @@ impl World {
         assert!(act != Act::Abort || last_job.is_none(), "1: clean-up stopped what a later job started");
 
         let own_name = intent.host.as_ref().map(|(_, name)| name);
-        let is_anothers = self.rack.nodes.iter().any(|(name, node)| *node == index && Some(name) != own_name);
-        let is_excused = act == Act::Resume || !is_plain_to_see || self.is_excused_by_outage(&intent, act, index);
-        assert!(!is_anothers || is_excused, "4 and 6: {act:?} on someone else's Node");
+        let names: Vec<_> = self.rack.nodes.iter().filter(|(_, node)| **node == index).map(|(name, _)| name).collect();
+        let is_own_node = own_name.is_some_and(|name| names.contains(&name));
+        // A person who names a host answers for its own cluster while that is down.
+        let is_anothers = names.len() > is_own_node.into() && !(self.rack.is_cluster_down && own_name.is_some());
+        let is_an_outage = self.rack.is_cluster_down || self.rack.is_other_cluster_down;
+        let is_our_installer = act == Act::Abort && server.is_ours && is_an_outage;
+        let can_know = is_plain_to_see || self.is_adopted_at_its_address(index);
+        let is_harmless = act == Act::Resume || is_our_installer || !can_know;
+        assert!(
+            !(is_anothers || self.rack.other_nodes[index]) || is_harmless,
+            "4 and 6: {act:?} on someone else's Node"
+        );
+        let is_undrained = is_own_node && server.has_pods && server.running.is_some();
+        let has_drained =
+            self.database.enrollments.get(job).is_some_and(|it| it.replaces.is_some() && it.takedown().is_none());
+        assert!(!(act == Act::Stop && is_undrained && has_drained), "3: a node lost power outside its take-down");
 
         assert!(intent.server.is_none_or(|first| first == index), "5: {act:?} on a second machine");
         assert!(
@@ -108,29 +122,28 @@ impl World {
         );
 
         if act.stops() && server.running.is_some() {
-            let consent =
-                self.consent(&intent, act, index).unwrap_or_else(|| panic!("3 and 5: {act:?} with no consent"));
+            let consent = self
+                .consent(&intent, act, index, is_own_node)
+                .unwrap_or_else(|| panic!("3 and 5: {act:?} with no consent"));
             self.judge.happened.push(consent);
         }
         if act == Act::Write {
-            self.judge_write(job, &intent, index);
+            self.judge_write(job, &intent, index, is_plain_to_see);
+            self.judge.known.has_checked_in[index] |= checks_in;
         }
         self.judge.last_job[index] = Some(job.clone());
         self.judge.intents.get_mut(job).unwrap().server = Some(index);
     }
 
-    /// While no cluster can be read, a host's own machine may go down though a stale Node names it too, and so may our
-    /// own installer.
-    fn is_excused_by_outage(&self, intent: &Intent, act: Act, index: usize) -> bool {
-        self.rack.is_cluster_down
-            && (self.is_named_node(intent, index) || act == Act::Abort && self.rack.servers[index].is_ours)
+    fn is_adopted_at_its_address(&self, index: usize) -> bool {
+        let mut hosts =
+            self.database.hosts.values().filter(|host| self.judge.known.server_of.get(&host.id) == Some(&index));
+        hosts.any(|host| {
+            host.adopted && self.database.machines[&host.machine].bmc().is_some_and(|it| self.rack.behind(it) == index)
+        })
     }
 
-    fn is_named_node(&self, intent: &Intent, index: usize) -> bool {
-        intent.host.as_ref().is_some_and(|(host, _)| self.judge.known.node_of[index].as_ref() == Some(host))
-    }
-
-    fn consent(&self, intent: &Intent, act: Act, index: usize) -> Option<&'static str> {
+    fn consent(&self, intent: &Intent, act: Act, index: usize, is_own_node: bool) -> Option<&'static str> {
         let (servers, known) = (&self.rack.servers, &self.judge.known);
         let is_shared = match servers[index].kind {
             Kind::Sled => true,
@@ -139,7 +152,8 @@ impl World {
             }
             _ => false,
         };
-        let is_named = self.is_named_node(intent, index) && servers[index].kind != Kind::Anonymous;
+        let has_joined = intent.host.as_ref().is_some_and(|(host, _)| known.node_of[index].as_ref() == Some(host));
+        let is_named = (is_own_node || has_joined) && servers[index].kind != Kind::Anonymous;
         let reasons = [
             (servers[index].is_ours, "cut as ours"),
             (act == Act::Stop && intent.serial.is_some() && !is_shared, "cut by serial"),
@@ -149,30 +163,29 @@ impl World {
         reasons.into_iter().find_map(|(holds, reason)| holds.then_some(reason))
     }
 
-    fn judge_write(&mut self, job: &Id, intent: &Intent, index: usize) {
+    fn judge_write(&mut self, job: &Id, intent: &Intent, index: usize, is_plain_to_see: bool) {
         assert!(!intent.has_written, "2: one order erased twice");
-        assert!(self.judge.written[index] < intent.asked, "2: it erased what was written after it was asked for");
-        assert!(
-            intent.source.is_none_or(|forgot| self.judge.known.written[index] <= forgot),
-            "7: a source erased an install"
-        );
-        let enrollment = &self.database.enrollments[job];
-        let chosen = enrollment.host.as_ref().and_then(|host| self.judge.known.disk_of.get(host));
-        if let Some((_, path)) = chosen.filter(|(at, _)| *at > intent.asked) {
-            assert_eq!(
-                enrollment.request.install_disk.as_ref().and_then(|it| it.path.as_ref()),
-                Some(path),
-                "2: it wrote the disk that was chosen before"
-            );
+        if is_plain_to_see {
+            assert!(self.judge.written[index] < intent.asked, "2: it erased what was written after it was asked for");
+            let is_forgotten = |forgot| self.judge.known.written[index] <= forgot;
+            assert!(intent.source.is_none_or(is_forgotten), "7: a source erased an install");
         }
         self.judge.intents.get_mut(job).unwrap().has_written = true;
-        self.judge.known.has_checked_in[index] = true;
         self.judge.note_install(index);
+    }
+
+    /// To be called when the installer starts to write.
+    pub fn judge_disk(&self, job: &Id) {
+        let enrollment = &self.database.enrollments[job];
+        let chosen = enrollment.host.as_ref().and_then(|host| self.judge.known.disk_of.get(host));
+        let is_outdated = chosen.is_some_and(|at| *at > self.judge.intents[job].asked);
+        assert!(!is_outdated, "2: it wrote the disk that was chosen before");
     }
 
     /// Once every fault is mended, all clean-up ends, and a machine can be enrolled afresh.
     pub fn check_that_nothing_is_stuck(&mut self) {
         self.rack.is_cluster_down = false;
+        self.rack.is_other_cluster_down = false;
         self.apply(&Operation::CorrectPassword);
         for _ in 0..3 {
             self.time += JOIN_WINDOW;
@@ -186,6 +199,7 @@ impl World {
         }
 
         self.rack.nodes.clear();
+        self.rack.other_nodes.fill(false);
         self.apply(&Operation::SetClock(-1));
         for name in Vec::from_iter(self.database.hosts.values().map(|host| host.hostname.clone())) {
             self.apply(&Operation::Remove { name, keep_node: true });
@@ -194,7 +208,7 @@ impl World {
             self.work(&job, usize::MAX, Luck::Fine);
         }
         let address = self.judge.next_moment() as usize % SERVERS;
-        let job = self.enroll("fresh".parse().unwrap(), Some(address), Consent::Force, None).unwrap();
+        let job = self.enroll("fresh".parse().unwrap(), Some(address), Consent::Force, None, true).unwrap();
         self.work(&job, usize::MAX, Luck::Fine);
         let fresh = &self.database.enrollments[&job];
         assert_eq!(fresh.state, State::Ready, "a fresh enrollment was blocked: {:?} {:?}", fresh.error, fresh.delay);

@@ -41,6 +41,7 @@ pub enum Operation {
         address: Option<usize>,
         consent: Consent,
         forgets: Option<bool>,
+        live_checks: bool,
     },
     Reinstall {
         name: Hostname,
@@ -86,6 +87,10 @@ pub enum Operation {
         name: Hostname,
         server: usize,
     },
+    JoinsOtherCluster(usize),
+    OtherClusterGoesDown(bool),
+    /// A host's old system is started, and its kubelet makes a new Node.
+    RegistersAgain(Hostname),
     DeleteNode(Hostname),
     SwapAddresses(usize, usize),
     ClusterGoesDown(bool),
@@ -122,6 +127,7 @@ impl Operation {
         // Left to chance, few sequences would get far.
         let pressing = match jobs.get(job).and_then(|job| world.database.enrollments.get(job)) {
             _ if world.rack.is_cluster_down && dice.random_bool(0.3) => Some(Self::ClusterGoesDown(false)),
+            _ if world.rack.is_other_cluster_down && dice.random_bool(0.3) => Some(Self::OtherClusterGoesDown(false)),
             _ if world.rack.password != world.database.password && dice.random_bool(0.3) => Some(Self::CorrectPassword),
             Some(it) if it.state == State::Queued => Some(work.clone()),
             Some(it) if it.is_armed() && !it.uses_bmc() => Some(Self::BootByHand { job, server }),
@@ -130,12 +136,13 @@ impl Operation {
         if let Some(pressing) = pressing.filter(|_| dice.random_bool(0.7)) {
             return pressing;
         }
-        match dice.random_range(0..100) {
+        match dice.random_range(0..106) {
             0..14 => Self::Enroll {
                 name: any_name,
                 address: dice.random_bool(0.8).then_some(address),
                 consent,
                 forgets: dice.random_bool(0.2).then(|| dice.random_bool(0.3)),
+                live_checks: dice.random_bool(0.85),
             },
             14..22 => Self::Reinstall { name, by_hand: dice.random_bool(0.3), consent },
             22..27 => Self::Remove { name, keep_node: dice.random_bool(0.2) },
@@ -157,6 +164,9 @@ impl Operation {
             92..94 => Self::ClusterGoesDown(true),
             94..96 => Self::RotatePassword,
             96..98 => Self::SetClock(dice.random_range(-1..=1)),
+            98..100 => Self::JoinsOtherCluster(server),
+            100..102 => Self::OtherClusterGoesDown(true),
+            102..104 => Self::RegistersAgain(name),
             _ => Self::WaitMinutes(*[10, 20, 120].choose(dice).unwrap()),
         }
     }
@@ -182,7 +192,9 @@ impl World {
     pub fn apply(&mut self, operation: &Operation) {
         self.time += SignedDuration::from_secs(10);
         match operation.clone() {
-            Operation::Enroll { name, address, consent, forgets } => drop(self.enroll(name, address, consent, forgets)),
+            Operation::Enroll { name, address, consent, forgets, live_checks } => {
+                drop(self.enroll(name, address, consent, forgets, live_checks))
+            }
             Operation::Reinstall { name, by_hand, consent } => self.reinstall(&name, by_hand, consent),
             Operation::Remove { name, keep_node } => self.remove(&name, keep_node),
             Operation::Replace { name, address, consent } => self.replace(&name, address, consent),
@@ -212,7 +224,12 @@ impl World {
             Operation::StrangerJoins { name, server } if self.rack.servers[server].running == Some(System::Foreign) => {
                 self.rack.nodes.entry(name).or_insert(server);
             }
-            Operation::StrangerPowersOn(_) | Operation::StrangerJoins { .. } => {}
+            Operation::JoinsOtherCluster(server) if self.rack.servers[server].running == Some(System::Foreign) => {
+                self.rack.other_nodes[server] = true;
+            }
+            Operation::StrangerPowersOn(_) | Operation::StrangerJoins { .. } | Operation::JoinsOtherCluster(_) => {}
+            Operation::OtherClusterGoesDown(is_down) => self.rack.is_other_cluster_down = is_down,
+            Operation::RegistersAgain(name) => self.register_again(name),
             Operation::DeleteNode(name) => drop(self.rack.nodes.remove(&name)),
             Operation::SwapAddresses(one, other) => self.rack.addresses.swap(one, other),
             Operation::ClusterGoesDown(is_down) => self.rack.is_cluster_down = is_down,
@@ -226,14 +243,24 @@ impl World {
         }
     }
 
+    fn register_again(&mut self, name: Hostname) {
+        let host =
+            self.database.host_named(&name).filter(|host| host.was_installed && !self.rack.nodes.contains_key(&name));
+        let Some(&server) = host.and_then(|host| self.judge.known.server_of.get(&host.id)) else { return };
+        if self.rack.servers[server].running.is_none() && !self.rack.servers[server].boots_from_drive {
+            self.apply(&Operation::StrangerPowersOn(server));
+            self.rack.servers[server].has_pods = true;
+            self.rack.nodes.insert(name, server);
+        }
+    }
+
     /// A person restarts any server from the ISO of an enrollment that has no BMC.
     fn boot_by_hand(&mut self, job: &Id, server: usize) {
-        // Nothing could tell the service that such a server is no longer running what it started.
+        let Some(it) = self.database.enrollments.get(job).filter(|it| !it.uses_bmc() && it.is_armed()) else { return };
+        // Nothing could tell the service which server that is, or that it no longer runs what the service started.
         let chosen = &self.rack.servers[server];
-        if chosen.kind == Kind::Anonymous && (chosen.is_ours || chosen.is_in_doubt) {
-            return;
-        }
-        if let Some(it) = self.database.enrollments.get(job).filter(|it| !it.uses_bmc() && it.is_armed()) {
+        let is_unseen = chosen.kind == Kind::Anonymous || !it.request.live_checks;
+        if chosen.kind != Kind::BareTwin && !(is_unseen && (chosen.is_ours || chosen.is_in_doubt)) {
             self.rack.servers[server].power_off();
             self.rack.servers[server].running = Some(System::Live { job: job.clone(), attempt: it.attempt });
             // Whoever boots our ISO hands the machine to us.

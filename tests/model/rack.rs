@@ -28,6 +28,8 @@ pub enum Kind {
     /// Its serial is its enclosure's, which the BMC can find out.
     Sled,
     NoUuid,
+    /// A twin with no UUID, which only its MAC address tells from the other.
+    BareTwin,
     /// Neither UUID nor serial. Nothing could tell two of these apart, so a rack has at most one.
     Anonymous,
 }
@@ -53,6 +55,8 @@ pub struct Server {
     pub is_ours: bool,
     /// The service has not been told what came of its last reset.
     pub is_in_doubt: bool,
+    /// It has registered as a Node since it was last drained.
+    pub has_pods: bool,
 }
 
 pub struct Rack {
@@ -61,12 +65,15 @@ pub struct Rack {
     pub addresses: Vec<usize>,
     pub nodes: BTreeMap<Hostname, usize>,
     pub is_cluster_down: bool,
+    /// Of another registered cluster, which has no hosts of ours.
+    pub other_nodes: [bool; SERVERS],
+    pub is_other_cluster_down: bool,
     pub password: u32,
 }
 
 impl Server {
     pub fn shows_uuid(&self) -> bool {
-        !matches!(self.kind, Kind::NoUuid | Kind::Anonymous)
+        !matches!(self.kind, Kind::NoUuid | Kind::BareTwin | Kind::Anonymous)
     }
 
     pub fn power_on(&mut self) {
@@ -88,12 +95,13 @@ impl Server {
 
 impl Rack {
     pub fn new(dice: &mut SmallRng) -> Self {
-        use Kind::{Anonymous, NoUuid, Plain, Sled, Twin};
+        use Kind::{Anonymous, BareTwin, NoUuid, Plain, Sled, Twin};
         let racks = [
             [Plain, Plain, Plain],
             [Plain, Plain, NoUuid],
             [Plain, Twin, Twin],
             [Plain, Sled, Sled],
+            [Plain, BareTwin, BareTwin],
             [Plain, NoUuid, Anonymous],
             [NoUuid, NoUuid, Anonymous],
         ];
@@ -106,7 +114,7 @@ impl Rack {
                 uuid: rackjoin::model::machine::uuid_key(&uuid).unwrap(),
                 serial: match kind {
                     Plain | NoUuid => Some(format!("SERIAL{index}")),
-                    Twin | Sled => Some("SHARED7".to_owned()),
+                    Twin | BareTwin | Sled => Some("SHARED7".to_owned()),
                     Anonymous => None,
                 },
                 running: dice.random_bool(0.3).then_some(System::Foreign),
@@ -115,6 +123,7 @@ impl Rack {
                 boots_from_drive: false,
                 is_ours: false,
                 is_in_doubt: false,
+                has_pods: false,
             }
         };
         Self {
@@ -122,6 +131,8 @@ impl Rack {
             addresses: (0..SERVERS).collect(),
             nodes: BTreeMap::new(),
             is_cluster_down: false,
+            other_nodes: [false; SERVERS],
+            is_other_cluster_down: false,
             password: 0,
         }
     }
@@ -132,11 +143,13 @@ impl Rack {
 
     pub fn at_bmc(&self, bmc: &BmcRequest, can_read_enclosure: bool) -> (Sighting, Machine) {
         let server = &self.servers[self.behind(bmc)];
+        let mac = format!("02:00:00:00:00:0{}", self.behind(bmc));
         let machine = Machine {
             endpoint: bmc.address.authority(),
             uuid: server.shows_uuid().then(|| server.uuid.clone()),
             serial: server.serial.clone().filter(|_| server.kind != Kind::Sled || !can_read_enclosure),
             power: if server.running.is_some() { Power::On } else { Power::Off },
+            macs: Vec::from_iter((server.kind == Kind::BareTwin).then(|| mac.parse().unwrap())),
             ..Machine::default()
         };
         let doubt = || Failure::new(Code::BmcUnreachable, "the enclosure cannot be read", "Wait.");

@@ -4,7 +4,6 @@ use jiff::SignedDuration;
 use rackjoin::enrollment::{Enrollment, Origin, RetryContext, reinstall};
 use rackjoin::hosts::{Generation, Host};
 use rackjoin::machines::identify;
-use rackjoin::model::disk::DiskHints;
 use rackjoin::model::id::Id;
 use rackjoin::model::names::{Hostname, Name};
 use rackjoin::model::request::{EnrollmentRequest, Limits};
@@ -53,12 +52,14 @@ impl World {
         address: Option<usize>,
         consent: Consent,
         forgets: Option<bool>,
+        live_checks: bool,
     ) -> Option<Id> {
         if self.database.is_being_enrolled(&name) {
             return None;
         }
         let request = EnrollmentRequest {
             bmc: address.map(bmc_at),
+            live_checks,
             serial: self.serial(consent),
             force_power_off: matches!(consent, Consent::Force),
             ..EnrollmentRequest::new(cluster(), name)
@@ -78,6 +79,7 @@ impl World {
         let machine = &self.database.machines[&host.machine];
         let asked = reinstall::Reinstall {
             manual_boot: by_hand,
+            live_checks: Some(true),
             serial: self.serial(consent),
             force_power_off: matches!(consent, Consent::Force),
             ..Default::default()
@@ -157,11 +159,9 @@ impl World {
         if self.database.active().any(|it| it.host.as_ref() == Some(&host.id) && it.state <= State::Booting) {
             return;
         }
-        let moment = self.judge.next_moment();
-        let path = format!("/dev/disk{moment}");
-        host.settings.install_disk = Some(DiskHints { path: Some(path.clone()), ..Default::default() });
         host.generation = Generation::next(None);
-        self.judge.known.disk_of.insert(host.id.clone(), (moment, path));
+        let moment = self.judge.next_moment();
+        self.judge.known.disk_of.insert(host.id.clone(), moment);
         self.database.put_host(host);
     }
 
@@ -169,7 +169,8 @@ impl World {
         let Some(mut enrollment) = self.database.enrollments.get(job).cloned() else { return };
         let names = self.database.active().map(|it| (it.request.cluster.to_string(), it.request.hostname.to_string()));
         let context = RetryContext { restored: self.database.restored, being_enrolled: names.collect() };
-        if context.may_retry(&enrollment).and_then(|()| enrollment.retry("", self.now())).is_ok() {
+        if context.may_retry(&enrollment, &Scope::EVERY_CLUSTER).and_then(|()| enrollment.retry("", self.now())).is_ok()
+        {
             self.database.put_enrollment(enrollment);
         }
     }

@@ -2,7 +2,7 @@
 
 use jiff::SignedDuration;
 use rackjoin::enrollment::decide::{self, Action, ClusterSnapshot};
-use rackjoin::enrollment::{Chore, Claim, Enrollment, Prepared, Records, admit, own_machine};
+use rackjoin::enrollment::{Chore, Claim, Enrollment, Prepared, Records, joining, own_machine};
 use rackjoin::hosts::takedown::{Reason, Stage, Takedown};
 use rackjoin::live::Media;
 use rackjoin::machines::{ControlError, Job, identify};
@@ -21,7 +21,7 @@ use rackjoin::store::Stored;
 
 use crate::World;
 use crate::operations::Luck;
-use crate::rack::System;
+use crate::rack::{SERVERS, System};
 
 const BACKOFF: (SignedDuration, SignedDuration) = (SignedDuration::from_secs(1), SignedDuration::from_secs(5));
 /// No job takes this many steps without ending or waiting.
@@ -88,7 +88,7 @@ impl World {
             Action::Check => outcome = self.check(enrollment, luck),
             Action::Boot => outcome = self.boot(enrollment, luck),
             Action::CleanUp(chore) => self.clean_up(&enrollment, chore, luck),
-            Action::Decorate => self.change(job, |it| it.node_decorated().unwrap()),
+            Action::Decorate => self.decorate(enrollment),
             Action::GiveUp => self.change(job, |it| it.fail(Failure::new(Code::TimedOut, "", ""), now).unwrap()),
             Action::Close => self.change(job, |it| it.stop_waiting().unwrap()),
             Action::DropMedia => self.change(job, |it| it.media_expired(now).unwrap()),
@@ -108,17 +108,30 @@ impl World {
         Ok(self.rack.at_bmc(bmc, luck != Luck::EnclosureUnreadable))
     }
 
-    fn search_nodes(&self, order: &Order, known: &MachineRecord, seen: &Sighting) -> NodeSearch {
-        let Some(uuid) = seen.uuid.as_deref().or(known.uuid()) else { return NodeSearch::NoNode };
-        if let Err(error) = self.rack.reach_cluster() {
-            return NodeSearch::Incomplete { cause: error.failure, transient: true };
+    fn search_nodes(
+        &self,
+        order: &Order,
+        (known, seen): (&MachineRecord, &Sighting),
+        bmc: Option<&BmcRequest>,
+    ) -> NodeSearch {
+        let mut uuids = Vec::from_iter(seen.uuid.as_deref().or(known.uuid()));
+        if let Some(bmc) = bmc.filter(|_| uuids.is_empty()) {
+            let there = self.database.machines.values().filter(|other| other.may_be_behind(&bmc.address, seen));
+            uuids.extend(there.filter_map(MachineRecord::uuid));
         }
-        let mut others =
-            self.rack.nodes.iter().filter(|(name, _)| order.host.as_ref().is_none_or(|it| it.hostname != **name));
-        match others.any(|(_, server)| self.rack.servers[*server].uuid == uuid) {
-            true => NodeSearch::Found(Failure::new(Code::AlreadyANode, "", "")),
-            false => NodeSearch::NoNode,
+        let (rack, found) = (&self.rack, || NodeSearch::Found(Failure::new(Code::AlreadyANode, "", "")));
+        let cause = || Failure::new(Code::ClusterUnreachable, "", "");
+        let unread = |is_hosts_own| NodeSearch::Incomplete { cause: cause(), transient: true, is_hosts_own };
+        let mut outcomes = Vec::new();
+        for index in (0..SERVERS).filter(|index| uuids.contains(&rack.servers[*index].uuid.as_str())) {
+            outcomes.extend(rack.is_other_cluster_down.then(|| unread(false)).or(rack.other_nodes[index].then(found)));
+            outcomes.extend(rack.is_cluster_down.then(|| unread(order.host.is_some())));
+            for (name, _) in rack.nodes.iter().filter(|(_, node)| **node == index && !rack.is_cluster_down) {
+                let is_own = order.host.as_ref().is_some_and(|host| host.hostname == *name);
+                outcomes.push(if is_own { NodeSearch::OwnNode } else { found() });
+            }
         }
+        NodeSearch::of_all(outcomes)
     }
 
     fn claim(&self, enrollment: &Enrollment, seen: Sighting) -> Result<Claim, WorkError> {
@@ -181,8 +194,11 @@ impl World {
         hardware: Option<Machine>,
     ) -> Result<(), WorkError> {
         let (mut claim, now) = (self.claim(&enrollment, seen)?, self.now());
+        let bmc = enrollment.host.as_ref().and(claim.found.machine.bmc()).or(enrollment.request.bmc.as_ref());
         let (act, nodes) = match enrollment.uses_bmc() {
-            true => (Act::Stop, self.search_nodes(&enrollment.order(now), &claim.found.machine, &claim.found.seen)),
+            true => {
+                (Act::Stop, self.search_nodes(&enrollment.order(now), (&claim.found.machine, &claim.found.seen), bmc))
+            }
             false => (Act::Prepare, NodeSearch::NoNode),
         };
         drop(claim.authorize(act, &enrollment, &nodes, now)?);
@@ -211,7 +227,7 @@ impl World {
             self.time += SignedDuration::from_hours(2);
         }
         let mut machine = self.database.machine(&call.machine).unwrap();
-        let nodes = self.search_nodes(&call.order, &machine, &seen);
+        let nodes = self.search_nodes(&call.order, (&machine, &seen), Some(&call.bmc));
         let seen = identify(Some(machine.clone()), self.database.machines_like(&seen), seen, true).seen;
         machine.observe(&seen);
         let verdict = authorize(act, &call.order, &machine, &seen, &nodes, self.now());
@@ -271,13 +287,16 @@ impl World {
             let host = enrollment.host.as_ref().unwrap();
             let outcome = self.take_down(enrollment.order(now), host, &mut takedown, luck);
             if takedown.stage == Stage::Done {
-                self.database.hosts.get_mut(host).unwrap().leave_cluster();
+                let host = self.database.hosts.get_mut(host).unwrap();
+                host.finish_takedown(self.database.machines.get_mut(&host.machine).unwrap(), Default::default());
+                self.judge.known.node_of.iter_mut().for_each(|node_of| _ = node_of.take_if(|id| *id == host.id));
             }
             self.change(job, |it| it.record_takedown(takedown, now).unwrap());
             return outcome;
         }
         let call = self.call(enrollment.order(now), enrollment.machine.as_ref().unwrap(), luck)?;
         if enrollment.step < Step::PowerOn {
+            enrollment.check_old_node_is_down(self.look(&call.bmc, Luck::Fine)?.0.power)?;
             let luck = if enrollment.step == Step::PowerOff { luck } else { Luck::Fine };
             let first = self.call(call.order.clone(), &call.machine, luck)?;
             self.send(&first, Act::Stop, |server| server.power_off())?;
@@ -308,7 +327,14 @@ impl World {
                     _ => self.send(&call, Act::Stop, |server| server.power_off())?,
                 }
             }
-            Stage::Drain => self.rack.reach_cluster()?,
+            Stage::Drain => {
+                self.rack.reach_cluster()?;
+                self.rack
+                    .nodes
+                    .get(&host.hostname)
+                    .into_iter()
+                    .for_each(|node| self.rack.servers[*node].has_pods = false);
+            }
             Stage::DeleteNode | Stage::Done => {
                 self.rack.reach_cluster()?;
                 if self.rack.node(&host.hostname).is_some_and(|node| host.owns(&node)) {
@@ -327,7 +353,7 @@ impl World {
             return Err(WorkError::permanent(Code::AlreadyANode, "", ""));
         }
         found.machine.take(&call.order.job, false);
-        let nodes = self.search_nodes(&call.order, &found.machine, &found.seen);
+        let nodes = self.search_nodes(&call.order, (&found.machine, &found.seen), Some(&call.bmc));
         drop(authorize(Act::Stop, &call.order, &found.machine, &found.seen, &nodes, self.now())?);
         let mut host = self.database.hosts[host].clone();
         host.machine = found.machine.id().clone();
@@ -407,6 +433,13 @@ impl World {
                 self.meet(job, outcome);
             }
             (Some(server), _) if Some(server) == holder && enrollment.state == State::Installing => {
+                let host = self.database.hosts[enrollment.host.as_ref().unwrap()].clone();
+                let mut has_yielded = false;
+                self.change(job, |it| has_yielded = it.yield_to_change(&host, now).is_ok());
+                if has_yielded {
+                    return true;
+                }
+                self.judge_disk(job);
                 self.change(job, |it| it.ignition_served(now).and_then(|()| it.install_finished(now)).unwrap());
                 self.rack.servers[server].disk = installed.clone();
                 self.rack.servers[server].running = Some(installed);
@@ -428,17 +461,42 @@ impl World {
         let (job, now) = (enrollment.id.clone(), self.now());
         self.change(&job, |it| it.checked_in(now).unwrap());
         enrollment.checked_in(now).unwrap();
-        let mut claim = self.claim(&enrollment, self.rack.servers[server].in_live_system())?;
-        let nodes = self.search_nodes(&enrollment.order(now), &claim.found.machine, &claim.found.seen);
+        let (live_checks, uses_bmc) = (enrollment.request.live_checks, enrollment.uses_bmc());
+        let seen = if live_checks { self.rack.servers[server].in_live_system() } else { Sighting::nobody() };
+        let mut claim = self.claim(&enrollment, seen)?;
+        let (machine, seen) = (&claim.found.machine, &claim.found.seen);
+        let nodes = self.search_nodes(&enrollment.order(now), (machine, seen), machine.bmc().filter(|_| uses_bmc));
         let approval = claim.authorize(Act::Write, &enrollment, &nodes, now)?;
-        self.judge_act(&job, Act::Write, server);
         claim.grant_permit(&mut enrollment, (approval, None), now).unwrap();
+        // With neither, it is the person who chooses the server and the service never sees it.
+        if live_checks || uses_bmc {
+            self.judge_act(&job, Act::Write, server);
+            self.judge.known.server_of.insert(claim.host.id.clone(), server);
+        }
+        self.judge.intents.get_mut(&job).unwrap().server = Some(server);
         // It runs our live system, whoever pressed the button.
-        self.rack.servers[server].is_ours = true;
+        self.rack.servers[server].is_ours = live_checks || uses_bmc;
         self.database.put_claim(claim);
         self.database.put_enrollment(enrollment);
-        self.note_claim(&job, server);
         Ok(())
+    }
+
+    fn decorate(&mut self, mut enrollment: Enrollment) {
+        enrollment.node_decorated().unwrap();
+        let (database, name) = (&mut self.database, enrollment.request.hostname.clone());
+        let mut host = database.hosts[enrollment.host.as_ref().unwrap()].clone();
+        let (own, seen) =
+            (database.machine(&host.machine).unwrap(), Sighting::as_node(&self.rack.node(&name).unwrap()));
+        let others = database.hosts.values().filter(|other| other.id != host.id);
+        let (similar, taken) = (database.machines_like(&seen), Vec::from_iter(others.map(|it| it.machine.clone())));
+        if enrollment.machine.as_ref() == Some(&host.machine) {
+            self.judge.known.server_of.entry(host.id.clone()).or_insert(self.rack.nodes[&name]);
+        }
+        if let Some(found) = joining::recognise(&mut enrollment, (&mut host, own), seen, (similar, &taken)) {
+            database.put_identified(found);
+            database.put_host(host);
+        }
+        database.put_enrollment(enrollment);
     }
 
     fn join(&mut self, mut enrollment: Enrollment, server: usize) {
@@ -447,7 +505,7 @@ impl World {
         self.rack.servers[server].is_ours = false;
         if let Some(mut host) = enrollment.host.as_ref().and_then(|id| self.database.hosts.get(id)).cloned() {
             let mut machine = self.database.machines[&host.machine].clone();
-            admit(&enrollment, &mut host, &mut machine);
+            joining::admit(&enrollment, &mut host, &mut machine);
             self.judge.known.node_of[server] = Some(host.id.clone());
             self.database.put_machine(machine);
             self.database.put_host(host);

@@ -10,10 +10,11 @@ pub use self::reports::report;
 use super::amend;
 use super::claim::{Claim, Records};
 use super::record::{Enrollment, Prepared};
+use crate::hosts::Host;
 use crate::ignition::{self, Callback, HostConfig};
 use crate::live::PermitHolder;
 use crate::live::check_in::{self, Expected};
-use crate::machines::{Job, search_nodes};
+use crate::machines::{Identified, Job, search_nodes};
 use crate::model::host_report::{CheckIn, CheckInReply, InstallOrder};
 use crate::model::node_address::{Surroundings, address_is_acceptable, is_family_constrained};
 use crate::model::state::State;
@@ -130,7 +131,8 @@ async fn approve_write(
     let records = Records::read(service, enrollment, seen, &prepared.setup.addresses).await?;
     let claim = Claim::new(records, enrollment, service.clock.now())?;
     let order = enrollment.order(service.clock.now());
-    let nodes = search_nodes(service, &order, &claim.found.machine, &claim.found.seen).await?;
+    let Identified { machine, seen, .. } = &claim.found;
+    let nodes = search_nodes(service, &order, (machine, seen), machine.bmc().filter(|_| enrollment.uses_bmc())).await?;
     let approval = claim.authorize(Act::Write, enrollment, &nodes, service.clock.now())?;
     Ok((claim, approval))
 }
@@ -186,6 +188,11 @@ pub async fn ignition(service: &Service, secret: &str) -> Result<HostConfig, Cal
         let (mut current, _) = caller(service, secret).await?;
         let (now, mut commit) = (service.clock.now(), service.store.begin());
         may_fetch(&current, now)?;
+        let host = current.host.as_ref().filter(|_| current.permit.is_some() && !current.has_served_ignition());
+        let host = match host {
+            Some(id) => service.store.get::<Host>(id.as_str()).await?,
+            None => None,
+        };
         // Without live checks, the first fetch is the permit.
         if current.permit.is_none() {
             let (mut claim, approval) = match approve_write(service, &current, &prepared, Sighting::nobody()).await {
@@ -197,6 +204,14 @@ pub async fn ignition(service: &Service, secret: &str) -> Result<HostConfig, Cal
             };
             claim.grant_permit(&mut current, (approval, None), now).map_err(|_| CallError::NotYet)?;
             claim.store(&mut commit);
+        }
+        if let Some(host) = host {
+            // The installer writes nothing before it has this, so a change since the permit can still be heeded.
+            if current.yield_to_change(&host, now).is_ok() {
+                commit.put_enrollment(&mut current).finish().await?;
+                return Err(CallError::Dead);
+            }
+            commit.require_unchanged(&host);
         }
         current.ignition_served(now).map_err(|_| CallError::NotYet)?;
         Ok(commit.put_enrollment(&mut current).finish().await?)

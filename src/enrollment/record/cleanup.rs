@@ -30,6 +30,10 @@ impl PendingCleanup {
     pub fn is_any(&self) -> bool {
         self.power_off || self.release.is_some() || self.power_on || self.account.is_some()
     }
+
+    pub fn has_failed(&self) -> bool {
+        self.bmc_delay.is_some() || self.cluster_delay.is_some()
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -157,7 +161,7 @@ impl Enrollment {
         }
     }
 
-    /// Gives up clean-up that is stuck, which would otherwise keep the cluster registered. Returns what stays undone.
+    /// Gives up clean-up that is stuck, once there is no host whose settings could mend it. Returns what stays undone.
     pub fn write_off_cleanup(&mut self) -> Vec<String> {
         let mut undone = Vec::new();
         if self.closed && self.cleanup.bmc_delay.is_some() && self.cleanup.release.is_some() {

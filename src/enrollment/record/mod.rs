@@ -20,13 +20,14 @@ use crate::live::{Media, Permit};
 use crate::machines::Job;
 use crate::model::batch::Queue;
 use crate::model::cluster::CsrBinding;
+use crate::model::code::Code;
 use crate::model::csr::Account;
 use crate::model::disk::Disk;
 use crate::model::event::Event;
 use crate::model::failure::Failure;
 use crate::model::host_setup::HostSetup;
 use crate::model::id::Id;
-use crate::model::machine::Machine;
+use crate::model::machine::{Machine, Power};
 use crate::model::marks::Marks;
 use crate::model::names::Name;
 use crate::model::request::{EnrollmentRequest, Limits};
@@ -242,6 +243,15 @@ impl Enrollment {
     /// What a reinstall has yet to do to its old node.
     pub fn takedown(&self) -> Option<&Takedown> {
         self.replaces.as_ref().map(|old| &old.takedown).filter(|takedown| takedown.stage != Stage::Done)
+    }
+
+    /// A reinstall stops its machine only in the take-down, since an old system that runs again may have pods again.
+    pub fn check_old_node_is_down(&self, power: Power) -> Result<(), Failure> {
+        if self.replaces.is_none() || power != Power::On {
+            return Ok(());
+        }
+        let message = "someone has started the machine again since it was shut down";
+        Err(Failure::new(Code::HostPoweredOn, message, "Find out why. A retry drains it and shuts it down again."))
     }
 
     pub fn has_cordoned(&self) -> bool {

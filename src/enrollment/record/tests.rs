@@ -5,8 +5,6 @@ use serde_json::json;
 use super::*;
 use crate::hosts::takedown::Reason;
 use crate::model::bmc::BmcRequest;
-use crate::model::code::Code;
-use crate::model::machine::Power;
 use crate::safety::{Act, Approval, MachineRecord, NodeSearch, Sighting, authorize};
 
 const NOW: Timestamp = Timestamp::UNIX_EPOCH;

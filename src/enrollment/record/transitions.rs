@@ -3,6 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 
 use super::{Enrollment, Illegal, Origin, PendingCleanup, Prepared, Progress, Replaced, Status, Transition, require};
+use crate::hosts::Host;
 use crate::hosts::takedown::{Stage, Takedown};
 use crate::live::{Media, Permit, PermitHolder, Release};
 use crate::model::cluster::CsrBinding;
@@ -338,6 +339,22 @@ impl Enrollment {
         }
         self.drop_power_and_cordon();
         self.give_up_media(now, now);
+        Ok(())
+    }
+
+    /// Ends it if its host's settings have changed since it was asked for, unless its installer may be writing.
+    pub fn yield_to_change(&mut self, host: &Host, now: Timestamp) -> Transition {
+        require(self.state.is_active() && !self.has_served_ignition(), "it is too late for that")?;
+        let failure = host.outdates(&self.id, self.origin.asked).ok_or(Illegal("nothing has changed"))?;
+        self.status.closed = true;
+        self.end_with(failure, now);
+        Ok(())
+    }
+
+    /// Its Node has shown which machine it installed.
+    pub fn machine_identified(&mut self, machine: &Id) -> Transition {
+        require(self.progress.client_issued, "its host has not joined")?;
+        self.status.machine = Some(machine.clone());
         Ok(())
     }
 

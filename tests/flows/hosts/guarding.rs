@@ -117,13 +117,16 @@ async fn a_machine_that_was_one_hosts_node_is_not_proven_under_another_name() {
 }
 
 #[tokio::test]
-async fn an_adopted_machine_stays_proven_when_its_reinstall_is_retried() {
+async fn after_its_node_is_deleted_a_hostname_is_consent_only_if_it_registers_again() {
     let rig = Rig::new().await;
     let host = Known::adopted(&rig, 0).await;
     host.server.set_faults(HostFaults { never_calls: true, ..Default::default() });
     let id = host.reinstall(&rig, json!({})).await;
     rig.until(&id, |it| it["step"] == "awaiting_host").await;
     cancel_and_lose(&rig, &id, &host.server).await;
+    rig.act(&id, "retry").await.expect(200);
+    rig.fails_with(&id, "host_powered_on").await;
+    register(&rig, &host.name, &host.server.bmc().spec().uuid).await;
     rig.act(&id, "retry").await.expect(200);
     rig.reaches(&id, "ready").await;
 }

@@ -1,5 +1,6 @@
 //! A BMC that is busy, slow or locked never makes work outlast its cancel or its deadline, nor lose its clean-up.
 
+use super::{Job, Work, boots, has_ended, host_of, until_bmc_is_left_alone};
 use std::time::Duration;
 
 use jiff::SignedDuration;
@@ -7,7 +8,6 @@ use rackjoin::sim::bmc::Booted;
 use rackjoin::sim::host::{HostFaults, SimServer, Stage};
 use serde_json::{Value, json};
 
-use super::{Job, Work, boots, until_bmc_is_left_alone};
 use crate::hosts::{Known, text};
 use crate::rig::{Rig, eventually, faulty_server, request, request_with, server};
 
@@ -122,4 +122,22 @@ async fn the_iso_is_ejected_once_a_rotated_password_is_corrected() {
     eventually("the ISO is ejected", async || server.bmc().inserted().is_none()).await;
     job.succeeds().await;
     assert_eq!(server.bmc().rejected_logins(), 1);
+}
+
+#[tokio::test]
+async fn parked_clean_up_ends_with_its_host_and_is_named() {
+    let (rig, server) = (Rig::new().await, server(0).await);
+    server.hold_at(Stage::Write);
+    let job = Job::enroll(&rig, &request(&server)).await;
+    server.reached(Stage::Write).await;
+    job.until("it is installing", |it| it["state"] == "installing").await;
+    server.bmc().set_password("rotated");
+    server.release();
+    let host = host_of(&job.until("it is ready", has_ended).await, server);
+    job.until("the eject is refused", |it| it["cleanup_error"]["code"] == "bmc_login_rejected").await;
+    host.confirmed(&rig, "/remove", json!({"keep_node": true})).await.expect(202);
+    let removed = Job { rig: &rig, path: host.path("/removal") }.succeeds().await;
+    assert_eq!(removed["undone"], json!(["the ISO was not ejected"]));
+    job.succeeds().await;
+    rig.delete("/clusters/hosted0").await.expect(204);
 }

@@ -1,7 +1,7 @@
 //! Once a change of the host's disk is accepted, the disk named before is never written.
 
 use rackjoin::sim::bmc::{BmcSpec, Vendor};
-use rackjoin::sim::host::{HostSpec, SimDisk, SimServer};
+use rackjoin::sim::host::{HostSpec, SimDisk, SimServer, Stage};
 use serde_json::{Value, json};
 
 use super::{Job, assert_failed_with, has_ended};
@@ -56,4 +56,22 @@ async fn a_disk_changed_before_a_retry_is_heeded() {
     let was_changed = change_to_sdb(&rig, &failed).await;
     let ended = job.try_to("retry").await;
     assert_the_disk_in_force_was_written(&server, was_changed, ended);
+}
+
+#[tokio::test]
+async fn a_disk_changed_before_a_retry_is_heeded_while_the_installer_waits_for_its_ignition() {
+    let (rig, disks) = (Rig::new().await, vec![SimDisk::new("/dev/sda", "SDA"), SimDisk::new("/dev/sdb", "SDB")]);
+    let server =
+        SimServer::start(BmcSpec::new(Vendor::Standard, 0), HostSpec { disks, ..HostSpec::new(0) }).await.unwrap();
+    server.hold_at(Stage::Fetch);
+    let id = rig.enroll(&request_with(&server, json!({"install_disk": "/dev/sda"}))).await;
+    let host = text(&rig.reaches(&id, "installing").await["host"]);
+    rig.run_out_the_clock(&id).await;
+    rig.fails_with(&id, "ignition_not_fetched").await;
+    assert_eq!(server.installs(), [""; 0]);
+    let change = rig.patch(&format!("/hosts/{host}"), &json!({"install_disk": "/dev/sdb"})).await;
+    rig.act(&id, "retry").await;
+    server.release();
+    rig.fails_with(&id, "host_changed").await;
+    assert_eq!((change.status, server.installs()), (200, vec![]));
 }

@@ -1,5 +1,8 @@
 //! A machine that nothing confirms is left running, and so are the pods of the node that it was taken for.
 
+use super::{Job, Work, assert_failed_with, evictions, has_ended, host_of, lose_address, running, start};
+use crate::hosts::{Known, is_blocked, text};
+use crate::rig::{Rig, request, request_with, server};
 use std::sync::Arc;
 use std::sync::atomic::AtomicIsize;
 use std::sync::atomic::Ordering::SeqCst;
@@ -8,10 +11,6 @@ use rackjoin::sim::bmc::{BmcSpec, Quirk, Vendor};
 use rackjoin::sim::host::SimServer;
 use rackjoin::store::HookPoint;
 use serde_json::json;
-
-use super::{Job, Work, assert_failed_with, evictions, host_of, lose_address, running, start};
-use crate::hosts::{Known, is_blocked};
-use crate::rig::{Rig, request, request_with};
 
 const UNCONFIRMED: [&str; 2] = ["hardware_changed", "host_powered_on"];
 const NO_WRITES: [&str; 0] = [];
@@ -116,4 +115,45 @@ async fn a_serial_that_another_machine_on_record_shows_confirms_nothing() {
     rig.post("/checks", &request_with(&first, json!({"serial": null}))).await.expect(200);
     Job::enroll(&rig, &request_with(&sibling, json!({"serial": null}))).await.fails_with("host_powered_on").await;
     assert_its_serial_does_not_confirm(&rig, &sibling).await;
+}
+
+#[tokio::test]
+async fn a_bmc_that_contradicts_the_hosts_node_is_not_erased() {
+    let (rig, real, stranger) = (Rig::new().await, server(0).await, server(1).await);
+    let asked = json!({"bmc": null, "serial": null, "live_checks": false, "install_disk": "/dev/sda"});
+    let job = Job::enroll(&rig, &request_with(&real, asked)).await;
+    let url = job.until("it waits", |it| it["step"] == "awaiting_host" || has_ended(it)).await["iso_url"].take();
+    real.boot_iso(text(&url).parse().unwrap());
+    let host = host_of(&job.succeeds().await, real);
+    rig.patch(&host.path(""), &json!({"bmc": request(&stranger)["bmc"]})).await.expect(200);
+    let id = host.reinstall(&rig, json!({"install_disk": "/dev/sda"})).await;
+    let ended = rig.until(&id, |it| has_ended(it) || !stranger.installs().is_empty()).await;
+    assert_eq!(stranger.installs(), NO_WRITES, "{}", ended["state"]);
+}
+
+#[tokio::test]
+async fn an_adopted_node_whose_bmc_hides_its_uuid_is_not_enrolled_under_another_name() {
+    let (rig, server) = (Rig::new().await, start(running(0).with(Quirk::NoUuid), 0).await);
+    rig.cluster().add_node("precious", &server.bmc().spec().uuid);
+    rig.post("/hosts", &json!({"cluster": "hosted0", "hostname": "precious", "bmc": request(&server)["bmc"]}))
+        .await
+        .expect(201);
+    let job =
+        Job::enroll(&rig, &request_with(&server, json!({"live_checks": false, "install_disk": "/dev/sda"}))).await;
+    job.until("it ends or erases", |it| has_ended(it) || !server.installs().is_empty()).await;
+    assert_eq!((server.bmc().resets(), server.installs()), (vec![], vec![]));
+}
+
+test_for!(a_sibling_with_other_adapters_at_the_same_address_is_spared: reinstall => Reinstall, removal => Removal);
+async fn a_sibling_with_other_adapters_at_the_same_address_is_spared(work: Work) {
+    let sled = |bmc: BmcSpec| BmcSpec { serial: "ENCLOSURE7".into(), ..bmc }.with(Quirk::NoUuid);
+    let (rig, server) = (Rig::new().await, start(sled(BmcSpec::new(Vendor::Standard, 0)), 0).await);
+    let host =
+        host_of(&Job::enroll(&rig, &request_with(&server, json!({"serial": null}))).await.succeeds().await, server);
+    let password = host.server.bmc().spec().password.clone();
+    let sibling = start(sled(BmcSpec { password, ..running(1) }), 1).await;
+    assert_ne!(sibling.bmc().spec().macs, host.server.bmc().spec().macs);
+    host.server.bmc().pass_address_to(sibling.bmc());
+    work.start(&rig, &host).await.ended().await;
+    assert_eq!(sibling.bmc().resets(), NO_WRITES);
 }

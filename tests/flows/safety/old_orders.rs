@@ -1,11 +1,11 @@
 //! What an earlier enrollment was allowed to do lapses once the machine has moved on, whatever the clock says.
 
+use super::{Job, Work, assert_failed_with, boots, has_ended, host_of, until_bmc_is_left_alone};
 use jiff::SignedDuration;
 use rackjoin::sim::bmc::Booted;
 use rackjoin::sim::host::{HostFaults, Stage};
 use serde_json::json;
 
-use super::{Job, Work, assert_failed_with, boots, host_of, until_bmc_is_left_alone};
 use crate::rig::{Rig, faulty_server, request, request_with, server};
 
 const HOUR: SignedDuration = SignedDuration::from_hours(1);
@@ -84,4 +84,21 @@ async fn a_permit_granted_under_a_fast_clock_does_not_block_a_later_enrollment()
     server.set_faults(HostFaults::default());
     Job::enroll(&rig, &request(&server)).await.succeeds().await;
     assert_eq!(server.installs().len(), 2);
+}
+
+#[tokio::test]
+async fn a_retried_reinstall_spares_a_machine_that_someone_started_after_we_left_it_off() {
+    let rig = Rig::new().await;
+    let host = Work::Reinstall.target(&rig).await;
+    host.server.bmc().refuse_writes("InsertMedia", 403);
+    let job = Work::Reinstall.start(&rig, &host).await;
+    assert_eq!(job.ended().await["state"], "failed");
+    assert!(host.node(&rig).is_null());
+    host.server.bmc().recover();
+    rig.move_clock(SignedDuration::from_hours(24 * 30)).await;
+    host.server.bmc().press_power_button();
+    let resets = host.server.bmc().resets();
+    job.act("retry").await.expect(200);
+    job.until("it ends or resets", |it| has_ended(it) || host.server.bmc().resets() != resets).await;
+    assert_eq!(host.server.bmc().resets(), resets);
 }

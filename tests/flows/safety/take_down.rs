@@ -1,12 +1,12 @@
 //! A node is drained and shut down before it loses power, and what was done to it is said.
 
+use crate::hosts::{is_blocked, text};
 use std::time::{Duration, Instant};
 
 use rackjoin::sim::bmc::Booted;
 use rackjoin::sim::host::{HostFaults, SimServer};
 
 use super::{Job, Work, boots, evictions, has_ended};
-use crate::hosts::text;
 use crate::rig::{Rig, eventually, faulty_server, request};
 
 fn power_offs(server: &SimServer) -> Vec<String> {
@@ -97,4 +97,25 @@ async fn a_removal_that_fails_after_its_drain_says_that_the_node_was_drained() {
     assert!(ended["state"] == "failed" && evictions(&rig) == 1, "{ended:#}");
     let message = text(&ended["error"]["message"]);
     assert!(message.contains("drained") && !message.contains("not drained"), "{message}");
+}
+
+#[tokio::test]
+async fn a_node_that_is_started_again_during_its_reinstall_is_drained_and_shut_down() {
+    let rig = Rig::new().await;
+    let host = Work::Reinstall.target(&rig).await;
+    let bmc = host.server.bmc();
+    bmc.refuse_writes("InsertMedia", 503);
+    let job = Work::Reinstall.start(&rig, &host).await;
+    job.until("the insert is held up", |it| {
+        it["step"] == "insert" || bmc.writes().iter().any(|it| it.contains("Insert"))
+    })
+    .await;
+    rig.cluster().add_node(&host.name, &bmc.spec().uuid);
+    rig.cluster().add_pod(&host.name, "database", true);
+    bmc.press_power_button();
+    assert_eq!(job.until("it ends", has_ended).await["error"]["code"], "host_powered_on");
+    bmc.recover();
+    job.act("retry").await.expect(200);
+    job.until("the pod holds the drain up", is_blocked).await;
+    assert_eq!(bmc.resets(), ["GracefulShutdown"]);
 }

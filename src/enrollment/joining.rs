@@ -1,0 +1,53 @@
+//! What a join adds to the records of the host and its machine. Nothing here does I/O.
+
+use super::record::Enrollment;
+use crate::hosts::Host;
+use crate::machines::{Identified, identify};
+use crate::model::id::Id;
+use crate::safety::{Likeness, MachineRecord, Sighting};
+use crate::store::Stored;
+
+/// The host has its client certificate, and so is a node.
+pub fn admit(enrollment: &Enrollment, host: &mut Host, machine: &mut MachineRecord) {
+    host.admitted = true;
+    host.disk = enrollment.disk().cloned();
+    if is_its_machine(enrollment, machine) && was_identified(enrollment) {
+        machine.note_join(&host.id);
+    }
+}
+
+/// Without live checks, the Node is the first to show the UUID of the machine that was installed. `similar` is from
+/// `machines_like`, and `taken` are those of them that are other hosts'. Returns the host's machine if it has changed.
+pub fn recognise(
+    enrollment: &mut Enrollment,
+    (host, own): (&mut Host, Stored<MachineRecord>),
+    seen: Sighting,
+    (similar, taken): (Vec<Stored<MachineRecord>>, &[Id]),
+) -> Option<Identified> {
+    let was_identified = was_identified(enrollment);
+    if seen.uuid.is_none() || !is_its_machine(enrollment, &own) || was_identified && own.uuid().is_some() {
+        return None;
+    }
+    let is_own = was_identified || own.is_blank() || own.likeness(&seen) == Likeness::Proven;
+    let mut found = identify(is_own.then(|| own.clone()), similar, seen.clone(), was_identified);
+    if taken.contains(found.machine.id()) {
+        found = Identified { machine: is_own.then_some(own)?, absorbed: None, seen };
+    } else if !is_own {
+        found.machine.set_bmc(None);
+    }
+    enrollment.machine_identified(found.machine.id()).ok()?;
+    found.machine.take(&enrollment.id, enrollment.uses_bmc());
+    found.machine.note_node(&found.seen, &enrollment.id, &host.named());
+    host.machine = found.machine.id().clone();
+    host.node_uuid = found.seen.uuid.clone();
+    Some(found)
+}
+
+/// A late join says nothing of hardware that has replaced the enrollment's.
+fn is_its_machine(enrollment: &Enrollment, machine: &MachineRecord) -> bool {
+    enrollment.machine.as_ref() == Some(machine.id())
+}
+
+fn was_identified(enrollment: &Enrollment) -> bool {
+    enrollment.permit.as_ref().is_some_and(|permit| permit.is_identified)
+}
