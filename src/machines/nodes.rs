@@ -40,8 +40,8 @@ pub async fn search_nodes(
 
 async fn search(order: &Order, cluster: &Registered, is_management: bool, uuid: &str) -> NodeSearch {
     let name = &cluster.spec.name;
-    let host = order.host.as_ref().filter(|host| host.cluster == *name && !is_management);
-    let is_own = |node: &str| host.is_some_and(|host| host.hostname.as_str() == node);
+    let host = order.host.as_ref().filter(|host| host.cluster == *name);
+    let is_own = |node: &str| !is_management && host.is_some_and(|host| host.hostname.as_str() == node);
     let lookup = async {
         if is_management {
             return Ok(cluster.api.management_node_with_uuid(uuid).await?);

@@ -237,6 +237,7 @@ impl Job for Removal {
             },
             serial: self.serial.clone(),
             host: Some(NamedHost { id, cluster, hostname }),
+            waives_hosts_cluster: self.takedown.force,
             ..Order::new(self.host.clone(), self.asked, self.scope.clone())
         }
     }

@@ -79,6 +79,8 @@ pub struct Order {
     pub identity: Option<String>,
     pub force_power_off: bool,
     pub host: Option<NamedHost>,
+    /// A person has said, with `force`, to go on without that host's cluster.
+    pub waives_hosts_cluster: bool,
     pub source: Option<Source>,
     /// The clusters that its refusals may name.
     pub scope: Scope,
@@ -100,6 +102,7 @@ impl Order {
             identity: None,
             force_power_off: false,
             host: None,
+            waives_hosts_cluster: false,
             source: None,
             scope,
         }

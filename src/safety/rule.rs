@@ -92,8 +92,7 @@ pub fn authorize(
         _ if matches!(act, Act::Eject | Act::Resume) => {}
         NodeSearch::NoNode | NodeSearch::OwnNode => {}
         NodeSearch::Found(node) => return Err(Denial::IsANode(node.clone())),
-        // The take-down waits for that cluster itself, unless a person has said that it is gone.
-        NodeSearch::Incomplete { is_hosts_own: true, .. } if is_proven => {}
+        NodeSearch::Incomplete { is_hosts_own: true, .. } if is_proven && order.waives_hosts_cluster => {}
         // What the machine is doing is known without the clusters.
         NodeSearch::Incomplete { .. } if act == Act::Abort && is_ours && order.was_just_heard => {}
         NodeSearch::Incomplete { cause, transient, .. } => {

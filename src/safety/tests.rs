@@ -110,18 +110,21 @@ fn a_machine_that_we_started_is_ours_for_a_day_or_until_it_is_seen_off() {
 }
 
 #[test]
-fn only_a_hosts_own_cluster_may_be_unread_and_only_for_its_own_machine() {
+fn force_waives_only_a_hosts_own_cluster_and_only_for_its_own_machine() {
     let cause = Failure::new(Code::ClusterUnreachable, "", "");
     let unread = |is_hosts_own| NodeSearch::Incomplete { cause: cause.clone(), transient: true, is_hosts_own };
     let stop =
         |case: &Case, searches: [NodeSearch; 2]| case.ask(Act::Stop, &NodeSearch::of_all(searches), NOW).map(drop);
-    let named = Case::new(Some(UUID), None).by_hostname();
+    let mut named = Case::new(Some(UUID), None).by_hostname();
+    assert_eq!(stop(&named, [unread(true), NodeSearch::NoNode]), Err(Code::ClusterUnreachable));
+    named.order.waives_hosts_cluster = true;
     assert_eq!(stop(&named, [unread(true), NodeSearch::NoNode]), Ok(()));
     assert_eq!(stop(&named, [unread(true), unread(false)]), Err(Code::ClusterUnreachable));
     assert_eq!(stop(&named, [NodeSearch::OwnNode, unread(false)]), Err(Code::ClusterUnreachable));
     assert!(stop(&named, [unread(true), NodeSearch::Found(cause.clone())]).is_err());
     let mut unproven = Case::new(None, None).by_hostname();
     unproven.order.force_power_off = true;
+    unproven.order.waives_hosts_cluster = true;
     assert_eq!(stop(&unproven, [unread(true), NodeSearch::NoNode]), Err(Code::ClusterUnreachable));
 }
 

@@ -19,6 +19,8 @@ pub struct Intent {
     pub asked: u64,
     pub serial: Option<String>,
     pub force: bool,
+    /// The person said to go on without the host's cluster.
+    pub waives_cluster: bool,
     /// The host whose hostname was repeated.
     pub host: Option<(Id, Hostname)>,
     /// For a source: when it was last told to forget.
@@ -95,8 +97,7 @@ impl World {
         let own_name = intent.host.as_ref().map(|(_, name)| name);
         let names: Vec<_> = self.rack.nodes.iter().filter(|(_, node)| **node == index).map(|(name, _)| name).collect();
         let is_own_node = own_name.is_some_and(|name| names.contains(&name));
-        // A person who names a host answers for its own cluster while that is down.
-        let is_anothers = names.len() > is_own_node.into() && !(self.rack.is_cluster_down && own_name.is_some());
+        let is_anothers = names.len() > is_own_node.into() && !(self.rack.is_cluster_down && intent.waives_cluster);
         let is_an_outage = self.rack.is_cluster_down || self.rack.is_other_cluster_down;
         let is_our_installer = act == Act::Abort && server.is_ours && is_an_outage;
         let can_know = is_plain_to_see || self.is_adopted_at_its_address(index);

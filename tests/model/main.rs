@@ -1,14 +1,16 @@
 //! The real rule and the real transitions, driven through random sequences of operations with no I/O.
 //!
 //! `rack` is what is physically so, and `invariants` judges each act by that and never by the service's records.
-//! `database`, `requests` and `workers` stand in for the code that reads and stores records, and decide nothing that
-//! the rule decides. `RACKJOIN_MODEL_SEEDS=FROM..TO` runs other seeds.
+//! The other modules stand in for the code that reads and stores records and calls a BMC, and decide nothing that the
+//! rule decides. `RACKJOIN_MODEL_SEEDS=FROM..TO` runs other seeds.
 
+mod control;
 mod database;
 mod invariants;
 mod operations;
 mod rack;
 mod requests;
+mod servers;
 mod workers;
 
 use std::collections::BTreeMap;

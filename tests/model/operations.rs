@@ -46,6 +46,7 @@ pub enum Operation {
     Reinstall {
         name: Hostname,
         by_hand: bool,
+        force: bool,
         consent: Consent,
     },
     Remove {
@@ -144,7 +145,7 @@ impl Operation {
                 forgets: dice.random_bool(0.2).then(|| dice.random_bool(0.3)),
                 live_checks: dice.random_bool(0.85),
             },
-            14..22 => Self::Reinstall { name, by_hand: dice.random_bool(0.3), consent },
+            14..22 => Self::Reinstall { name, by_hand: dice.random_bool(0.3), force: dice.random_bool(0.3), consent },
             22..27 => Self::Remove { name, keep_node: dice.random_bool(0.2) },
             27..30 => Self::Replace { name, address: dice.random_bool(0.5).then_some(address), consent },
             30..32 => Self::Adopt { name: world.rack.nodes.keys().choose(dice).cloned().unwrap_or(name), address },
@@ -195,7 +196,7 @@ impl World {
             Operation::Enroll { name, address, consent, forgets, live_checks } => {
                 drop(self.enroll(name, address, consent, forgets, live_checks))
             }
-            Operation::Reinstall { name, by_hand, consent } => self.reinstall(&name, by_hand, consent),
+            Operation::Reinstall { name, by_hand, force, consent } => self.reinstall(&name, by_hand, force, consent),
             Operation::Remove { name, keep_node } => self.remove(&name, keep_node),
             Operation::Replace { name, address, consent } => self.replace(&name, address, consent),
             Operation::Adopt { name, address } => self.adopt(name, address),

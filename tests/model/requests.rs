@@ -74,11 +74,12 @@ impl World {
         )
     }
 
-    pub fn reinstall(&mut self, name: &Hostname, by_hand: bool, consent: Consent) {
+    pub fn reinstall(&mut self, name: &Hostname, by_hand: bool, force: bool, consent: Consent) {
         let Some(host) = self.idle_host(name).filter(|_| !self.database.is_being_enrolled(name)) else { return };
         let machine = &self.database.machines[&host.machine];
         let asked = reinstall::Reinstall {
             manual_boot: by_hand,
+            force,
             live_checks: Some(true),
             serial: self.serial(consent),
             force_power_off: matches!(consent, Consent::Force),
@@ -87,7 +88,10 @@ impl World {
         let (request, replaces) = reinstall::resolve(&host, machine, &asked);
         if reinstall::problems(&request, machine, &asked).is_empty() {
             let enrollment = Enrollment::new(request, self.origin(None), LIMITS, Some(replaces), self.now());
-            self.accept(enrollment, Intent { host: Some((host.id, host.hostname)), ..Intent::default() });
+            self.accept(
+                enrollment,
+                Intent { host: Some((host.id, host.hostname)), waives_cluster: force, ..Intent::default() },
+            );
         }
     }
 

@@ -2,11 +2,10 @@
 
 use jiff::SignedDuration;
 use rackjoin::enrollment::decide::{self, Action, ClusterSnapshot};
-use rackjoin::enrollment::{Chore, Claim, Enrollment, Prepared, Records, joining, own_machine};
+use rackjoin::enrollment::{Chore, Claim, Enrollment, Prepared, Records, own_machine};
 use rackjoin::hosts::takedown::{Reason, Stage, Takedown};
 use rackjoin::live::Media;
 use rackjoin::machines::{ControlError, Job, identify};
-use rackjoin::model::bmc::BmcRequest;
 use rackjoin::model::cluster::CsrBinding;
 use rackjoin::model::code::Code;
 use rackjoin::model::failure::{Explain, Failure};
@@ -14,28 +13,19 @@ use rackjoin::model::host_setup::HostSetup;
 use rackjoin::model::id::Id;
 use rackjoin::model::machine::Machine;
 use rackjoin::model::secret::Secret;
-use rackjoin::model::state::{State, Step};
+use rackjoin::model::state::Step;
 use rackjoin::runtime::error::WorkError;
-use rackjoin::safety::{Act, Approval, Denial, MachineRecord, NodeSearch, Order, Sighting, authorize};
+use rackjoin::safety::{Act, Denial, MachineRecord, NodeSearch, Order, Sighting, authorize};
 use rackjoin::store::Stored;
 
 use crate::World;
+use crate::control::Call;
 use crate::operations::Luck;
-use crate::rack::{SERVERS, System};
+use crate::rack::System;
 
 const BACKOFF: (SignedDuration, SignedDuration) = (SignedDuration::from_secs(1), SignedDuration::from_secs(5));
 /// No job takes this many steps without ending or waiting.
 const MAX_STEPS: usize = 60;
-
-type Outcome<T = ()> = Result<T, ControlError>;
-
-/// One job's conversation with a BMC.
-struct Call {
-    order: Order,
-    machine: Id,
-    bmc: BmcRequest,
-    luck: Luck,
-}
 
 impl World {
     /// `luck` is that of the last step.
@@ -53,13 +43,13 @@ impl World {
         }
     }
 
-    fn change(&mut self, job: &Id, change: impl FnOnce(&mut Enrollment)) {
+    pub fn change(&mut self, job: &Id, change: impl FnOnce(&mut Enrollment)) {
         self.database.seq.0 += 1;
         change(self.database.enrollments.get_mut(job).unwrap());
         self.database.enrollments.get_mut(job).unwrap().take_events();
     }
 
-    fn meet(&mut self, job: &Id, outcome: Result<(), WorkError>) {
+    pub fn meet(&mut self, job: &Id, outcome: Result<(), WorkError>) {
         let now = self.now();
         if let Some(error) = outcome.err().filter(|error| error.failure.code != Code::TimedOut) {
             self.judge.happened.push(error.failure.code.as_str());
@@ -101,40 +91,7 @@ impl World {
         true
     }
 
-    fn look(&self, bmc: &BmcRequest, luck: Luck) -> Result<(Sighting, Machine), WorkError> {
-        if self.database.password != self.rack.password {
-            return Err(WorkError::permanent(Code::BmcLoginRejected, "", ""));
-        }
-        Ok(self.rack.at_bmc(bmc, luck != Luck::EnclosureUnreadable))
-    }
-
-    fn search_nodes(
-        &self,
-        order: &Order,
-        (known, seen): (&MachineRecord, &Sighting),
-        bmc: Option<&BmcRequest>,
-    ) -> NodeSearch {
-        let mut uuids = Vec::from_iter(seen.uuid.as_deref().or(known.uuid()));
-        if let Some(bmc) = bmc.filter(|_| uuids.is_empty()) {
-            let there = self.database.machines.values().filter(|other| other.may_be_behind(&bmc.address, seen));
-            uuids.extend(there.filter_map(MachineRecord::uuid));
-        }
-        let (rack, found) = (&self.rack, || NodeSearch::Found(Failure::new(Code::AlreadyANode, "", "")));
-        let cause = || Failure::new(Code::ClusterUnreachable, "", "");
-        let unread = |is_hosts_own| NodeSearch::Incomplete { cause: cause(), transient: true, is_hosts_own };
-        let mut outcomes = Vec::new();
-        for index in (0..SERVERS).filter(|index| uuids.contains(&rack.servers[*index].uuid.as_str())) {
-            outcomes.extend(rack.is_other_cluster_down.then(|| unread(false)).or(rack.other_nodes[index].then(found)));
-            outcomes.extend(rack.is_cluster_down.then(|| unread(order.host.is_some())));
-            for (name, _) in rack.nodes.iter().filter(|(_, node)| **node == index && !rack.is_cluster_down) {
-                let is_own = order.host.as_ref().is_some_and(|host| host.hostname == *name);
-                outcomes.push(if is_own { NodeSearch::OwnNode } else { found() });
-            }
-        }
-        NodeSearch::of_all(outcomes)
-    }
-
-    fn claim(&self, enrollment: &Enrollment, seen: Sighting) -> Result<Claim, WorkError> {
+    pub fn claim(&self, enrollment: &Enrollment, seen: Sighting) -> Result<Claim, WorkError> {
         let database = &self.database;
         let own_host = enrollment.host.as_ref().and_then(|id| database.hosts.get(id));
         let own = own_machine(enrollment, own_host).and_then(|id| database.machine(id));
@@ -213,68 +170,6 @@ impl World {
         self.database.put_claim(claim);
         self.database.put_enrollment(enrollment);
         Ok(())
-    }
-
-    fn call(&self, order: Order, machine: &Id, luck: Luck) -> Outcome<Call> {
-        let bmc = self.database.machines.get(machine).ok_or(Denial::NotHolder)?.bmc().cloned();
-        let bmc = bmc.ok_or_else(|| WorkError::permanent(Code::NoBmc, "", ""))?;
-        Ok(Call { order, machine: machine.clone(), bmc, luck })
-    }
-
-    fn ask(&mut self, call: &Call, act: Act) -> Outcome<Approval> {
-        let (seen, _) = self.look(&call.bmc, call.luck)?;
-        if call.luck == Luck::Slow {
-            self.time += SignedDuration::from_hours(2);
-        }
-        let mut machine = self.database.machine(&call.machine).unwrap();
-        let nodes = self.search_nodes(&call.order, (&machine, &seen), Some(&call.bmc));
-        let seen = identify(Some(machine.clone()), self.database.machines_like(&seen), seen, true).seen;
-        machine.observe(&seen);
-        let verdict = authorize(act, &call.order, &machine, &seen, &nodes, self.now());
-        self.database.put_machine(machine.record);
-        Ok(verdict?)
-    }
-
-    /// Asks the rule, and has the BMC carry the act out.
-    fn send(&mut self, call: &Call, act: Act, effect: impl FnOnce(&mut crate::rack::Server)) -> Outcome {
-        let (approval, index, now) = (self.ask(call, act)?, self.rack.behind(&call.bmc), self.now());
-        let is_reset = !matches!(act, Act::Prepare | Act::Eject);
-        let is_needed = !is_reset || act.stops() == self.rack.servers[index].running.is_some();
-        if is_needed {
-            if is_reset {
-                self.database.machines.get_mut(&call.machine).unwrap().note_reset(&approval, now);
-                self.rack.servers[index].is_in_doubt = true;
-            }
-            match call.luck {
-                Luck::Busy => return Err(WorkError::transient(Code::BmcUnreachable, "", "").into()),
-                Luck::Refused => return Err(WorkError::permanent(Code::BmcUnreachable, "", "").into()),
-                // An eject takes out nothing but the job's own ISO.
-                _ if act == Act::Eject => {}
-                _ => self.judge_act(&call.order.job, act, index),
-            }
-            effect(&mut self.rack.servers[index]);
-            if call.luck == Luck::ReplyLost {
-                return Err(WorkError::transient(Code::BmcUnreachable, "", "").into());
-            }
-        }
-        if is_reset {
-            let (seen, _) = self.look(&call.bmc, call.luck)?;
-            let machine = self.database.machines.get_mut(&call.machine).unwrap();
-            if !machine.observe(&seen) && !act.stops() {
-                machine.confirm_start(now);
-            }
-            self.rack.servers[index].is_in_doubt &= !is_needed;
-        }
-        Ok(())
-    }
-
-    fn power_on(&mut self, call: &Call, act: Act) -> Outcome {
-        let own_disk = System::Installed { job: call.order.job.clone() };
-        let has_written = self.judge.intents[&call.order.job].has_written;
-        self.send(call, act, |server| {
-            server.power_on();
-            server.is_ours = act == Act::Start || server.disk == own_disk || has_written;
-        })
     }
 
     fn boot(&mut self, enrollment: Enrollment, luck: Luck) -> Result<(), WorkError> {
@@ -413,114 +308,6 @@ impl World {
         }
         self.database.put_removal(removal);
         true
-    }
-
-    /// The next thing that a server which runs this enrollment's ISO or disk does.
-    fn step_host(&mut self, job: &Id) -> bool {
-        let (enrollment, now) = (self.database.enrollments[job].clone(), self.now());
-        let (live, installed) =
-            (System::Live { job: job.clone(), attempt: enrollment.attempt }, System::Installed { job: job.clone() });
-        let running =
-            |system: &System| self.rack.servers.iter().position(|server| server.running.as_ref() == Some(system));
-        let holder = self.judge.intents[job].server.filter(|_| enrollment.permit.is_some());
-        let progress = &enrollment.progress;
-        match (running(&live), running(&installed)) {
-            (Some(server), _) if enrollment.is_armed() => {
-                if enrollment.delay.as_ref().is_some_and(|delay| delay.retry_at > Some(now)) {
-                    return false;
-                }
-                let outcome = self.check_in(enrollment, server);
-                self.meet(job, outcome);
-            }
-            (Some(server), _) if Some(server) == holder && enrollment.state == State::Installing => {
-                let host = self.database.hosts[enrollment.host.as_ref().unwrap()].clone();
-                let mut has_yielded = false;
-                self.change(job, |it| has_yielded = it.yield_to_change(&host, now).is_ok());
-                if has_yielded {
-                    return true;
-                }
-                self.judge_disk(job);
-                self.change(job, |it| it.ignition_served(now).and_then(|()| it.install_finished(now)).unwrap());
-                self.rack.servers[server].disk = installed.clone();
-                self.rack.servers[server].running = Some(installed);
-            }
-            (_, Some(_)) if !enrollment.is_due_to_join() || self.rack.is_cluster_down || progress.serving_issued => {
-                return false;
-            }
-            (_, Some(_)) if progress.client_csr_at.is_none() => {
-                self.change(job, |it| it.client_csr_seen(now, now).unwrap())
-            }
-            (_, Some(server)) if !progress.client_issued => self.join(enrollment, server),
-            (_, Some(_)) => self.change(job, |it| it.serving_issued(now).unwrap()),
-            _ => return false,
-        }
-        true
-    }
-
-    fn check_in(&mut self, mut enrollment: Enrollment, server: usize) -> Result<(), WorkError> {
-        let (job, now) = (enrollment.id.clone(), self.now());
-        self.change(&job, |it| it.checked_in(now).unwrap());
-        enrollment.checked_in(now).unwrap();
-        let (live_checks, uses_bmc) = (enrollment.request.live_checks, enrollment.uses_bmc());
-        let seen = if live_checks { self.rack.servers[server].in_live_system() } else { Sighting::nobody() };
-        let mut claim = self.claim(&enrollment, seen)?;
-        let (machine, seen) = (&claim.found.machine, &claim.found.seen);
-        let nodes = self.search_nodes(&enrollment.order(now), (machine, seen), machine.bmc().filter(|_| uses_bmc));
-        let approval = claim.authorize(Act::Write, &enrollment, &nodes, now)?;
-        claim.grant_permit(&mut enrollment, (approval, None), now).unwrap();
-        // With neither, it is the person who chooses the server and the service never sees it.
-        if live_checks || uses_bmc {
-            self.judge_act(&job, Act::Write, server);
-            self.judge.known.server_of.insert(claim.host.id.clone(), server);
-        }
-        self.judge.intents.get_mut(&job).unwrap().server = Some(server);
-        // It runs our live system, whoever pressed the button.
-        self.rack.servers[server].is_ours = live_checks || uses_bmc;
-        self.database.put_claim(claim);
-        self.database.put_enrollment(enrollment);
-        Ok(())
-    }
-
-    fn decorate(&mut self, mut enrollment: Enrollment) {
-        enrollment.node_decorated().unwrap();
-        let (database, name) = (&mut self.database, enrollment.request.hostname.clone());
-        let mut host = database.hosts[enrollment.host.as_ref().unwrap()].clone();
-        let (own, seen) =
-            (database.machine(&host.machine).unwrap(), Sighting::as_node(&self.rack.node(&name).unwrap()));
-        let others = database.hosts.values().filter(|other| other.id != host.id);
-        let (similar, taken) = (database.machines_like(&seen), Vec::from_iter(others.map(|it| it.machine.clone())));
-        if enrollment.machine.as_ref() == Some(&host.machine) {
-            self.judge.known.server_of.entry(host.id.clone()).or_insert(self.rack.nodes[&name]);
-        }
-        if let Some(found) = joining::recognise(&mut enrollment, (&mut host, own), seen, (similar, &taken)) {
-            database.put_identified(found);
-            database.put_host(host);
-        }
-        database.put_enrollment(enrollment);
-    }
-
-    fn join(&mut self, mut enrollment: Enrollment, server: usize) {
-        enrollment.client_issued(self.now()).unwrap();
-        self.rack.nodes.insert(enrollment.request.hostname.clone(), server);
-        self.rack.servers[server].is_ours = false;
-        if let Some(mut host) = enrollment.host.as_ref().and_then(|id| self.database.hosts.get(id)).cloned() {
-            let mut machine = self.database.machines[&host.machine].clone();
-            joining::admit(&enrollment, &mut host, &mut machine);
-            self.judge.known.node_of[server] = Some(host.id.clone());
-            self.database.put_machine(machine);
-            self.database.put_host(host);
-        }
-        self.database.put_enrollment(enrollment);
-    }
-
-    /// Firmware that prefers the CD starts the live system again, which is turned away.
-    pub fn boot_again(&mut self, index: usize) {
-        let (now, server) = (self.now(), &mut self.rack.servers[index]);
-        let Some(System::Live { job, .. }) = server.drive.clone() else { return };
-        let Some(enrollment) = self.database.enrollments.get_mut(&job) else { return };
-        if server.running == Some(System::Installed { job }) && enrollment.turn_away(now.to_string(), now).is_ok() {
-            server.running = server.drive.clone();
-        }
     }
 }
 

@@ -305,6 +305,7 @@ impl Job for Enrollment {
             identity: self.request.identity.clone(),
             force_power_off: self.request.force_power_off,
             host: self.replaces.as_ref().map(|old| old.host.clone()),
+            waives_hosts_cluster: self.replaces.as_ref().is_some_and(|old| old.takedown.force),
             source: self.origin.source,
             scope: self.origin.scope.clone(),
         }

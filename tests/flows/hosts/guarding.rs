@@ -134,7 +134,7 @@ async fn after_its_node_is_deleted_a_hostname_is_consent_only_if_it_registers_ag
 #[tokio::test]
 async fn a_serial_that_no_machine_confirmed_does_not_stand_in_for_the_uuid() {
     let rig = Rig::new().await;
-    let host = Known::enrolled(&rig, 0, json!({})).await;
+    let host = Known::enrolled(&rig, 0, json!({"serial": null})).await;
     let stranger = faulty_server(1, HostFaults { hides_uuid: true, ..Default::default() }).await;
     let id = host.reinstall(&rig, json!({"manual_boot": true, "serial": stranger.bmc().spec().serial})).await;
     rig.until(&id, |it| it["step"] == "awaiting_host").await;

@@ -160,7 +160,7 @@ async fn a_host_moves_to_another_cluster_and_with_force_from_a_dead_one() {
 
     other.set_dead(true);
     let id = host.reinstall(&rig, json!({"cluster": "hosted0"})).await;
-    rig.until(&id, |it| it["step"] == "drain" && it["delayed_by"]["code"] == "cluster_unreachable").await;
+    rig.until(&id, |it| it["delayed_by"]["code"] == "cluster_unreachable").await;
     rig.act(&id, "cancel").await.expect(200);
     assert!(!host.is_off());
     let id = host.reinstall(&rig, json!({"cluster": "hosted0", "force": true})).await;
@@ -295,6 +295,7 @@ async fn a_host_known_only_by_its_bmcs_address_keeps_its_node_when_asked_for_a_m
     let rig = Rig::new().await;
     let bmc = BmcSpec::new(Vendor::Standard, 0).with(Quirk::NoUuid).with(Quirk::Anonymous);
     let server = SimServer::start(bmc, HostSpec::new(0)).await.unwrap();
+    server.set_faults(HostFaults { hides_uuid: true, ..Default::default() });
     let unchecked = json!({"serial": null, "live_checks": false, "install_disk": "/dev/sda"});
     let enrolled = rig.reaches(&rig.enroll(&request_with(&server, unchecked)).await, "ready").await;
     let host = Known { id: text(&enrolled["host"]), name: text(&enrolled["hostname"]), server };
