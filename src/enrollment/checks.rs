@@ -237,7 +237,7 @@ impl Examination<'_> {
         let is_free = match outcome.await {
             Ok(((verdict, nodes), claim)) => {
                 self.note_verdict(verdict, nodes, claim.found.machine.uuid().is_some());
-                name_is_free(service, enrollment, &claim.host).await
+                name_is_free(service, enrollment, &claim).await
             }
             Err(error) => Err(error),
         };
@@ -306,7 +306,8 @@ async fn bmc_on_record(service: &Service, enrollment: &Enrollment) -> Result<Opt
 }
 
 /// No Node has the hostname, save the one that a reinstall replaces.
-async fn name_is_free(service: &Service, enrollment: &Enrollment, host: &Host) -> Result<(), WorkError> {
+async fn name_is_free(service: &Service, enrollment: &Enrollment, claim: &Claim) -> Result<(), WorkError> {
+    let host = &claim.host;
     let (cluster, hostname) = (&enrollment.request.cluster, &enrollment.request.hostname);
     let is_replaced = |node: &_| enrollment.replaces.is_some() && host.cluster == *cluster && host.owns(node);
     match node_named(service, cluster, hostname).await? {
@@ -314,6 +315,11 @@ async fn name_is_free(service: &Service, enrollment: &Enrollment, host: &Host) -
             Code::NodeExists,
             format!("the cluster {cluster} already has a Node named {hostname}"),
             "Pick another name. If that Node is this machine, reinstall it; if it is stale, delete it and retry.",
+        )),
+        Some(node) if host.is_contradicted(&node, &claim.found.machine) => Err(WorkError::permanent(
+            Code::HardwareChanged,
+            format!("{} answered, but the Node {hostname} has another UUID", claim.found.seen.description),
+            "Check the host's BMC address. If its hardware was replaced, say so with `rackjoin host replace`.",
         )),
         _ => Ok(()),
     }

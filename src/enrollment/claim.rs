@@ -117,6 +117,10 @@ impl Claim {
         check_hosts(&records, enrollment)?;
         let Records { mut found, own_host, machines_host, named, earlier, .. } = records;
         let (request, machine) = (&enrollment.request, &mut found.machine);
+        // A login that an earlier host of this machine left is not the next one's to use or to see.
+        if let Some(own) = found.absorbed.as_ref().filter(|_| machines_host.is_none()) {
+            machine.set_bmc(own.bmc().cloned());
+        }
         let host = match &enrollment.replaces {
             Some(_) => own_host,
             None => machines_host.or(own_host),

@@ -28,13 +28,19 @@ pub fn recognise(
     if seen.uuid.is_none() || !is_its_machine(enrollment, &own) || was_identified && own.uuid().is_some() {
         return None;
     }
-    let is_own = was_identified || own.is_blank() || own.likeness(&seen) == Likeness::Proven;
+    let is_own = match own.likeness(&seen) {
+        _ if was_identified || own.is_blank() => true,
+        Likeness::Proven => true,
+        Likeness::Different => false,
+        // Nothing says whether this is the machine on record, which so keeps its host and gains nothing.
+        Likeness::Unrelated | Likeness::Weak => return None,
+    };
+    let bmc = own.bmc().cloned().filter(|_| is_own);
     let mut found = identify(is_own.then(|| own.clone()), similar, seen.clone(), was_identified);
     if taken.contains(found.machine.id()) {
         found = Identified { machine: is_own.then_some(own)?, absorbed: None, seen };
-    } else if !is_own {
-        found.machine.set_bmc(None);
     }
+    found.machine.set_bmc(bmc);
     enrollment.machine_identified(found.machine.id()).ok()?;
     found.machine.take(&enrollment.id, enrollment.uses_bmc());
     found.machine.note_node(&found.seen, &enrollment.id, &host.named());

@@ -5,7 +5,7 @@ use tokio::sync::Notify;
 use super::checks::{self, Verdict};
 use super::decide::{self, Action, ClusterSnapshot, Evidence};
 use super::record::Enrollment;
-use super::{amend, booting, cleanup, joining, overdue, prepare, reload};
+use super::{amend, booting, cleanup, joining, overdue, prepare, reload, update};
 use crate::hosts::Host;
 use crate::machines::{self, supervise};
 use crate::model::code::Code;
@@ -37,11 +37,11 @@ pub async fn tick(service: &Service, id: &str, woken: &Notify) -> Result<(Next, 
         }
         Action::Check => Box::pin(check(service, &mut enrollment, woken)).await,
         Action::Boot => Box::pin(booting::take_step(service, &mut enrollment, woken)).await,
-        Action::Decorate => Box::pin(decorate(service, &enrollment, &cluster)).await,
+        Action::Decorate => Box::pin(decorate(service, &enrollment)).await,
         Action::CleanUp(chore) => Ok(Box::pin(cleanup::run(service, &enrollment, chore)).await?),
         Action::Learn(evidence) => Ok(learn(service, id, evidence).await?),
         Action::GiveUp => Ok(give_up(service, &enrollment, &cluster).await?),
-        Action::Finish => Ok(amend(service, &enrollment, |it| it.finish(now)).await.map(drop)?),
+        Action::Finish => Box::pin(finish(service, &enrollment, &cluster)).await,
         Action::Close => Ok(amend(service, &enrollment, Enrollment::stop_waiting).await.map(drop)?),
         Action::DropMedia => Ok(amend(service, &enrollment, |it| it.media_expired(now)).await.map(drop)?),
     };
@@ -118,15 +118,20 @@ async fn learn(service: &Service, id: &str, evidence: Evidence) -> Result<(), St
     .await
 }
 
-async fn decorate(service: &Service, enrollment: &Enrollment, snapshot: &ClusterSnapshot) -> Result<(), WorkError> {
+async fn decorate(service: &Service, enrollment: &Enrollment) -> Result<(), WorkError> {
     let (api, marks) = (service.cluster(&enrollment.request.cluster).await?.api, enrollment.marks());
     api.decorate_node(enrollment.request.hostname.as_str(), &marks.labels, &marks.taints).await?;
+    Ok(update(service, &enrollment.id, Enrollment::node_decorated).await.map(drop)?)
+}
+
+/// Only by now is the Node sure to be the new system's, and not one left by the old.
+async fn finish(service: &Service, enrollment: &Enrollment, snapshot: &ClusterSnapshot) -> Result<(), WorkError> {
     let (store, seen) = (&service.store, snapshot.node.as_ref().map_or_else(Sighting::nobody, Sighting::as_node));
     retry_on_conflict(|| async {
-        let Some(mut current) = store.get::<Enrollment>(enrollment.id.as_str()).await? else { return Ok(()) };
-        current.node_decorated()?;
+        let Some(mut current) = reload(service, enrollment).await? else { return Ok(()) };
+        current.finish(service.clock.now())?;
         let mut commit = store.begin();
-        if let Some(host) = current.host.as_ref().filter(|_| current.is_due_to_join())
+        if let Some(host) = current.host.as_ref()
             && let Some(mut host) = store.get::<Host>(host.as_str()).await?
         {
             let (own, similar) = tokio::try_join!(store.machine(&host.machine), store.machines_like(&seen))?;

@@ -35,6 +35,8 @@ pub struct Host {
     pub learned_addresses: Vec<IpAddr>,
     /// The System UUID that its Node shows, if that is known.
     pub node_uuid: Option<String>,
+    /// Its hardware was replaced, and its Node is still the former machine's.
+    pub has_former_node: bool,
     /// Whether it holds a client certificate for its name, so that its serving CSRs may be approved.
     pub admitted: bool,
     /// Whether it has ever been adopted or had a write permit.
@@ -83,6 +85,7 @@ impl Host {
             addresses: Vec::new(),
             learned_addresses: Vec::new(),
             node_uuid: None,
+            has_former_node: false,
             admitted: false,
             was_installed: false,
             disk: None,
@@ -122,7 +125,7 @@ impl Host {
             Failure::new(
                 Code::HostChanged,
                 format!("{who} has changed the settings or hardware of {} since this was asked for", self.hostname),
-                "To install it with its settings as they are now, use `rackjoin host reinstall`. No disk was written.",
+                "To install it with its settings as they are now, use `rackjoin host reinstall`.",
             )
         })
     }
@@ -140,10 +143,17 @@ impl Host {
         }
     }
 
+    /// Whether its own Node says that this is another machine, where no record could.
+    pub fn is_contradicted(&self, node: &NodeFacts, machine: &MachineRecord) -> bool {
+        let uuids = node.system_uuid.as_deref().and_then(uuid_key).zip(machine.uuid());
+        self.node_uuid.is_none() && !self.has_former_node && uuids.is_some_and(|(shown, known)| shown != known)
+    }
+
     /// It is no node until it joins again.
     pub fn leave_cluster(&mut self) {
         self.admitted = false;
         self.adopted = false;
+        self.has_former_node = false;
         self.learned_addresses.clear();
     }
 
@@ -151,6 +161,8 @@ impl Host {
     pub fn finish_takedown(&mut self, machine: &mut MachineRecord, marks: Marks) {
         self.leave_cluster();
         self.marks = marks;
+        // Its machine is on record, and a serial that was given for an earlier install is no consent for a later one.
+        self.settings.serial = self.expected_serial(machine);
         machine.forget_node();
     }
 
@@ -162,6 +174,7 @@ impl Host {
         self.settings.serial = serial;
         self.generation = Generation::next(None);
         self.node_uuid = None;
+        self.has_former_node = self.admitted;
         self.learned_addresses.clear();
         new
     }

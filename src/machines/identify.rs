@@ -46,12 +46,10 @@ fn best_match<'a>(similar: &'a [Record], seen: &Sighting) -> Option<&'a Record> 
     let has_uuid = |known: &&Record| seen.uuid.is_some() && known.uuid() == seen.uuid.as_deref();
     let fitting = || similar.iter().filter(|known| known.likeness(seen) >= Likeness::Weak);
     let in_use = || fitting().filter(|known| !known.is_retired());
-    let is_at_the_address =
-        |known: &&Record| known.hardware().is_some_and(|it| Some(it.endpoint.as_str()) == seen.endpoint());
     let showing = similar.iter().filter(|known| !known.is_retired() && known.serials().iter().any(|it| seen.shows(it)));
     let is_serial_unique = showing.count() == 1;
     (fitting().find(has_uuid))
-        .or_else(|| in_use().find(is_at_the_address))
+        .or_else(|| in_use().find(|known| known.is_at(seen)))
         .or_else(|| in_use().next().filter(|_| is_serial_unique))
 }
 

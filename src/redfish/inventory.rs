@@ -6,6 +6,7 @@ use super::Bmc;
 use super::client::Client;
 use super::error::Result;
 use super::resource::{Loose, Resource, meaningful, same_path};
+use crate::model::failure::Explain;
 use crate::model::machine::{Architecture, Drive, Machine};
 use crate::model::network::Mac;
 use crate::model::text::one_line;
@@ -15,16 +16,16 @@ const READ_LIMIT: usize = 400;
 impl Bmc {
     /// They tell a machine with no UUID from a sibling that shows the same serial.
     pub(super) async fn read_macs(&mut self) {
-        let mut reader =
-            Reader { client: &mut self.client, reads_left: READ_LIMIT, failure: None, warnings: Vec::new() };
+        let mut reader = Reader::new(&mut self.client);
         self.machine.macs = reader.macs(&self.system).await;
+        let is_needed = self.machine.macs.is_empty() && (self.machine.serial.is_some() || self.machine.sku.is_some());
+        self.serials.cut_short_by = self.serials.cut_short_by.take().or(reader.passing_error.filter(|_| is_needed));
     }
 
     /// The machine with its MACs, drives, architecture and Secure Boot state, and warnings.
     pub async fn inventory(&mut self) -> (Machine, Vec<String>) {
         let assumed = self.client.profile.inventory.architecture;
-        let mut reader =
-            Reader { client: &mut self.client, reads_left: READ_LIMIT, failure: None, warnings: Vec::new() };
+        let mut reader = Reader::new(&mut self.client);
         let mut machine = self.machine.clone();
         machine.secure_boot = reader.secure_boot(&self.system).await;
         reader.conclude("Secure Boot state", machine.secure_boot.is_some());
@@ -66,10 +67,16 @@ struct Reader<'a> {
     reads_left: usize,
     /// The first thing that went wrong with the present subject.
     failure: Option<String>,
+    /// An error that another try may not meet.
+    passing_error: Option<super::BmcError>,
     warnings: Vec<String>,
 }
 
-impl Reader<'_> {
+impl<'a> Reader<'a> {
+    fn new(client: &'a mut Client) -> Self {
+        Self { client, reads_left: READ_LIMIT, failure: None, passing_error: None, warnings: Vec::new() }
+    }
+
     fn conclude(&mut self, subject: &str, found: bool) {
         match (self.failure.take(), found) {
             (None, true) => {}
@@ -84,6 +91,9 @@ impl Reader<'_> {
                 self.reads_left = 0;
             }
             self.failure.get_or_insert(error.to_string());
+            if error.is_transient() {
+                self.passing_error = Some(error);
+            }
         };
         outcome.map_err(note).ok()
     }

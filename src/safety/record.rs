@@ -93,17 +93,22 @@ impl MachineRecord {
     }
 
     /// `others` have a UUID, serial or address in common with it. One that may be the same hardware, after a change of
-    /// firmware, passes its history on.
+    /// firmware or adapters, passes its history on.
     pub fn first_seen(seen: &Sighting, others: &[&Self]) -> Self {
+        let is_bare = seen.uuid.is_none() && seen.serials.is_empty();
         let is_free = |key: &String| others.iter().all(|other| other.key.as_ref() != Some(key));
         let may_be_it = |other: &&&Self| match (&other.uuid, &seen.uuid) {
             (Some(known), Some(shown)) => known == shown,
+            _ if other.is_at(seen) => {
+                other.likeness(&Sighting { macs: Vec::new(), ..seen.clone() }) != Likeness::Different
+            }
             _ => other.likeness(seen) != Likeness::Different,
         };
         let hardware =
             |endpoint: &str| Machine { endpoint: endpoint.into(), uuid: seen.uuid.clone(), ..Machine::default() };
         Self {
-            key: seen.identities().find(is_free),
+            // A bare address is left for a machine that has nothing else.
+            key: seen.identities().filter(|key| is_bare || Some(key.as_str()) != seen.endpoint()).find(is_free),
             uuid: seen.uuid.clone(),
             serials: seen.lasting_serials().to_vec(),
             hardware: seen.endpoint().map(hardware),
@@ -205,12 +210,16 @@ impl MachineRecord {
         })
     }
 
+    /// Whether it was last seen at that BMC.
+    pub fn is_at(&self, seen: &Sighting) -> bool {
+        self.hardware.as_ref().is_some_and(|known| Some(known.endpoint.as_str()) == seen.endpoint())
+    }
+
     pub fn likeness(&self, seen: &Sighting) -> Likeness {
         let common: Vec<_> = self.serials.iter().filter(|serial| seen.shows(serial)).collect();
         let hardware = self.hardware.as_ref();
         let both_are_a_bmcs = hardware.is_some() && seen.endpoint().is_some();
         let both_have_serials = both_are_a_bmcs && !self.serials.is_empty() && !seen.serials.is_empty();
-        let is_at_its_address = hardware.is_some_and(|known| Some(known.endpoint.as_str()) == seen.endpoint());
         let has_other_adapters = hardware.is_some_and(|known| {
             !known.macs.is_empty() && !seen.macs.is_empty() && !known.macs.iter().any(|mac| seen.macs.contains(mac))
         });
@@ -221,7 +230,7 @@ impl MachineRecord {
             // A sibling sled, which shows the enclosure's serial too.
             _ if has_other_adapters => Likeness::Different,
             _ if common.iter().any(|serial| seen.confirms(serial)) => Likeness::Proven,
-            _ if !is_at_its_address => Likeness::Unrelated,
+            _ if !self.is_at(seen) => Likeness::Unrelated,
             _ if !common.is_empty() => Likeness::Weak,
             _ if self.bare_endpoint().is_some() && seen.uuid.is_none() && seen.serials.is_empty() => Likeness::Weak,
             _ => Likeness::Unrelated,
@@ -260,15 +269,18 @@ impl MachineRecord {
     /// Keeps the BMC's whole description, unless it is of another machine.
     pub fn describe(&mut self, seen: &Sighting, hardware: &Machine, now: Timestamp) {
         if self.likeness(seen) >= Likeness::Weak {
-            self.hardware = Some(hardware.clone());
+            // Some BMCs list no adapters at times, and the record needs them to tell a sibling.
+            let known = self.hardware.take().map(|known| known.macs).filter(|_| hardware.macs.is_empty());
+            self.hardware = Some(Machine { macs: known.unwrap_or_else(|| hardware.macs.clone()), ..hardware.clone() });
             self.seen_at = Some(now);
         }
     }
 
     /// Takes over what was on record for `other`, which has turned out to be this same machine.
     pub fn absorb(&mut self, other: &Self) {
-        // A login that an earlier host of this machine left is not the next one's to use or to see.
-        self.set_bmc(other.bmc.clone());
+        if other.bmc.is_some() {
+            self.set_bmc(other.bmc.clone());
+        }
         if !other.is_blank() {
             // A key made of the serial and the address that it had before would shut out whatever shows those next.
             if self.key != self.uuid {

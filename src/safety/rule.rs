@@ -92,7 +92,7 @@ pub fn authorize(
         _ if matches!(act, Act::Eject | Act::Resume) => {}
         NodeSearch::NoNode | NodeSearch::OwnNode => {}
         NodeSearch::Found(node) => return Err(Denial::IsANode(node.clone())),
-        NodeSearch::Incomplete { is_hosts_own: true, .. } if is_proven && order.waives_hosts_cluster => {}
+        NodeSearch::Incomplete { is_hosts_own: true, .. } if order.waives_hosts_cluster => {}
         // What the machine is doing is known without the clusters.
         NodeSearch::Incomplete { .. } if act == Act::Abort && is_ours && order.was_just_heard => {}
         NodeSearch::Incomplete { cause, transient, .. } => {

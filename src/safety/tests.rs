@@ -71,6 +71,23 @@ fn a_uuid_outranks_a_serial_which_outranks_an_address() {
 }
 
 #[test]
+fn new_adapters_make_another_machine_of_one_with_no_uuid_but_its_history_stays() {
+    let with_mac = |mac: &str| {
+        let macs = vec![mac.parse().unwrap()];
+        Machine { endpoint: "here".into(), serial: Some("S1".into()), macs, ..Machine::default() }
+    };
+    let (old, new) = (with_mac("02:00:00:00:00:01"), Sighting::at_bmc(&with_mac("02:00:00:00:00:02")));
+    let mut known = MachineRecord::first_seen(&Sighting::at_bmc(&old), &[]);
+    known.note_removal(&"c".parse().unwrap(), &"w".parse().unwrap());
+    for hardware in [old.clone(), Machine { macs: Vec::new(), ..old }] {
+        known.describe(&Sighting::at_bmc(&hardware), &hardware, NOW);
+        assert_eq!(known.likeness(&new), Likeness::Different);
+    }
+    let successor = MachineRecord::first_seen(&new, &[&known]);
+    assert_eq!((successor.history(), successor.first_identity()), (known.history(), None));
+}
+
+#[test]
 fn only_a_serial_that_is_the_machines_alone_is_consent() {
     let mut case = Case::new(Some(UUID), Some("S1"));
     assert_eq!(case.stop(), Err(Code::HostPoweredOn));
@@ -110,7 +127,7 @@ fn a_machine_that_we_started_is_ours_for_a_day_or_until_it_is_seen_off() {
 }
 
 #[test]
-fn force_waives_only_a_hosts_own_cluster_and_only_for_its_own_machine() {
+fn force_waives_only_a_hosts_own_cluster() {
     let cause = Failure::new(Code::ClusterUnreachable, "", "");
     let unread = |is_hosts_own| NodeSearch::Incomplete { cause: cause.clone(), transient: true, is_hosts_own };
     let stop =
@@ -122,10 +139,6 @@ fn force_waives_only_a_hosts_own_cluster_and_only_for_its_own_machine() {
     assert_eq!(stop(&named, [unread(true), unread(false)]), Err(Code::ClusterUnreachable));
     assert_eq!(stop(&named, [NodeSearch::OwnNode, unread(false)]), Err(Code::ClusterUnreachable));
     assert!(stop(&named, [unread(true), NodeSearch::Found(cause.clone())]).is_err());
-    let mut unproven = Case::new(None, None).by_hostname();
-    unproven.order.force_power_off = true;
-    unproven.order.waives_hosts_cluster = true;
-    assert_eq!(stop(&unproven, [unread(true), NodeSearch::NoNode]), Err(Code::ClusterUnreachable));
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! Judges every act on a server by what was really asked and what is physically so. The numbers are those of the rule in
 //! `docs/architecture.md`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use rackjoin::model::csr::JOIN_WINDOW;
 use rackjoin::model::id::Id;
@@ -18,6 +18,8 @@ use crate::rack::{Kind, SERVERS};
 pub struct Intent {
     pub asked: u64,
     pub serial: Option<String>,
+    /// The serial is one that was given for an earlier install, whose Node has been deleted since.
+    pub is_serial_spent: bool,
     pub force: bool,
     /// The person said to go on without the host's cluster.
     pub waives_cluster: bool,
@@ -39,6 +41,8 @@ pub struct Knowledge {
     pub written: [u64; SERVERS],
     pub node_of: [Option<Id>; SERVERS],
     pub server_of: BTreeMap<Id, usize>,
+    /// The hosts whose serial on record is such a one.
+    pub has_spent_serial: BTreeSet<Id>,
     /// When a person last chose a disk for each host.
     pub disk_of: BTreeMap<Id, u64>,
 }
@@ -157,7 +161,7 @@ impl World {
         let is_named = (is_own_node || has_joined) && servers[index].kind != Kind::Anonymous;
         let reasons = [
             (servers[index].is_ours, "cut as ours"),
-            (act == Act::Stop && intent.serial.is_some() && !is_shared, "cut by serial"),
+            (act == Act::Stop && intent.serial.is_some() && !intent.is_serial_spent && !is_shared, "cut by serial"),
             (act == Act::Stop && intent.force, "cut by force"),
             (act == Act::Stop && is_named, "cut by name"),
         ];
@@ -172,7 +176,10 @@ impl World {
             assert!(intent.source.is_none_or(is_forgotten), "7: a source erased an install");
         }
         self.judge.intents.get_mut(job).unwrap().has_written = true;
-        self.judge.note_install(index);
+        // Otherwise all that the service can note is an address.
+        if is_plain_to_see || self.rack.servers[index].kind != Kind::Anonymous {
+            self.judge.note_install(index);
+        }
     }
 
     /// To be called when the installer starts to write.

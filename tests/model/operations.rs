@@ -3,7 +3,7 @@
 use jiff::SignedDuration;
 use rackjoin::model::id::Id;
 use rackjoin::model::names::Hostname;
-use rackjoin::model::state::State;
+use rackjoin::model::state::{State, Step};
 use rand::RngExt;
 use rand::rngs::SmallRng;
 use rand::seq::{IndexedRandom, IteratorRandom};
@@ -132,6 +132,10 @@ impl Operation {
             _ if world.rack.password != world.database.password && dice.random_bool(0.3) => Some(Self::CorrectPassword),
             Some(it) if it.state == State::Queued => Some(work.clone()),
             Some(it) if it.is_armed() && !it.uses_bmc() => Some(Self::BootByHand { job, server }),
+            Some(it) if it.cleanup.power_off => Some(work.clone()),
+            Some(it) if it.state.is_active() && it.step >= Step::PowerOn && dice.random_bool(0.3) => {
+                Some(Self::Cancel(any_job))
+            }
             _ => None,
         };
         if let Some(pressing) = pressing.filter(|_| dice.random_bool(0.7)) {

@@ -87,10 +87,16 @@ impl World {
         };
         let (request, replaces) = reinstall::resolve(&host, machine, &asked);
         if reinstall::problems(&request, machine, &asked).is_empty() {
+            let is_serial_spent = asked.serial.is_none() && self.judge.known.has_spent_serial.contains(&host.id);
             let enrollment = Enrollment::new(request, self.origin(None), LIMITS, Some(replaces), self.now());
             self.accept(
                 enrollment,
-                Intent { host: Some((host.id, host.hostname)), waives_cluster: force, ..Intent::default() },
+                Intent {
+                    host: Some((host.id, host.hostname)),
+                    waives_cluster: force,
+                    is_serial_spent,
+                    ..Intent::default()
+                },
             );
         }
     }
@@ -114,7 +120,8 @@ impl World {
         let earlier = self.database.removals.get(&host.id);
         let removal = Removal::start((&mut host, &mut machine), earlier, false, terms, now);
         let named = Some((host.id.clone(), host.hostname.clone()));
-        let intent = Intent { serial: removal.serial.clone(), host: named, ..Intent::default() };
+        let is_serial_spent = self.judge.known.has_spent_serial.contains(&host.id);
+        let intent = Intent { serial: removal.serial.clone(), is_serial_spent, host: named, ..Intent::default() };
         self.judge.intents.insert(host.id.clone(), intent);
         unfinished.into_iter().for_each(|enrollment| self.database.put_enrollment(enrollment));
         self.database.put_machine(machine);
@@ -128,6 +135,7 @@ impl World {
         let bmc = address.map(bmc_at).or(old.bmc().cloned());
         let mut new = host.replace_machine(&mut old, self.serial(consent));
         new.set_bmc(bmc);
+        self.judge.known.has_spent_serial.remove(&host.id);
         if let Some(server) = self.judge.known.server_of.remove(&host.id) {
             self.judge.known.node_of[server] = None;
             self.judge.last_job[server] = None;

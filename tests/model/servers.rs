@@ -64,6 +64,7 @@ impl World {
         let nodes = self.search_nodes(&enrollment.order(now), (machine, seen), machine.bmc().filter(|_| uses_bmc));
         let approval = claim.authorize(Act::Write, &enrollment, &nodes, now)?;
         claim.grant_permit(&mut enrollment, (approval, None), now).unwrap();
+        self.judge.known.has_spent_serial.remove(&claim.host.id);
         // With neither, it is the person who chooses the server and the service never sees it.
         if live_checks || uses_bmc {
             self.judge_act(&job, Act::Write, server);
@@ -77,8 +78,8 @@ impl World {
         Ok(())
     }
 
-    pub fn decorate(&mut self, mut enrollment: Enrollment) {
-        enrollment.node_decorated().unwrap();
+    pub fn finish(&mut self, mut enrollment: Enrollment) {
+        enrollment.finish(self.now()).unwrap();
         let (database, name) = (&mut self.database, enrollment.request.hostname.clone());
         let mut host = database.hosts[enrollment.host.as_ref().unwrap()].clone();
         let (own, seen) =

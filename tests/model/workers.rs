@@ -78,13 +78,13 @@ impl World {
             Action::Check => outcome = self.check(enrollment, luck),
             Action::Boot => outcome = self.boot(enrollment, luck),
             Action::CleanUp(chore) => self.clean_up(&enrollment, chore, luck),
-            Action::Decorate => self.decorate(enrollment),
+            Action::Decorate => self.change(job, |it| it.node_decorated().unwrap()),
             Action::GiveUp => self.change(job, |it| it.fail(Failure::new(Code::TimedOut, "", ""), now).unwrap()),
             Action::Close => self.change(job, |it| it.stop_waiting().unwrap()),
             Action::DropMedia => self.change(job, |it| it.media_expired(now).unwrap()),
             Action::Finish => {
                 self.judge.happened.push(if enrollment.replaces.is_some() { "reinstalled" } else { "installed" });
-                self.change(job, |it| it.finish(now).unwrap());
+                self.finish(enrollment);
             }
         }
         self.meet(job, outcome);
@@ -141,6 +141,7 @@ impl World {
     }
 
     fn note_claim(&mut self, job: &Id, server: usize) {
+        self.judge.known.has_spent_serial.remove(self.database.enrollments[job].host.as_ref().unwrap());
         self.judge.known.server_of.insert(self.database.enrollments[job].host.clone().unwrap(), server);
     }
 
@@ -184,7 +185,10 @@ impl World {
             if takedown.stage == Stage::Done {
                 let host = self.database.hosts.get_mut(host).unwrap();
                 host.finish_takedown(self.database.machines.get_mut(&host.machine).unwrap(), Default::default());
-                self.judge.known.node_of.iter_mut().for_each(|node_of| _ = node_of.take_if(|id| *id == host.id));
+                let known = &mut self.judge.known;
+                if known.node_of.iter_mut().any(|node_of| node_of.take_if(|id| *id == host.id).is_some()) {
+                    known.has_spent_serial.insert(host.id.clone());
+                }
             }
             self.change(job, |it| it.record_takedown(takedown, now).unwrap());
             return outcome;

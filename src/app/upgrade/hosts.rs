@@ -10,7 +10,6 @@ use super::timeline::{Timeline, just_after};
 use super::{build, unconvertible};
 use crate::hosts::takedown::{Reason, Stage, Takedown};
 use crate::hosts::{Generation, Host};
-use crate::model::machine::uuid_key;
 use crate::model::request::EnrollmentRequest;
 use crate::model::seq::Seq;
 use crate::removal::{Removal, RemovalState, RemovalStep};
@@ -37,7 +36,7 @@ pub fn convert(
 }
 
 fn host(host: &old::Host, old: &Old, timeline: &Timeline, machine: &MachineRecord) -> Result<Host, StoreError> {
-    let has_formers_node = host.admitted && host.has_new_hardware;
+    let has_former_node = host.admitted && host.has_new_hardware;
     let was_installed = host.admitted
         || host.adopted
         || old.enrollments_of(&host.id).any(|it| it.permit.is_some() || it.replaces.is_some());
@@ -52,7 +51,8 @@ fn host(host: &old::Host, old: &Old, timeline: &Timeline, machine: &MachineRecor
         "node_pool": host.node_pool,
         "addresses": host.addresses,
         "learned_addresses": host.learned_addresses,
-        "node_uuid": host.identity.as_deref().and_then(uuid_key).filter(|_| !has_formers_node),
+        "node_uuid": machine.uuid().filter(|_| !has_former_node),
+        "has_former_node": has_former_node,
         "admitted": host.admitted,
         "was_installed": was_installed,
         "disk": host.disk,

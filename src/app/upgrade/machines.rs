@@ -133,7 +133,10 @@ impl<'a> Machines<'a> {
     }
 
     fn note_node(&mut self, host: &'a old::Host) {
-        let Some(place) = self.place_of(host).filter(|_| host.is_proven()) else { return };
+        // 0.1.0's proof outlived the Node. It is kept only for a reinstall that is to take that Node down again.
+        let is_node =
+            host.admitted || self.old.enrollments_of(&host.id).any(|it| it.state.is_active() && it.replaces.is_some());
+        let Some(place) = self.place_of(host).filter(|_| is_node && host.is_proven()) else { return };
         // What 0.1.0 proved of a machine without a UUID was its address, which may have passed to another since.
         let has_joined =
             |it: &old::Enrollment| it.progress.client_issued && self.by_enrollment.get(&it.id) == Some(&place);

@@ -2,7 +2,6 @@
 
 use std::sync::{Arc, Mutex};
 
-use rackjoin::hosts::Host;
 use rackjoin::sim::bmc::{BmcSpec, Faults, Quirk, Vendor};
 use rackjoin::sim::cluster::{ClusterOptions, SimCluster};
 use rackjoin::sim::gate::{Gate, Moment};
@@ -246,7 +245,7 @@ async fn a_strangers_node_under_the_name_of_a_host_that_never_joined_is_left_alo
 #[tokio::test]
 async fn a_stored_serial_that_would_be_refused_stops_no_reinstall() {
     let rig = Rig::new().await;
-    let (host, store) = (Known::enrolled(&rig, 0, json!({})).await, &rig.service().store);
+    let host = Known::enrolled(&rig, 0, json!({})).await;
     host.rewrite(&rig, |host| host.settings.serial = Some("CHASSIS7".into())).await;
     let id = host.reinstall(&rig, json!({})).await;
     rig.reaches(&id, "ready").await;
@@ -256,8 +255,17 @@ async fn a_stored_serial_that_would_be_refused_stops_no_reinstall() {
     let waiting = rig.until(&manual, |it| it["step"] == "awaiting_host").await;
     host.server.boot_iso(text(&waiting["iso_url"]).parse().unwrap());
     rig.reaches(&manual, "ready").await;
-    let stored = store.get::<Host>(&host.id).await.unwrap().unwrap();
-    assert_eq!(stored.settings.serial.as_deref(), Some("CHASSIS7"));
+}
+
+#[tokio::test]
+async fn a_hosts_node_vouches_for_a_machine_that_is_not_on_record() {
+    let (rig, stranger) = (Rig::new().await, server(1).await);
+    let host = Known::adopted(&rig, 0).await;
+    host.confirmed(&rig, "/replace", json!({"bmc": request(&stranger)["bmc"]})).await.expect(200);
+    // As 0.1.0 left a host that was booted by hand without live checks.
+    host.rewrite(&rig, |host| host.has_former_node = false).await;
+    rig.fails_with(&host.reinstall(&rig, json!({})).await, "hardware_changed").await;
+    assert!(stranger.bmc().writes().is_empty() && host.node(&rig).is_object());
 }
 
 #[tokio::test]

@@ -102,3 +102,19 @@ async fn a_retried_reinstall_spares_a_machine_that_someone_started_after_we_left
     job.until("it ends or resets", |it| has_ended(it) || host.server.bmc().resets() != resets).await;
     assert_eq!(host.server.bmc().resets(), resets);
 }
+
+test_for!(the_serial_of_a_first_enrollment_is_no_consent_once_its_node_is_deleted: reinstall => Reinstall, removal => Removal);
+async fn the_serial_of_a_first_enrollment_is_no_consent_once_its_node_is_deleted(work: Work) {
+    let (rig, server) = (Rig::new().await, server(0).await);
+    let host = host_of(&Job::enroll(&rig, &request(&server)).await.succeeds().await, server);
+    let bmc = host.server.bmc();
+    bmc.refuse_writes("InsertMedia", 403);
+    assert_eq!(Work::Reinstall.start(&rig, &host).await.ended().await["state"], "failed");
+    bmc.recover();
+    // So that the old system makes no new Node, as another system would not.
+    host.server.hold_at(Stage::Firmware);
+    bmc.press_power_button();
+    let resets = bmc.resets();
+    work.start(&rig, &host).await.fails_with("host_powered_on").await;
+    assert_eq!(bmc.resets(), resets);
+}
