@@ -41,7 +41,7 @@ pub fn identify(own: Option<Record>, similar: Vec<Record>, mut seen: Sighting, b
     Identified { machine, absorbed, seen }
 }
 
-/// By UUID; failing that by serial; failing that by the BMC's address.
+/// By UUID; failing that by serial, with an adapter or the address if that is shared; failing that by the BMC's address.
 fn best_match<'a>(similar: &'a [Record], seen: &Sighting) -> Option<&'a Record> {
     let has_uuid = |known: &&Record| seen.uuid.is_some() && known.uuid() == seen.uuid.as_deref();
     let fitting = || similar.iter().filter(|known| known.likeness(seen) >= Likeness::Weak);
@@ -49,6 +49,7 @@ fn best_match<'a>(similar: &'a [Record], seen: &Sighting) -> Option<&'a Record> 
     let showing = similar.iter().filter(|known| !known.is_retired() && known.serials().iter().any(|it| seen.shows(it)));
     let is_serial_unique = showing.count() == 1;
     (fitting().find(has_uuid))
+        .or_else(|| in_use().find(|known| known.shares_an_adapter(seen)))
         .or_else(|| in_use().find(|known| known.is_at(seen)))
         .or_else(|| in_use().next().filter(|_| is_serial_unique))
 }

@@ -215,20 +215,22 @@ impl MachineRecord {
         self.hardware.as_ref().is_some_and(|known| Some(known.endpoint.as_str()) == seen.endpoint())
     }
 
+    pub fn shares_an_adapter(&self, seen: &Sighting) -> bool {
+        self.hardware.as_ref().is_some_and(|known| known.macs.iter().any(|mac| seen.macs.contains(mac)))
+    }
+
     pub fn likeness(&self, seen: &Sighting) -> Likeness {
         let common: Vec<_> = self.serials.iter().filter(|serial| seen.shows(serial)).collect();
         let hardware = self.hardware.as_ref();
         let both_are_a_bmcs = hardware.is_some() && seen.endpoint().is_some();
         let both_have_serials = both_are_a_bmcs && !self.serials.is_empty() && !seen.serials.is_empty();
-        let has_other_adapters = hardware.is_some_and(|known| {
-            !known.macs.is_empty() && !seen.macs.is_empty() && !known.macs.iter().any(|mac| seen.macs.contains(mac))
-        });
+        let both_have_adapters = hardware.is_some_and(|known| !known.macs.is_empty()) && !seen.macs.is_empty();
         match (&self.uuid, &seen.uuid) {
             (Some(known), Some(shown)) if known != shown => Likeness::Different,
             _ if both_have_serials && common.is_empty() => Likeness::Different,
             (Some(_), Some(_)) => Likeness::Proven,
             // A sibling sled, which shows the enclosure's serial too.
-            _ if has_other_adapters => Likeness::Different,
+            _ if both_have_adapters && !self.shares_an_adapter(seen) => Likeness::Different,
             _ if common.iter().any(|serial| seen.confirms(serial)) => Likeness::Proven,
             _ if !self.is_at(seen) => Likeness::Unrelated,
             _ if !common.is_empty() => Likeness::Weak,

@@ -38,6 +38,8 @@ pub struct Knowledge {
     pub was_recorded: [bool; SERVERS],
     /// A check-in has shown its UUID together with its serial.
     pub has_checked_in: [bool; SERVERS],
+    /// If its BMC hides its UUID: it was met by UUID alone, or a person said that it was replaced.
+    pub may_have_two_records: [bool; SERVERS],
     pub written: [u64; SERVERS],
     pub node_of: [Option<Id>; SERVERS],
     pub server_of: BTreeMap<Id, usize>,
@@ -89,7 +91,9 @@ impl World {
         let is_plain_to_see = server.shows_uuid() || is_known_by_serial || checks_in;
         let last_job = self.judge.last_job[index].as_ref().filter(|last| *last != job && is_plain_to_see);
         // Only its own check-in ties the address of such a server to its UUID.
-        let last_job = last_job.filter(|_| server.kind != Kind::Anonymous);
+        let last_job = last_job.filter(|_| {
+            server.shows_uuid() || server.kind != Kind::Anonymous && !self.judge.known.may_have_two_records[index]
+        });
         assert!(act.is_cleanup() || self.is_under_way(job), "1: {act:?} by a job that is over");
         let is_holding = |last: &Id| {
             let has_let_go = self.database.enrollments.get(last).is_some_and(|it| it.state < State::Booting);

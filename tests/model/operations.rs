@@ -227,7 +227,10 @@ impl World {
                 server.running = Some(System::Foreign);
             }
             Operation::StrangerJoins { name, server } if self.rack.servers[server].running == Some(System::Foreign) => {
-                self.rack.nodes.entry(name).or_insert(server);
+                // One that took the name of a host in the midst of its join could not be told from it.
+                if !self.database.enrollments.values().any(|it| it.is_due_to_join() && it.request.hostname == name) {
+                    self.rack.nodes.entry(name).or_insert(server);
+                }
             }
             Operation::JoinsOtherCluster(server) if self.rack.servers[server].running == Some(System::Foreign) => {
                 self.rack.other_nodes[server] = true;
@@ -265,7 +268,9 @@ impl World {
         // Nothing could tell the service which server that is, or that it no longer runs what the service started.
         let chosen = &self.rack.servers[server];
         let is_unseen = chosen.kind == Kind::Anonymous || !it.request.live_checks;
-        if chosen.kind != Kind::BareTwin && !(is_unseen && (chosen.is_ours || chosen.is_in_doubt)) {
+        let is_a_hosts = !it.request.live_checks && self.judge.known.server_of.values().any(|it| *it == server);
+        if chosen.kind != Kind::BareTwin && !is_a_hosts && !(is_unseen && (chosen.is_ours || chosen.is_in_doubt)) {
+            self.judge.known.may_have_two_records[server] |= !it.request.live_checks;
             self.rack.servers[server].power_off();
             self.rack.servers[server].running = Some(System::Live { job: job.clone(), attempt: it.attempt });
             // Whoever boots our ISO hands the machine to us.

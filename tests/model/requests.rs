@@ -142,6 +142,7 @@ impl World {
             // The person has said that it is gone, and a new mainboard may well be given its serial.
             self.judge.known.was_recorded[server] = false;
             self.judge.known.has_checked_in[server] = false;
+            self.judge.known.may_have_two_records[server] = true;
         }
         self.database.put_machine(new);
         self.database.put_host(host);
@@ -160,6 +161,7 @@ impl World {
         machine.set_bmc(Some(bmc_at(address)));
         machine.note_adoption(&host.id, &host.cluster, &host.hostname);
         self.judge.note_install(server);
+        self.judge.known.may_have_two_records[server] = true;
         self.judge.known.node_of[server] = Some(host.id.clone());
         self.judge.known.server_of.insert(host.id.clone(), server);
         self.database.put_machine(machine);
