@@ -232,6 +232,7 @@ impl MachineRecord {
             // A sibling sled, which shows the enclosure's serial too.
             _ if both_have_adapters && !self.shares_an_adapter(seen) => Likeness::Different,
             _ if common.iter().any(|serial| seen.confirms(serial)) => Likeness::Proven,
+            _ if !common.is_empty() && self.shares_an_adapter(seen) => Likeness::Weak,
             _ if !self.is_at(seen) => Likeness::Unrelated,
             _ if !common.is_empty() => Likeness::Weak,
             _ if self.bare_endpoint().is_some() && seen.uuid.is_none() && seen.serials.is_empty() => Likeness::Weak,

@@ -22,7 +22,7 @@ pub enum Likeness {
     Different,
     /// They have no fact in common.
     Unrelated,
-    /// Only the BMC's address ties them.
+    /// Only the BMC's address ties them, or a serial that others share with an adapter.
     Weak,
     Proven,
 }
