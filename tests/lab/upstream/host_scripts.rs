@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use jiff::Timestamp;
-use rackjoin::enrollment::check_in::{Expected, judge};
 use rackjoin::ignition::decode_contents;
+use rackjoin::live::check_in::{Expected, judge};
 use rackjoin::model::host_report::{CheckIn, CheckInReply, Report, ReportEvent};
 use serde_json::{Value, json};
 
