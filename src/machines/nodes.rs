@@ -16,7 +16,7 @@ use crate::store::StoreError;
 /// A dead cluster must not keep a cancel from stopping an install.
 const PATIENCE: Duration = Duration::from_secs(5);
 
-/// A Node tells its machine only by UUID. Where none is known, those of the machines on record at `bmc` are looked for.
+/// A Node tells its machine only by UUID. Where none is known, those of the machines that `bmc` may be are looked for.
 pub async fn search_nodes(
     service: &Service,
     order: &Order,
@@ -25,8 +25,9 @@ pub async fn search_nodes(
 ) -> Result<NodeSearch, StoreError> {
     let mut uuids = Vec::from_iter(seen.uuid.as_deref().or(known.uuid()).map(str::to_owned));
     if let Some(bmc) = bmc.filter(|_| uuids.is_empty()) {
-        let there = service.store.machines_at(&bmc.address).await?;
-        let possible = there.iter().filter(|other| other.may_be_behind(&bmc.address, seen));
+        let (there, alike) =
+            tokio::try_join!(service.store.machines_at(&bmc.address), service.store.machines_like(seen))?;
+        let possible = there.iter().chain(&alike).filter(|other| other.may_be_behind(&bmc.address, seen));
         uuids.extend(possible.filter_map(|other| other.uuid()).map(str::to_owned));
     }
     let clusters = if uuids.is_empty() { Vec::new() } else { service.all_clusters().await? };

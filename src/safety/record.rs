@@ -192,15 +192,15 @@ impl MachineRecord {
         self.history.iter().any(|entry| matches!(&entry.deed, Deed::Written(by) if by == job))
     }
 
-    /// Whether a BMC that shows no UUID may be this machine's. An address proves nothing, but is reason to look.
+    /// Whether a BMC that shows no UUID may be this machine's. That proves nothing, but is reason to look.
     pub fn may_be_behind(&self, address: &BmcAddress, seen: &Sighting) -> bool {
         let is_there = |own: &BmcAddress| {
             own.authority() == address.authority()
                 && own.system_path().zip(address.system_path()).is_none_or(|(a, b)| a == b)
         };
-        !self.retired
-            && self.bmc.as_ref().is_some_and(|bmc| is_there(&bmc.address))
-            && self.likeness(seen) != Likeness::Different
+        let is_at_the_address = self.bmc.as_ref().is_some_and(|bmc| is_there(&bmc.address));
+        let has_the_serial = self.serials.iter().any(|serial| seen.shows(serial));
+        !self.retired && (is_at_the_address || has_the_serial) && self.likeness(seen) != Likeness::Different
     }
 
     /// Whether it runs only because we started it. The clock may have been set back since.
