@@ -149,6 +149,7 @@ fn request(host: &Host, machine: &MachineRecord, asked: Reinstall) -> Enrollment
         serial: asked.serial.or_else(|| host.expected_serial(machine)),
         force_power_off: asked.force_power_off,
         live_checks: asked.live_checks.unwrap_or(old.live_checks),
+        ignore_checks: old.ignore_checks.clone(),
         addresses: asked.addresses.unwrap_or(old.addresses),
         network: asked.network.unwrap_or(old.network),
         labels: asked.labels,

@@ -132,6 +132,7 @@ codes! {
         SerialMismatch "serial_mismatch" "The machine has another serial number, or none of its own" "Check the BMC address and `--serial`" see "enrolling.md#serial-numbers",
         HostPoweredOn "host_powered_on" "The machine is running, and may be in use" "If it is the right one, give `--serial` or `--force-power-off`; before a removal, power it off yourself" see "enrolling.md#when-rackjoin-may-cut-power-or-erase",
         MachineChanged "machine_changed" "Another machine answers than the one that was checked" "Check the address, and enroll again",
+        NetworkUnknown "network_unknown" "An adopted node's address is static or of unknown origin, and a reinstall would bring it back on DHCP" "Give the host's network, or choose DHCP",
         ChecksIncomplete "checks_incomplete" "The checks did not finish" "Nothing; they are run again",
         TimedOut "timed_out" "Time ran out in a step that the message names" "Retry, with a longer timeout if it is just slow",
         IsoExpired "iso_expired" "The ISO was no longer served when it was to be inserted" "Retry",
@@ -219,6 +220,9 @@ codes! {
     "On the host" {
         HostIdentityMismatch "host_identity_mismatch" "The machine that booted the ISO is not the one that the BMC described or `serial` named" "Check the BMC address and `serial`, and that no other machine has the ISO attached",
         HostAddressNotAllowed "host_address_not_allowed" "None of the machine's addresses is declared for it or lies in the cluster's node networks" "Correct `addresses`, `network` or the cluster's `node_networks`",
+        ApiServerUnreachable "api_server_unreachable" "The live system cannot resolve or reach the hosted API server" "Mend the host's DNS, route or firewall, or ignore the check `api_server`",
+        RegistryUnreachable "registry_unreachable" "The live system reaches neither the release image's registry nor a mirror or proxy for it" "Mend the host's DNS, route or firewall, or ignore the check `registry`",
+        DuplicateAddress "duplicate_address" "Another machine answers for the host's address" "Give the host a free address, or ignore the check `duplicate_address`",
         HostUrlUnusable "host_url_unusable" "The URL for hosts has a character that a kernel argument cannot hold" "Give `--host-url` a plain URL",
     }
     "Disks" "No [disk](disks.md) has been written after any of these." {

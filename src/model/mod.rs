@@ -3,6 +3,7 @@
 pub mod batch;
 pub mod bmc;
 pub mod bmc_address;
+pub mod check_name;
 pub mod cluster;
 pub mod cluster_facts;
 pub mod code;

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::bmc::BmcRequest;
+use super::check_name::IgnorableCheck;
 use super::disk::DiskHints;
 use super::kernel_arg::KernelArg;
 use super::names::{Hostname, Name};
@@ -44,6 +45,9 @@ pub struct EnrollmentRequest {
     #[serde(default = "yes", skip_serializing_if = "is_yes")]
     #[schema(default = true)]
     pub live_checks: bool,
+    /// Checks whose failure is to be a warning.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ignore_checks: Vec<IgnorableCheck>,
     /// The node's addresses: its serving certificate may name no others of the same family.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schema(value_type = Vec<String>)]
@@ -82,6 +86,7 @@ impl EnrollmentRequest {
             identity: None,
             force_power_off: false,
             live_checks: true,
+            ignore_checks: Vec::new(),
             addresses: Vec::new(),
             network: Network::default(),
             labels: Labels::new(),

@@ -1,8 +1,7 @@
 //! What a booting host asks of us: its permit, its ignition, and an ear for its reports.
 
+mod orders;
 mod reports;
-
-use std::net::IpAddr;
 
 use jiff::{SignedDuration, Timestamp};
 
@@ -13,10 +12,9 @@ use super::record::{Enrollment, Prepared};
 use crate::hosts::Host;
 use crate::ignition::{self, Callback, HostConfig};
 use crate::live::PermitHolder;
-use crate::live::check_in::{self, Expected};
+use crate::live::check_in;
 use crate::machines::{Identified, Job, search_nodes};
 use crate::model::host_report::{CheckIn, CheckInReply, InstallOrder};
-use crate::model::node_address::{Surroundings, address_is_acceptable, is_family_constrained};
 use crate::model::state::State;
 use crate::registry::Service;
 use crate::runtime::error::WorkError;
@@ -119,7 +117,7 @@ async fn vet(
 ) -> Result<(Claim, Approval, InstallOrder), WorkError> {
     check_in::check_identity(check_in, enrollment.request.serial.as_deref(), prepared.hardware.as_ref())?;
     let (claim, approval) = approve_write(service, enrollment, prepared, Sighting::in_live_system(check_in)).await?;
-    Ok((claim, approval, choose_disk(service, enrollment, prepared, check_in).await?))
+    Ok((claim, approval, orders::judge(service, enrollment, prepared, check_in).await?))
 }
 
 async fn approve_write(
@@ -135,36 +133,6 @@ async fn approve_write(
     let nodes = search_nodes(service, &order, (machine, seen), machine.bmc().filter(|_| enrollment.uses_bmc())).await?;
     let approval = claim.authorize(Act::Write, enrollment, &nodes, service.clock.now())?;
     Ok((claim, approval))
-}
-
-async fn choose_disk(
-    service: &Service,
-    enrollment: &Enrollment,
-    prepared: &Prepared,
-    check_in: &CheckIn,
-) -> Result<InstallOrder, WorkError> {
-    let cluster = service.cluster(&enrollment.request.cluster).await?;
-    let facts = cluster.api.describe().await?;
-    let own: Vec<_> = enrollment.host.iter().collect();
-    let taken = service.store.addresses_taken(&cluster.spec.name, &check_in.addresses(), &own).await?;
-    let around = Surroundings {
-        node_networks: cluster.node_networks(&facts),
-        api_addresses: &facts.api_addresses,
-        taken: &taken,
-    };
-    // Many networks hand out IPv6 addresses unasked, which must not excuse a wrong address of the expected family.
-    let (declared, addresses) = (&prepared.setup.addresses, check_in.addresses());
-    let is_expected = |address: IpAddr| is_family_constrained(address, declared, &around);
-    let counts = |address| is_expected(address) || !addresses.iter().copied().any(is_expected);
-    let expected = Expected {
-        request: &enrollment.request,
-        machine: prepared.hardware.as_ref(),
-        acceptable_address: &|address: IpAddr| {
-            counts(address) && address_is_acceptable(address, declared, &[], &around)
-        },
-        previous_disk: enrollment.replaces.as_ref().map(|old| &old.disk),
-    };
-    Ok(check_in::judge(check_in, &expected)?)
 }
 
 /// Fetched from the cluster now, with a token minted now. It is recorded as served before it is sent.
