@@ -43,7 +43,7 @@ pub async fn preparing(world: &World) -> anyhow::Result<()> {
     let image = library.get(digest.as_str().unwrap_or_default()).context("the image was not imported")?;
     let (request, cluster): (EnrollmentRequest, _) = (serde_json::from_value(request)?, world.cluster_spec());
     let (authority, url) = (Authority::generate("benchmark")?, format!("https://192.0.2.2/h/{:032}/", 0).parse()?);
-    let callback = Callback { base_url: &url, ca_pem: authority.certificate() };
+    let callback = Callback { base_url: &url, ca_pem: authority.certificate(), key: None };
     let live = || {
         anyhow::Ok(ignition::live(&ignition::host_setup(&request, &cluster).map_err(anyhow::Error::msg)?, &callback)?)
     };

@@ -1,6 +1,7 @@
 //! The ISOs being served. A BMC reads one in thousands of ranges, so a range costs no query.
 
 use std::collections::HashMap;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -9,6 +10,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+use super::audience::{Admission, Audience};
 use super::meter::{Reader, Reading};
 use super::range::Served;
 use crate::crypto::sha256;
@@ -18,6 +20,7 @@ use crate::image::HostIso;
 use crate::model::failure::Explain;
 use crate::model::id::Id;
 use crate::registry::Service;
+use crate::safety::MachineRecord;
 use crate::store::StoreError;
 use crate::store::tables::StoredOverlay;
 
@@ -46,6 +49,7 @@ struct Entry {
     is_stale: bool,
     changed: Option<Instant>,
     reader: Reader,
+    audience: Audience,
 }
 
 impl Entry {
@@ -87,14 +91,40 @@ impl ServedIsos {
         Self { service, entries: Mutex::default(), loaded: Notify::new() }
     }
 
-    pub async fn get(&self, secret: &str) -> Result<Arc<Served>, CallError> {
+    pub async fn get(&self, secret: &str, peer: IpAddr) -> Result<Arc<Served>, CallError> {
         let hash = sha256(secret);
+        self.refresh(secret, hash).await?;
+        let (admission, served, id, attempt) = {
+            let mut entries = self.entries.lock();
+            let entry = entries.by_hash.get_mut(&hash).ok_or(CallError::Dead)?;
+            match entry.audience.admit(peer) {
+                Admission::Serve => return Ok(entry.served.clone()),
+                other => (other, entry.served.clone(), entry.enrollment.clone(), entry.attempt),
+            }
+        };
+        let note = |enrollment: &mut Enrollment| match &admission {
+            Admission::Close(addresses) => enrollment.iso_read_by_its_bmc(attempt, addresses),
+            _ => {
+                enrollment.warn(format!("{peer} asked for the ISO and was refused, as only its BMC may read it"));
+                Ok(())
+            }
+        };
+        if admission != (Admission::Refuse { is_first: false })
+            && !matches!(tokio::time::timeout(RECHECK_PATIENCE, update(&self.service, &id, note)).await, Ok(Ok(_)))
+        {
+            tracing::warn!(enrollment = %id, "cannot record who reads the ISO");
+        }
+        if matches!(admission, Admission::Refuse { .. }) { Err(CallError::Dead) } else { Ok(served) }
+    }
+
+    /// Leaves the ISO among the entries, if it is to be served.
+    async fn refresh(&self, secret: &str, hash: Hash) -> Result<(), CallError> {
         let known = match self.entries.lock().by_hash.get_mut(&hash) {
-            Some(entry) if !entry.is_stale && entry.checked.elapsed() < TRUSTED_FOR => return Ok(entry.served.clone()),
+            Some(entry) if !entry.is_stale && entry.checked.elapsed() < TRUSTED_FOR => return Ok(()),
             // Reads that arrive meanwhile go on as before, and so do all of them while the database is away.
             Some(entry) => {
                 (entry.is_stale, entry.checked) = (false, Instant::now());
-                Some((entry.served.clone(), entry.expires_at))
+                Some(entry.expires_at)
             }
             None => None,
         };
@@ -103,11 +133,14 @@ impl ServedIsos {
         let now = self.service.clock.now();
         match (found, known) {
             (Ok(Ok(Some(enrollment))), known) if enrollment.live_media(now).is_some() => match known {
-                Some((served, _)) => Ok(served),
+                Some(_) => {
+                    self.entries.lock().by_hash.entry(hash).and_modify(|entry| entry.audience.follow(&enrollment));
+                    Ok(())
+                }
                 None => self.load(hash, &enrollment).await,
             },
             (Ok(Err(_)) | Err(_), None) => Err(CallError::NotYet),
-            (Ok(Err(_)) | Err(_), Some((served, expires_at))) if now < expires_at => Ok(served),
+            (Ok(Err(_)) | Err(_), Some(expires_at)) if now < expires_at => Ok(()),
             _ => {
                 self.entries.lock().end(&hash);
                 Err(CallError::Dead)
@@ -115,7 +148,7 @@ impl ServedIsos {
         }
     }
 
-    async fn load(&self, hash: Hash, enrollment: &Enrollment) -> Result<Arc<Served>, CallError> {
+    async fn load(&self, hash: Hash, enrollment: &Enrollment) -> Result<(), CallError> {
         let (prepared, media) = enrollment.prepared.as_ref().zip(enrollment.media.as_ref()).ok_or(CallError::Dead)?;
         let image = self.service.obtain_image(&prepared.image).await?.ok_or(CallError::NotYet)?;
         let stored = self.service.store.get::<StoredOverlay>(enrollment.id.as_str()).await?.ok_or(CallError::Dead)?;
@@ -125,9 +158,14 @@ impl ServedIsos {
         })?;
         let iso = HostIso::new(&image, overlay).inspect_err(|error| tracing::error!(%error, "cannot map an image"));
         let served = Arc::new(Served::new(iso.map_err(|_| CallError::NotYet)?, media.created_at.into()));
+        let machine = match enrollment.machine.as_ref().filter(|_| enrollment.uses_bmc()) {
+            Some(id) => self.service.store.get::<MachineRecord>(id.as_str()).await?,
+            None => None,
+        };
+        let audience = Audience::of(enrollment, machine.as_ref().and_then(|it| Some(it.bmc()?.address.host()))).await;
         let mut entries = self.entries.lock();
         entries.hash_by_enrollment.insert(enrollment.id.to_string(), hash);
-        let entry = entries.by_hash.entry(hash).or_insert(Entry {
+        entries.by_hash.entry(hash).or_insert(Entry {
             served,
             enrollment: enrollment.id.clone(),
             attempt: enrollment.attempt,
@@ -136,9 +174,10 @@ impl ServedIsos {
             is_stale: false,
             changed: None,
             reader: Reader::default(),
+            audience,
         });
         self.loaded.notify_one();
-        Ok(entry.served.clone())
+        Ok(())
     }
 
     /// Never returns. Runs on every replica.

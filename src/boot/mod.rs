@@ -1,5 +1,6 @@
 //! The boot listeners: what a BMC and a booting host may ask for.
 
+mod audience;
 pub mod isos;
 pub mod meter;
 pub mod range;

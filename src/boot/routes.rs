@@ -2,15 +2,17 @@
 
 pub mod probe;
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use axum::Router;
-use axum::extract::{DefaultBodyLimit, Json, Path, Request, State};
+use axum::extract::{ConnectInfo, DefaultBodyLimit, FromRequestParts, Json, Path, Request, State};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use bytes::Bytes;
 use http::StatusCode;
-use http::header::{CACHE_CONTROL, RETRY_AFTER};
+use http::header::{AUTHORIZATION, CACHE_CONTROL, RETRY_AFTER};
+use http::request::Parts;
 
 use super::isos::ServedIsos;
 use super::range;
@@ -30,7 +32,7 @@ pub fn media(isos: Arc<ServedIsos>, service: Arc<Service>) -> Router {
 pub fn host(service: Arc<Service>) -> Router {
     Router::new()
         // A HEAD would otherwise run the same handler, and could use up the permit.
-        .route("/h/{secret}/ignition", get(ignition).head(StatusCode::METHOD_NOT_ALLOWED))
+        .route("/h/{secret}/ignition", get(ignition).post(ignition).head(StatusCode::METHOD_NOT_ALLOWED))
         .route("/h/{secret}/check-in", post(check_in).layer(DefaultBodyLimit::max(CHECK_IN_LIMIT)))
         .route("/h/{secret}/report", post(report).layer(DefaultBodyLimit::max(REPORT_LIMIT)))
         .route("/h/{secret}/probe", get(probe::answer))
@@ -41,28 +43,46 @@ pub fn host(service: Arc<Service>) -> Router {
 async fn iso(State(isos): State<Arc<ServedIsos>>, request: Request) -> Result<Response, CallError> {
     let (head, _) = request.into_parts();
     let secret = head.uri.path().strip_prefix("/m/").and_then(|file| file.strip_suffix(".iso"));
-    Ok(range::respond(isos.get(secret.ok_or(CallError::Dead)?).await?, &head.method, &head.headers))
+    let peer = head.extensions.get::<ConnectInfo<SocketAddr>>().map(|peer| peer.ip().to_canonical());
+    let (secret, peer) = secret.zip(peer).ok_or(CallError::Dead)?;
+    Ok(range::respond(isos.get(secret, peer).await?, &head.method, &head.headers))
 }
 
-async fn ignition(State(service): State<Arc<Service>>, Path(secret): Path<String>) -> Result<Response, CallError> {
-    let config = host_calls::ignition(&service, &secret).await?;
+/// Someone who knows a host's URL. It is established before the body is read, so a stranger's costs no memory.
+struct Caller {
+    secret: String,
+    key: Option<String>,
+}
+
+impl FromRequestParts<Arc<Service>> for Caller {
+    type Rejection = CallError;
+
+    async fn from_request_parts(head: &mut Parts, service: &Arc<Service>) -> Result<Self, CallError> {
+        let Path::<String>(secret) = Path::from_request_parts(head, service).await.map_err(|_| CallError::Dead)?;
+        host_calls::require_listener(service, &secret).await?;
+        let key = head.headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
+        Ok(Self { secret, key: key.map(str::to_owned) })
+    }
+}
+
+async fn ignition(State(service): State<Arc<Service>>, Caller { secret, key }: Caller) -> Result<Response, CallError> {
+    let config = host_calls::ignition(&service, &secret, key.as_deref()).await?;
     Ok(([(CACHE_CONTROL, "no-store")], Json(config)).into_response())
 }
 
-async fn check_in(State(service): State<Arc<Service>>, Path(secret): Path<String>, body: Bytes) -> Response {
+async fn check_in(State(service): State<Arc<Service>>, Caller { secret, .. }: Caller, body: Bytes) -> Response {
     match Json::from_bytes(&body) {
         Ok(Json(check_in)) => host_calls::check_in(&service, &secret, &check_in).await.map(Json).into_response(),
         Err(rejection) => rejection.into_response(),
     }
 }
 
-async fn report(State(service): State<Arc<Service>>, Path(secret): Path<String>, body: Bytes) -> Response {
+async fn report(State(service): State<Arc<Service>>, Caller { secret, key }: Caller, body: Bytes) -> Response {
     match Json::from_bytes(&body) {
-        Ok(Json(report)) => match host_calls::report(&service, &secret, &report).await {
-            Ok(()) => StatusCode::NO_CONTENT.into_response(),
-            Err(CallError::Dead) => StatusCode::GONE.into_response(),
-            Err(error) => error.into_response(),
-        },
+        Ok(Json(report)) => {
+            let outcome = host_calls::report(&service, &secret, key.as_deref(), &report).await;
+            outcome.map(|()| StatusCode::NO_CONTENT).into_response()
+        }
         Err(rejection) => rejection.into_response(),
     }
 }

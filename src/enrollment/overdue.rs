@@ -47,6 +47,13 @@ fn cause(enrollment: &Enrollment, seen: &ClusterSnapshot, held: &[HeldCsr]) -> F
 }
 
 fn never_called(enrollment: &Enrollment) -> Failure {
+    if let Some(trouble) = &enrollment.progress.trouble {
+        return Failure::new(
+            Code::HostNeverCalled,
+            format!("the host never got as far as its write permit; a live system reported: {trouble}"),
+            "Read the host's log with `rackjoin show`. Nothing was written; retry when it is mended.",
+        );
+    }
     let read = enrollment.progress.iso_bytes_read;
     if read == 0 {
         return match enrollment.request.bmc {

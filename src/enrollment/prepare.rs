@@ -51,7 +51,8 @@ pub fn prepare(
     })?;
     let (media_secret, callback_secret) = (random_secret(), random_secret());
     let callback_url = below(&urls.host, &format!("h/{}/", callback_secret.expose()));
-    let live = ignition::live(&setup, &Callback { base_url: &callback_url, ca_pem: service.authority.certificate() })?;
+    let callback = Callback { base_url: &callback_url, ca_pem: service.authority.certificate(), key: None };
+    let live = ignition::live(&setup, &callback)?;
     if live.needs_installer_config {
         image.require_installer_config()?;
     }
@@ -78,7 +79,8 @@ pub fn prepare(
         callback_secret,
         callback_url,
     };
-    Ok(Preparation { prepared, media: Media { secret: media_secret, links, created_at: now, expires_at }, overlay })
+    let media = Media { secret: media_secret, links, created_at: now, expires_at, readers: Vec::new() };
+    Ok(Preparation { prepared, media, overlay })
 }
 
 fn below(base: &Url, path: &str) -> Url {

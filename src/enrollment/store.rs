@@ -158,6 +158,10 @@ impl Store {
         self.find("callback_hash", &sha256_hex(secret)).await
     }
 
+    pub async fn has_callback_secret(&self, secret: &str) -> Result<bool, StoreError> {
+        Ok(self.count::<Enrollment>("callback_hash", &sha256_hex(secret)).await? > 0)
+    }
+
     pub async fn enrollments_with_work(&self) -> Result<Vec<String>, StoreError> {
         self.texts(Sql::new("SELECT id FROM enrollments WHERE has_work = 1")).await
     }

@@ -48,7 +48,6 @@ pub(super) fn common_files(setup: &HostSetup, callback: &Callback) -> Vec<Value>
     vec![
         file("/etc/hostname", PUBLIC, &format!("{}\n", setup.hostname)),
         file("/etc/rackjoin/ca.pem", PUBLIC, callback.ca_pem),
-        file("/etc/rackjoin/url", PRIVATE, &callback.url("")),
         script!("rackjoin-post"),
         script!("rackjoin-report"),
     ]

@@ -29,7 +29,7 @@ pub fn live(setup: &HostSetup, callback: &Callback) -> Result<Live, IgnitionErro
         unit!("rackjoin-console.service"),
         json!({"name": "emergency.target", "mask": true}),
     ];
-    let mut arguments = vec![format!("coreos.inst.ignition_url={}", callback.url("ignition"))];
+    let mut arguments = vec![format!("rackjoin.url={}", callback.url(""))];
     let mut config = json!({"ignition": {"version": SPEC}});
 
     if let Some(path) = &setup.disk_path {
@@ -40,6 +40,9 @@ pub fn live(setup: &HostSetup, callback: &Callback) -> Result<Live, IgnitionErro
         files.push(script!("rackjoin-check-in"));
         units.push(unit!("rackjoin-check-in.service"));
         dropins.push(unit!("installer-check-in.conf"));
+    } else {
+        // Never beside a check-in: the installer refuses a URL together with the file that the check-in gives it.
+        arguments.push(format!("coreos.inst.ignition_url={}", callback.url("ignition")));
     }
     if !setup.ssh_keys.is_empty() {
         dropins.push(unit!("installer-ssh.conf"));
@@ -64,7 +67,7 @@ pub fn live(setup: &HostSetup, callback: &Callback) -> Result<Live, IgnitionErro
 
 /// JSON, which is also YAML. Without `install_dev`, the mere presence of this file is what starts the installer.
 fn installer_config(setup: &HostSetup) -> Option<Value> {
-    if setup.disk_path.is_some() && setup.kernel_args.is_empty() && setup.keyfiles.is_empty() {
+    if !setup.live_checks && setup.kernel_args.is_empty() && setup.keyfiles.is_empty() {
         return None;
     }
     let mut settings = Map::new();

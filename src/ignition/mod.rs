@@ -24,6 +24,7 @@ pub use self::personalize::{HostConfig, personalize};
 pub use self::setup::{cluster_problems, host_setup, problems};
 use crate::model::code::Code;
 use crate::model::failure::Explain;
+use crate::model::secret::Secret;
 use crate::model::text::Invalid;
 
 /// How a host reaches the service.
@@ -32,6 +33,8 @@ pub struct Callback<'a> {
     pub base_url: &'a Url,
     /// The only authority that the host trusts for that URL.
     pub ca_pem: &'a str,
+    /// The permit's key, with which the installed system reports. It never goes into an ISO.
+    pub key: Option<&'a Secret>,
 }
 
 impl Callback<'_> {

@@ -36,7 +36,10 @@ pub fn personalize(
 
 fn installed_files(setup: &HostSetup, callback: &Callback) -> Vec<Value> {
     let mut files = common_files(setup, callback);
-    files.push(script!("rackjoin-first-boot"));
+    files.extend([script!("rackjoin-first-boot"), file("/etc/rackjoin/url", PRIVATE, &callback.url(""))]);
+    if let Some(key) = callback.key {
+        files.push(file("/etc/rackjoin/permit", PRIVATE, &format!("Authorization: Bearer {}\n", key.expose())));
+    }
     // CoreOS drops the keyfiles that the installer copied if the config has any of its own.
     for (name, text) in &setup.keyfiles {
         files.push(file(&format!("/etc/NetworkManager/system-connections/{name}"), PRIVATE, text));

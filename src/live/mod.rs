@@ -2,10 +2,13 @@
 
 pub mod check_in;
 
+use std::net::IpAddr;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use crate::crypto::sha256;
 use crate::model::host_report::InstallOrder;
 use crate::model::media_urls::MediaUrls;
 use crate::model::secret::Secret;
@@ -18,6 +21,9 @@ pub struct Media {
     pub created_at: Timestamp,
     /// For a BMC that never confirms the eject.
     pub expires_at: Timestamp,
+    /// The BMC's addresses, once it has read the ISO from one of them. Nobody else is served after that.
+    #[serde(default)]
+    pub readers: Vec<IpAddr>,
 }
 
 /// Our ISO may be in a BMC's slot.
@@ -39,9 +45,22 @@ pub struct Permit {
     pub ignition_served_at: Option<Timestamp>,
 }
 
+impl Permit {
+    pub fn key(&self) -> Option<&Secret> {
+        self.holder.as_ref()?.key.as_ref()
+    }
+
+    /// Whether a caller who shows `key` holds it. One that was granted with no key belongs to whoever has the ISO.
+    pub fn is_held_with(&self, key: Option<&str>) -> bool {
+        self.key().is_none_or(|own| key.is_some_and(|key| sha256(key) == sha256(own.expose())))
+    }
+}
+
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct PermitHolder {
     pub boot_id: String,
+    /// Told to this boot alone, and through its ignition to the system that it installs.
+    pub key: Option<Secret>,
     pub uuid: Option<String>,
     pub serial: Option<String>,
     pub order: InstallOrder,

@@ -98,6 +98,7 @@ fn reserved_when_live(name: &str, value: &str) -> Option<&'static str> {
     match (name, name.strip_prefix("coreos.inst.")) {
         (_, Some("install_dev")) => Some("choose the disk with install_disk"),
         (_, Some(option)) if !INSTALLER_OPTIONS.contains(&option) => Some("rackjoin drives the installer"),
+        ("rackjoin.url", _) => Some("rackjoin sets it"),
         ("coreos.liveiso" | "root", _) => Some("the live system must start from this ISO"),
         _ => always_reserved(name, value),
     }
@@ -106,6 +107,7 @@ fn reserved_when_live(name: &str, value: &str) -> Option<&'static str> {
 fn reserved_when_installed(name: &str, value: &str) -> Option<&'static str> {
     match name {
         "hostname" | "systemd.hostname" => Some("the node must have the request's hostname"),
+        "rackjoin.url" => Some("it would send the host's reports elsewhere"),
         "ostree" => Some("CoreOS sets it for each deployment"),
         _ if name.starts_with("coreos.inst.") => Some("the installer's arguments go in live_kernel_args"),
         _ => always_reserved(name, value),

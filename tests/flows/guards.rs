@@ -147,33 +147,6 @@ async fn the_check_in_refuses_another_machine_an_unclear_disk_and_a_foreign_addr
 }
 
 #[tokio::test]
-async fn the_ignition_is_served_only_between_the_permit_and_the_end_of_the_install() {
-    let rig = Rig::new().await;
-    let server = server(0).await;
-    server.hold_at(Stage::CheckIn);
-    let id = rig.enroll(&request(&server)).await;
-    server.reached(Stage::CheckIn).await;
-    let stored = rig.service().store.get::<rackjoin::enrollment::Enrollment>(&id).await.unwrap().unwrap();
-    let url = stored.prepared.as_ref().unwrap().callback_url.join("ignition").unwrap();
-    let ca = rig.service().authority.certificate().as_bytes();
-    let host = rackjoin::net::outbound::client_trusting_only(ca).unwrap().no_proxy().build().unwrap();
-    let status = async || host.get(url.clone()).send().await.unwrap().status();
-    assert_eq!(status().await, 503);
-
-    server.hold_at(Stage::Write);
-    server.reached(Stage::Write).await;
-    assert_eq!(status().await, 200);
-    assert!(rig.enrollment(&id).await["warnings"].to_string().contains("fetched again"));
-    let boot = rig.settings.boot.boot_listen.unwrap();
-    for path in [url.path(), "/api/v1/openapi.json", "/healthz"] {
-        assert_eq!(rig.http.get(format!("http://{boot}{path}")).send().await.unwrap().status(), 404, "{path}");
-    }
-    server.hold_at(Stage::Reboot);
-    server.reached(Stage::Reboot).await;
-    assert_eq!(status().await, 404);
-}
-
-#[tokio::test]
 async fn staged_bios_changes_are_named_before_anything_restarts() {
     let rig = Rig::new().await;
     let bmc = BmcSpec::new(Vendor::Standard, 0).with(Quirk::BiosChangeStaged);

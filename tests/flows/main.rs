@@ -1,6 +1,7 @@
 //! Whole flows: the real service against the simulated rack and cluster, through sockets only. They run on SQLite, or
 //! on the PostgreSQL server that `RACKJOIN_TEST_DATABASE_URL` names.
 
+mod admission;
 mod api;
 mod approval;
 mod batches;

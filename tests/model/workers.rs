@@ -165,7 +165,13 @@ impl World {
             return Err(WorkError::permanent(Code::NodeExists, "", ""));
         }
         let expires_at = now + SignedDuration::from_hours(27);
-        let media = Media { secret: Secret::new(""), links: Default::default(), created_at: now, expires_at };
+        let media = Media {
+            secret: Secret::new(""),
+            links: Default::default(),
+            created_at: now,
+            expires_at,
+            readers: Vec::new(),
+        };
         let prepared = prepared(&enrollment, hardware);
         claim.begin_booting(&mut enrollment, (prepared, media), now).unwrap();
         self.database.put_claim(claim);

@@ -9,10 +9,11 @@ pub use self::reports::report;
 use super::amend;
 use super::claim::{Claim, Records};
 use super::record::{Enrollment, Prepared};
+use crate::crypto::random_secret;
 use crate::hosts::Host;
 use crate::ignition::{self, Callback, HostConfig};
-use crate::live::PermitHolder;
 use crate::live::check_in;
+use crate::live::{Permit, PermitHolder};
 use crate::machines::{Identified, Job, search_nodes};
 use crate::model::host_report::{CheckIn, CheckInReply, InstallOrder};
 use crate::model::state::State;
@@ -41,6 +42,11 @@ impl MayConflict for CallError {
     }
 }
 
+/// Cheap enough to ask before a stranger's body is read.
+pub async fn require_listener(service: &Service, secret: &str) -> Result<(), CallError> {
+    service.store.has_callback_secret(secret).await?.then_some(()).ok_or(CallError::Dead)
+}
+
 async fn caller(service: &Service, secret: &str) -> Result<(Stored<Enrollment>, Prepared), CallError> {
     let enrollment = service.store.enrollment_by_callback_secret(secret).await?.ok_or(CallError::Dead)?;
     let prepared = enrollment.prepared.clone().ok_or(CallError::Dead)?;
@@ -62,9 +68,10 @@ pub async fn check_in(service: &Service, secret: &str, check_in: &CheckIn) -> Re
         let mut commit = service.store.begin();
         let reply = match vet(service, &enrollment, &prepared, check_in).await {
             Ok((mut claim, approval, order)) => {
-                let reply = CheckInReply::install(&order, now);
+                let key = Some(random_secret());
+                let reply = CheckInReply::install(&order, key.clone(), now);
                 let (uuid, serial) = (check_in.uuid(), check_in.serial().map(str::to_owned));
-                let holder = PermitHolder { boot_id: check_in.boot_id.clone(), uuid, serial, order };
+                let holder = PermitHolder { boot_id: check_in.boot_id.clone(), key, uuid, serial, order };
                 claim.grant_permit(&mut enrollment, (approval, Some(holder)), now).map_err(|_| CallError::NotYet)?;
                 claim.store(&mut commit);
                 Ok(reply)
@@ -91,8 +98,9 @@ async fn check_in_again(
     check_in: &CheckIn,
 ) -> Result<CheckInReply, CallError> {
     let (now, is_same_boot) = (service.clock.now(), holder.boot_id == check_in.boot_id);
-    if is_same_boot && !enrollment.has_left_live_system() {
-        return Ok(CheckInReply::install(&holder.order, now));
+    // The first reply may have been lost, unless its key has been used.
+    if is_same_boot && !enrollment.has_left_live_system() && !enrollment.has_served_ignition() {
+        return Ok(CheckInReply::install(&holder.order, holder.key.clone(), now));
     }
     // Restarting our host because some other machine booted a copy would break its install.
     let has_changed = if (holder.uuid.clone(), holder.serial.as_deref()) != (check_in.uuid(), check_in.serial()) {
@@ -136,8 +144,11 @@ async fn approve_write(
 }
 
 /// Fetched from the cluster now, with a token minted now. It is recorded as served before it is sent.
-pub async fn ignition(service: &Service, secret: &str) -> Result<HostConfig, CallError> {
+pub async fn ignition(service: &Service, secret: &str, key: Option<&str>) -> Result<HostConfig, CallError> {
     let (enrollment, prepared) = caller(service, secret).await?;
+    if enrollment.request.live_checks && !enrollment.is_permit_held_with(key) {
+        return Err(CallError::Dead);
+    }
     let now = service.clock.now();
     if !enrollment.request.live_checks && (enrollment.progress.installed || is_late_repeat(&enrollment, now)) {
         amend(service, &enrollment, |current| current.turn_away("a late fetch".into(), now)).await?;
@@ -214,6 +225,7 @@ async fn personal_config(
         Some(account) => Some(api.mint_token(account).await?.0),
         None => None,
     };
-    let callback = Callback { base_url: &prepared.callback_url, ca_pem: service.authority.certificate() };
+    let key = enrollment.permit.as_ref().and_then(Permit::key);
+    let callback = Callback { base_url: &prepared.callback_url, ca_pem: service.authority.certificate(), key };
     Ok(ignition::personalize(&payload, &prepared.setup, &callback, token.as_ref())?)
 }

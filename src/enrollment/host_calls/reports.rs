@@ -11,15 +11,16 @@ use crate::model::text::one_line;
 use crate::registry::Service;
 use crate::store::retry_on_conflict;
 
-/// `Dead` tells the host to stop reporting.
-pub async fn report(service: &Service, secret: &str, report: &Report) -> Result<(), CallError> {
+/// Only the holder of the permit is believed. `Dead` tells the host to stop reporting.
+pub async fn report(service: &Service, secret: &str, key: Option<&str>, report: &Report) -> Result<(), CallError> {
     retry_on_conflict(|| async {
         let (mut enrollment, prepared) = caller(service, secret).await?;
-        if enrollment.progress.client_issued {
+        let is_holder = enrollment.is_permit_held_with(key);
+        if enrollment.progress.client_issued || enrollment.permit.is_some() && !is_holder {
             return Err(CallError::Dead);
         }
         let media_secret = enrollment.media.as_ref().map(|media| media.secret.expose());
-        let secrets: Vec<_> = media_secret.into_iter().chain([prepared.callback_secret.expose()]).collect();
+        let secrets: Vec<_> = media_secret.into_iter().chain(key).chain([prepared.callback_secret.expose()]).collect();
         let log = report.clean_log(&secrets);
         if apply(&mut enrollment, report, log, service.clock.now()).is_ok() {
             service.store.begin().put_enrollment(&mut enrollment).finish().await?;
@@ -40,7 +41,8 @@ fn apply(enrollment: &mut Enrollment, report: &Report, log: String, now: Timesta
             Ok(())
         }
         ReportEvent::InstallFinished if is_installing => enrollment.install_finished(now),
-        ReportEvent::InstallFailed if is_installing || enrollment.is_armed() => {
+        ReportEvent::InstallFailed if permit.is_none() => enrollment.trouble_reported(installer_error(&log), log),
+        ReportEvent::InstallFailed if is_installing => {
             let message = format!("the installer failed: {}", installer_error(&log));
             let hint = "Read the host's log with `rackjoin show`, mend the cause, and enroll the host again.";
             enrollment.install_failed(Failure::new(Code::InstallFailed, message, hint), log, now)

@@ -1,9 +1,11 @@
 //! What an enrollment learns of its host, from the host's calls and from the cluster.
 
+use std::net::IpAddr;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Enrollment, Transition, require};
+use super::{Enrollment, Illegal, Transition, require};
 use crate::live::Sign;
 use crate::model::csr::CsrKind;
 use crate::model::failure::Failure;
@@ -24,6 +26,8 @@ pub struct Progress {
     /// The first-boot unit that was last seen running.
     pub unit: Option<String>,
     pub log: Option<String>,
+    /// What a live system that holds no permit last said had gone wrong. Anyone with the ISO can say so.
+    pub trouble: Option<String>,
     /// When this attempt's first client CSR was filed, by the cluster's clock.
     pub client_csr_at: Option<Timestamp>,
     pub client_approved: bool,
@@ -43,6 +47,24 @@ impl Enrollment {
         Ok(())
     }
 
+    pub fn iso_read_by_its_bmc(&mut self, attempt: u32, addresses: &[IpAddr]) -> Transition {
+        let media =
+            self.status.media.as_mut().filter(|media| self.status.attempt == attempt && media.readers.is_empty());
+        media.ok_or(Illegal("that ISO has its readers, or has ended"))?.readers = addresses.to_vec();
+        Ok(())
+    }
+
+    /// It decides nothing, and is no sign of life.
+    pub fn trouble_reported(&mut self, trouble: String, log: String) -> Transition {
+        require(self.is_armed(), "it is not waiting for a live system")?;
+        if self.progress.trouble.is_none() {
+            self.warn(format!("a live system that has not been permitted to write reports: {trouble}"));
+        }
+        self.status.progress.trouble = Some(trouble);
+        self.status.progress.log = Some(log);
+        Ok(())
+    }
+
     pub fn checked_in(&mut self, now: Timestamp) -> Transition {
         require(self.is_armed(), "it is not waiting for a live system")?;
         self.saw("host.checked_in", "the live system checked in", now);
@@ -51,7 +73,7 @@ impl Enrollment {
 
     pub fn ignition_served(&mut self, now: Timestamp) -> Transition {
         require(self.state == State::Installing, "it is not installing")?;
-        if self.has_served_ignition() {
+        if self.has_served_ignition() && !self.request.live_checks {
             self.warn("the ignition was fetched again: a reply was lost, or someone else holds the ISO".into());
         }
         self.status.permit.iter_mut().for_each(|permit| _ = permit.ignition_served_at.get_or_insert(now));
@@ -79,7 +101,7 @@ impl Enrollment {
     }
 
     pub fn install_failed(&mut self, failure: Failure, log: String, now: Timestamp) -> Transition {
-        require(self.is_armed() || self.is_due_to_join() && !self.has_left_live_system(), "no installer is running")?;
+        require(self.is_due_to_join() && !self.has_left_live_system(), "no installer is running")?;
         self.saw("host.install_failed", "the installer failed", now);
         self.status.progress.log = Some(log);
         self.status.closed = true;

@@ -175,6 +175,10 @@ impl Enrollment {
         self.permit.is_some() && !self.closed
     }
 
+    pub fn is_permit_held_with(&self, key: Option<&str>) -> bool {
+        self.permit.as_ref().is_some_and(|permit| permit.is_held_with(key))
+    }
+
     pub fn has_left_live_system(&self) -> bool {
         self.progress.installed || !self.progress.stray_boots.is_empty()
     }

@@ -55,7 +55,13 @@ fn prepared() -> Prepared {
 }
 
 fn media() -> Media {
-    Media { secret: Secret::new("secret"), links: Default::default(), created_at: NOW, expires_at: Timestamp::MAX }
+    Media {
+        secret: Secret::new("secret"),
+        links: Default::default(),
+        created_at: NOW,
+        expires_at: Timestamp::MAX,
+        readers: Vec::new(),
+    }
 }
 
 fn approval(act: Act, job: &Id) -> Approval {

@@ -43,7 +43,7 @@ fn setup(fields: Value) -> Result<HostSetup, FieldError> {
 }
 
 fn with_callback<T>(run: impl FnOnce(&Callback) -> T) -> T {
-    run(&Callback { base_url: &"https://[2001:db8::1]:8443/h/s3cret/".parse().unwrap(), ca_pem: "OUR CA" })
+    run(&Callback { base_url: &"https://[2001:db8::1]:8443/h/s3cret/".parse().unwrap(), ca_pem: "OUR CA", key: None })
 }
 
 fn live_of(fields: Value) -> (Live, Value) {
@@ -72,13 +72,15 @@ fn text_of(config: &Value, path: &str) -> Option<String> {
 const INSTALLER_CONFIG: &str = "/etc/coreos/installer.d/0010-rackjoin.yaml";
 
 #[test]
-fn a_path_goes_on_the_kernel_line_and_needs_no_installer_config() {
-    let (live, config) = live_of(json!({"install_disk": "/dev/sda", "live_kernel_args": ["console=ttyS0"]}));
+fn without_live_checks_the_kernel_line_says_everything() {
+    let fields = json!({"live_checks": false, "install_disk": "/dev/sda", "live_kernel_args": ["console=ttyS0"]});
+    let (live, config) = live_of(fields);
     assert_eq!(
         live.kernel_args.iter().map(|argument| argument.as_str()).collect::<Vec<_>>(),
         [
-            "coreos.inst.ignition_url=https://[2001:db8::1]:8443/h/s3cret/ignition",
+            "rackjoin.url=https://[2001:db8::1]:8443/h/s3cret/",
             "coreos.inst.install_dev=/dev/sda",
+            "coreos.inst.ignition_url=https://[2001:db8::1]:8443/h/s3cret/ignition",
             "console=ttyS0"
         ]
     );

@@ -12,6 +12,7 @@ use serde_json::Value;
 
 use super::disk::Disk;
 use super::machine::{real_serial, system_uuid};
+use super::secret::Secret;
 use super::text::one_line;
 
 /// A live system's description of its machine, sent before anything is written.
@@ -141,16 +142,27 @@ pub struct InstallOrder {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "action", rename_all = "snake_case")]
 pub enum CheckInReply {
-    Install { device: String, wipe: Vec<String>, kernel_args: Vec<String>, time: i64 },
-    Refuse { reason: String, time: i64 },
+    /// `key` goes with every later call, as a bearer token.
+    Install {
+        device: String,
+        wipe: Vec<String>,
+        kernel_args: Vec<String>,
+        key: Option<Secret>,
+        time: i64,
+    },
+    Refuse {
+        reason: String,
+        time: i64,
+    },
 }
 
 impl CheckInReply {
-    pub fn install(order: &InstallOrder, now: Timestamp) -> Self {
+    pub fn install(order: &InstallOrder, key: Option<Secret>, now: Timestamp) -> Self {
         Self::Install {
             device: order.disk.name.clone(),
             wipe: order.wipe_devices.clone(),
             kernel_args: order.kernel_args.clone(),
+            key,
             time: now.as_second(),
         }
     }

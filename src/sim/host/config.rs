@@ -59,8 +59,11 @@ impl Config {
         self.systemd.units.iter().any(|unit| unit.name == name)
     }
 
-    pub fn service(&self) -> Option<Service> {
-        Some(Service { url: self.file("/etc/rackjoin/url")?, ca_pem: self.file("/etc/rackjoin/ca.pem")? })
+    /// A live system has the URL from its kernel line.
+    pub fn service(&self, url: Option<&str>) -> Option<Service> {
+        let url = url.map(str::to_owned).or_else(|| self.file("/etc/rackjoin/url"))?;
+        let key = self.file("/etc/rackjoin/permit").and_then(|line| Some(line.split_whitespace().last()?.to_owned()));
+        Some(Service { url, ca_pem: self.file("/etc/rackjoin/ca.pem")?, key })
     }
 }
 
@@ -68,11 +71,14 @@ impl Config {
 pub(super) struct Service {
     url: String,
     ca_pem: String,
+    key: Option<String>,
 }
 
 /// One boot's line to the service.
 pub(super) struct Line {
     pub boot_id: String,
+    /// The permit's.
+    pub key: Option<String>,
     client: Client,
     url: String,
     retry: Duration,
@@ -82,7 +88,7 @@ impl Line {
     pub fn open(service: Service, retry: Duration) -> Result<Self, Problem> {
         let client = client_trusting_only(service.ca_pem.as_bytes()).and_then(|client| client.no_proxy().build());
         let client = client.map_err(|error| format!("the CA is unusable: {}", with_causes(&error)))?;
-        Ok(Self { boot_id: uuid::Uuid::new_v4().to_string(), client, url: service.url, retry })
+        Ok(Self { boot_id: uuid::Uuid::new_v4().to_string(), key: service.key, client, url: service.url, retry })
     }
 
     pub async fn get(&self, url: &str) -> Result<Reply, Problem> {
@@ -90,7 +96,8 @@ impl Line {
     }
 
     pub async fn post(&self, route: &str, body: &impl serde::Serialize, tries: usize) -> Result<Reply, Problem> {
-        exchange(|| self.client.post(format!("{}{route}", self.url)).json(body), tries, self.retry).await
+        let request = || self.client.post(format!("{}{route}", self.url)).json(body);
+        exchange(|| self.key.iter().fold(request(), RequestBuilder::bearer_auth), tries, self.retry).await
     }
 
     /// The service's answer, if it gave one.

@@ -36,7 +36,7 @@ impl System {
             hostname: config.file("/etc/hostname").as_deref().unwrap_or("localhost").trim().to_owned(),
             kubeconfig: config.file("/etc/kubernetes/kubeconfig"),
             addresses: machine.addresses(keyfiles.iter().map(String::as_str)),
-            reports_to: config.service().filter(|_| config.has_unit("rackjoin-first-boot.service")),
+            reports_to: config.service(None).filter(|_| config.has_unit("rackjoin-first-boot.service")),
             kubelet: None,
         }
     }

@@ -1,5 +1,6 @@
 //! The live system: firmware, the check-in script and coreos-installer.
 
+use bytes::Bytes;
 use reqwest::StatusCode;
 use url::Url;
 
@@ -46,20 +47,26 @@ impl Machine {
         if device.is_none() && live.config.files_in("/etc/coreos/installer.d/").is_empty() {
             return Err("nothing starts the installer".to_owned());
         }
-        let line = Line::open(live.config.service().ok_or("the live config names no service")?, self.spec.pace.retry)?;
+        let service = live.config.service(live.argument("rackjoin.url")).ok_or("the ISO names no service")?;
+        let mut line = Line::open(service, self.spec.pace.retry)?;
 
         self.enter(Stage::CheckIn).await;
         self.take_time().await;
+        let mut ignition = None;
         if live.config.has_unit("rackjoin-check-in.service") {
-            device = device.or(Some(self.check_in(&live, &line).await?));
+            let (ordered, wipe) = self.check_in(&live, &mut line).await?;
+            device = device.or(Some(ordered));
+            self.enter(Stage::Fetch).await;
+            ignition = Some(self.fetch_and_wipe(&line, &wipe).await?);
+        } else {
+            self.enter(Stage::Fetch).await;
         }
 
-        self.enter(Stage::Fetch).await;
         line.report(ReportEvent::InstallStarted, None, "", STARTED_TRIES).await;
-        if let Err(error) = self.install(&live, &line, device.as_deref(), attached).await {
+        if let Err(error) = self.install(&live, &line, (device.as_deref(), ignition), attached).await {
             // The real installer's log starts with its arguments, secret URL and all.
-            let url = live.argument("coreos.inst.ignition_url").unwrap_or_default();
-            let log = format!("coreos-installer install --ignition-url {url}\nError: {error}\n");
+            let url = live.argument("coreos.inst.ignition_url").map(|url| format!(" --ignition-url {url}"));
+            let log = format!("coreos-installer install{}\nError: {error}\n", url.unwrap_or_default());
             line.report(ReportEvent::InstallFailed, Some("coreos-installer.service"), &log, usize::MAX).await;
             return Err(error);
         }
@@ -87,8 +94,8 @@ impl Machine {
         })
     }
 
-    /// The device that it is ordered to install on.
-    async fn check_in(&self, live: &Live, line: &Line) -> Result<String, Problem> {
+    /// The device that it is ordered to install on, and those to wipe.
+    async fn check_in(&self, live: &Live, line: &mut Line) -> Result<(String, Vec<String>), Problem> {
         let disks = self.state.borrow().disks.clone();
         let cd = BlockDevice {
             name: "/dev/sr0".to_owned(),
@@ -110,32 +117,45 @@ impl Machine {
         };
         let reply = line.post("check-in", &check_in, usize::MAX).await?;
         match serde_json::from_slice(reply.body()).ok().filter(|_| reply.status().is_success()) {
-            Some(CheckInReply::Install { device, wipe, .. }) => {
-                self.state.send_modify(|state| {
-                    for serial in wipe.iter().filter_map(|name| relabel(state, name, None)).collect::<Vec<_>>() {
-                        state.wipes.push(serial);
-                    }
-                });
-                Ok(device)
+            Some(CheckInReply::Install { device, wipe, key, .. }) => {
+                line.key = key.map(|key| key.expose().to_owned());
+                Ok((device, wipe))
             }
             Some(CheckInReply::Refuse { reason, .. }) => Err(format!("refused: {reason}")),
             None => Err(format!("the check-in was answered with {} and no order", reply.status())),
         }
     }
 
+    async fn fetch_and_wipe(&self, line: &Line, wipe: &[String]) -> Result<Bytes, Problem> {
+        let reply = line.post("ignition", &(), usize::MAX).await?;
+        if reply.status() != StatusCode::OK {
+            return Err(format!("the ignition was answered with {}", reply.status()));
+        }
+        self.state.send_modify(|state| {
+            for serial in wipe.iter().filter_map(|name| relabel(state, name, None)).collect::<Vec<_>>() {
+                state.wipes.push(serial);
+            }
+        });
+        Ok(reply.into_body())
+    }
+
     async fn install(
         &self,
         live: &Live,
         line: &Line,
-        device: Option<&str>,
+        (device, ignition_file): (Option<&str>, Option<Bytes>),
         attached: impl Fn() -> bool,
     ) -> Result<(), Problem> {
         let device = device.ok_or("destination device must be specified")?;
-        let reply = line.get(live.argument("coreos.inst.ignition_url").ok_or("no ignition URL")?).await?;
-        if reply.status() != StatusCode::OK {
-            return Err(format!("downloading source Ignition config: {}", reply.status()));
-        }
-        let system = System::new(self, &Config::parse(&reply.into_body())?);
+        let ignition = match (ignition_file, live.argument("coreos.inst.ignition_url")) {
+            (Some(file), None) => file,
+            (None, Some(url)) => match line.get(url).await? {
+                reply if reply.status() == StatusCode::OK => reply.into_body(),
+                reply => return Err(format!("downloading source Ignition config: {}", reply.status())),
+            },
+            _ => return Err("give one of --ignition-file and --ignition-url".to_owned()),
+        };
+        let system = System::new(self, &Config::parse(&ignition)?);
 
         self.enter(Stage::Write).await;
         let mut serial = None;

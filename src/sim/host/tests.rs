@@ -60,7 +60,7 @@ impl Bench {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let base_url: Url = format!("https://{}/", listener.local_addr().unwrap()).parse().unwrap();
         let authority = Authority::generate("test").unwrap();
-        let callback = Callback { base_url: &base_url, ca_pem: authority.certificate() };
+        let callback = Callback { base_url: &base_url, ca_pem: authority.certificate(), key: None };
         let setup = host_setup(&request, &spec).unwrap();
         let live = live(&setup, &callback).unwrap();
         let payload = cluster.payload(&POOL.parse().unwrap()).await.unwrap();
@@ -131,7 +131,9 @@ fn routes(service: Arc<Service>) -> Router {
         let request = &service.request;
         let expected = Expected { request, machine: None, acceptable_address: &|_| true, previous_disk: None };
         Json(match judge(&check_in, &expected) {
-            Ok(order) if earlier[0].boot_id == check_in.boot_id => CheckInReply::install(&order, Timestamp::now()),
+            Ok(order) if earlier[0].boot_id == check_in.boot_id => {
+                CheckInReply::install(&order, None, Timestamp::now())
+            }
             Ok(_) => CheckInReply::refuse("another boot", Timestamp::now()),
             Err(failure) => CheckInReply::refuse(failure.code.as_str(), Timestamp::now()),
         })
@@ -142,7 +144,7 @@ fn routes(service: Arc<Service>) -> Router {
     };
     Router::new()
         .route("/host.iso", get(iso))
-        .route("/ignition", get(ignition))
+        .route("/ignition", get(ignition).post(ignition))
         .route("/check-in", post(check_in))
         .route("/report", post(report))
         .with_state(service)
@@ -212,7 +214,7 @@ async fn faults_show_where_they_would_on_a_real_machine() {
         (HostFaults { never_reads_iso: true, ..none() }, None, "no CD", 0, None),
         (HostFaults { never_calls: true, ..none() }, None, "no network", 0, None),
         (HostFaults { other_identity: true, ..none() }, None, "host_identity_mismatch", 0, None),
-        (none(), Some(StatusCode::NOT_FOUND), "404", 0, Some(ReportEvent::InstallFailed)),
+        (none(), Some(StatusCode::NOT_FOUND), "404", 0, None),
         (
             HostFaults { installer_error: Some("bad".into()), ..none() },
             None,

@@ -64,7 +64,7 @@ def test_an_installer_failure_arrives_with_its_log(new_server: NewServer) -> Non
     assert enrollment["error"]["code"] == "install_failed"
     assert enrollment["error"]["message"].endswith("from connection: end of file before message length reached")
     assert "Resetting partition table" in enrollment["log"]
-    [secret] = set(re.findall(r"ignition_url=\S*/([^/]+)/ignition", server.machine.console()))
+    [secret] = set(re.findall(r"rackjoin\.url=\S*/h/(\w+)/", server.machine.console()))
     assert secret not in str(enrollment)
     assert server.is_untouched(server.decoy)
     wait.until("the eject", lambda: server.bmc.image is None)

@@ -2,11 +2,13 @@
 
 import re
 from datetime import date
+from pathlib import Path
 
 import pytest
 
 from boot import network
 from boot.server import BOOTED, DECOY_BOOTED, HOST_URL, PATIENCE, SHUT_DOWN, NewServer, Server, Site
+from boot.stranger import Stranger
 from labkit import wait
 
 
@@ -31,11 +33,36 @@ def reinstall_and_remove(server: Server) -> None:
     assert server.node() is None
 
 
-def test_one_post_leads_to_a_ready_node_that_is_reinstalled_and_removed(site: Site, new_server: NewServer) -> None:
+def follow_the_install(stranger: Stranger, server: Server) -> None:
+    def before_power_on() -> None:
+        server.bmc.before_reset = lambda: None
+        assert server.bmc.image
+        stranger.read_iso(server.bmc.image)
+        assert stranger.is_heard()
+        stranger.ask_for_the_ignition("before")
+
+    def while_the_disk_is_written() -> None:
+        server.image_server.before_download = lambda: None
+        stranger.ask_for_the_ignition("during")
+        stranger.claim_a_first_boot("during")
+
+    server.bmc.before_reset = before_power_on
+    server.image_server.before_download = while_the_disk_is_written
+
+
+def test_one_post_leads_to_a_ready_node_that_is_reinstalled_and_removed(
+    site: Site, new_server: NewServer, tmp_path: Path
+) -> None:
     long_ago = date.today().year - 5
     server = new_server(clock=f"{long_ago}-01-01")
     server.relay.impostor = site.stranger
+    stranger = Stranger(tmp_path, site.service.boot_tls_port)
+    follow_the_install(stranger, server)
     server.enroll(serial=server.hardware.serial, kernel_args=["lab.mark=installed"])
+
+    server.wait_for("joining", "ready")
+    stranger.ask_for_the_ignition("after")
+    assert stranger.statuses == {"before": {404}, "during": {404}, "after": {404}}
 
     enrollment = server.wait_for("ready")
     assert (enrollment["disk_state"], enrollment["disk"]["serial"]) == ("installed", server.target.serial)
@@ -57,8 +84,8 @@ def test_one_post_leads_to_a_ready_node_that_is_reinstalled_and_removed(site: Si
     first_year, second_year = map(int, re.findall(r"starting systemd in the year (\d+)", console))
     assert first_year == long_ago < second_year
 
-    assert f"--ignition-url {HOST_URL}/" in console
-    assert server.relay.fooled == {"curl": False, "coreos-installer": False}
+    assert "--ignition-file /run/rackjoin/ignition.json" in console
+    assert server.relay.fooled == {"curl": False}
 
     reinstall_and_remove(server)
 
@@ -134,13 +161,17 @@ def test_a_host_on_a_bond_with_a_vlan_names_its_stalled_unit_and_joins_late(new_
 
 
 @pytest.mark.full
-def test_bios_firmware_sees_the_arguments_and_the_live_config(new_server: NewServer) -> None:
+def test_without_live_checks_the_installer_follows_the_kernel_line_of_bios_firmware(
+    site: Site, new_server: NewServer
+) -> None:
     server = new_server(firmware="Legacy")
+    server.relay.impostor = site.stranger
     path = f"/dev/disk/by-id/wwn-{server.target.wwn}"
-    server.enroll(install_disk=path)
+    server.enroll(install_disk=path, live_checks=False)
 
-    # Only the live config's units check in and report, and only its authority lets the installer fetch.
+    # Only the live config's units report, and only its authority lets the installer fetch.
     assert server.wait_for("joining")["disk_state"] == "installed"
+    assert server.relay.fooled == {"curl": False, "coreos-installer": False}
     arguments = server.kernel_arguments()[0]
     assert f"coreos.inst.install_dev={path}" in arguments
     assert any(argument.startswith(f"coreos.inst.ignition_url={HOST_URL}/") for argument in arguments)

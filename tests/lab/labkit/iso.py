@@ -36,7 +36,10 @@ def read(iso: Path) -> LiveSystem:
         extract = ("-extract", "/EFI/fedora/grub.cfg", grub, "-extract", "/images/ignition.img", initrd)
         run("xorriso", "-osirrox", "on", "-indev", iso, *extract)
         [line] = [line for line in grub.read_text().splitlines() if line.split()[:1] == ["linux"]]
-        # The area is one gzip stream, then zeros.
-        archive = zlib.decompressobj(wbits=31).decompress(initrd.read_bytes())
-    config = run("cpio", "--extract", "--to-stdout", "config.ign", stdin=archive)
-    return LiveSystem(shlex.split(line)[2:], json.loads(config))
+        return LiveSystem(shlex.split(line)[2:], json.loads(live_config(initrd)))
+
+
+def live_config(initrd: Path) -> bytes:
+    # The area is one gzip stream, then zeros.
+    archive = zlib.decompressobj(wbits=31).decompress(initrd.read_bytes())
+    return run("cpio", "--extract", "--to-stdout", "config.ign", stdin=archive)

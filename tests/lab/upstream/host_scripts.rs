@@ -31,6 +31,7 @@ const FAKED: [&str; 12] = [
 ];
 const NOW: i64 = 1_800_000_000;
 const ORDER_FILE: &str = "etc/coreos/installer.d/0020-rackjoin-order.yaml";
+const IGNITION_FILE: &str = "/run/rackjoin/ignition.json";
 const HOSTILE: &str = "$(touch $RACKJOIN_ROOT/ran) `touch $RACKJOIN_ROOT/ran` \"'; * %s \\";
 
 /// As RHEL 8 prints it, with every value a string.
@@ -55,6 +56,7 @@ impl Machine {
         for file in config["storage"]["files"].as_array().unwrap() {
             machine.write(&file["path"].as_str().unwrap()[1..], &decode_contents(&file["contents"]).unwrap());
         }
+        machine.write("proc/cmdline", "quiet rackjoin.url=https://[2001:db8::1]:8443/h/s3cret/ console=ttyS0\n");
         machine.write("proc/sys/kernel/random/boot_id", "boot-1\n");
         machine.write("sys/class/dmi/id/product_uuid", "4C4C4544-0042-3510-8052-B4C04F4E4433\n");
         machine.write("sys/class/dmi/id/product_serial", &format!("{HOSTILE}\n"));
@@ -148,7 +150,7 @@ fn checkout(relative: &str) -> PathBuf {
 }
 
 fn install(device: &str, wipe: &[&str]) -> Value {
-    json!({"action": "install", "device": device, "wipe": wipe, "kernel_args": [], "time": NOW})
+    json!({"action": "install", "device": device, "wipe": wipe, "kernel_args": [], "key": "k3y", "time": NOW})
 }
 
 #[test]
@@ -170,13 +172,20 @@ fn the_check_in_is_understood_and_its_order_carried_out() {
     machine.answer("curl.1", 7, "\n000");
     machine.answer("curl.2", 0, "not yet\n503");
     machine.answer("curl.3", 18, "{\"action\": \"ins\n200");
-    machine.reply("curl", CheckInReply::install(&order, Timestamp::from_second(NOW).unwrap()));
+    let key = Some("k3y".parse().unwrap());
+    machine.reply("curl.4", CheckInReply::install(&order, key, Timestamp::from_second(NOW).unwrap()));
+    machine.answer("curl.5", 18, "{\"ignit\n200");
+    machine.reply("curl.6", json!({"ignition": HOSTILE}));
     assert!(machine.run("rackjoin-check-in").0);
-    assert_eq!(machine.order(), Some(json!({"dest-device": "/dev/sda", "append-karg": []})));
+    let order = json!({"dest-device": "/dev/sda", "append-karg": [], "ignition-file": IGNITION_FILE});
+    assert_eq!(machine.order(), Some(order));
+    assert_eq!(machine.read(&IGNITION_FILE[1..]).unwrap(), json!({"ignition": HOSTILE}).to_string());
+    assert_eq!(machine.read("etc/rackjoin/permit").unwrap(), "Authorization: Bearer k3y\n");
     assert_eq!(machine.calls("wipefs"), ["--all /dev/sdb3", "--all /dev/sdb"]);
     assert_eq!(machine.calls("hwclock"), [""; 0]);
     let curl = machine.calls("curl");
-    assert_eq!(curl.len(), 4);
+    assert_eq!(curl.len(), 6);
+    assert!(curl[5].ends_with("/h/s3cret/ignition") && curl[5].contains("rackjoin/permit") && !curl[5].contains("k3y"));
     assert!(curl[3].ends_with("https://[2001:db8::1]:8443/h/s3cret/check-in") && curl[3].contains("rackjoin/ca.pem"));
 }
 
@@ -202,6 +211,15 @@ fn nothing_but_an_order_for_one_of_its_disks_leads_to_a_write() {
         assert!(!machine.run("rackjoin-check-in").0, "{answer}");
         machine.assert_untouched(&answer);
     }
+}
+
+#[test]
+fn nothing_is_wiped_if_the_ignition_is_refused() {
+    let machine = Machine::new(json!({}));
+    machine.reply("curl.1", install("/dev/sda", &["/dev/sdb"]));
+    machine.answer("curl", 0, "\n404");
+    assert!(!machine.run("rackjoin-check-in").0);
+    machine.assert_untouched("no ignition");
 }
 
 #[test]
@@ -231,11 +249,12 @@ fn a_path_must_lead_to_the_ordered_disk_and_is_not_given_to_the_installer_twice(
         machine.reply("curl", order);
         (machine.run("rackjoin-check-in").0, machine.order())
     };
-    assert_eq!(ordered(install("/dev/sda", &[])), (true, None));
+    let order = |arguments: &[&str]| Some(json!({"append-karg": arguments, "ignition-file": IGNITION_FILE}));
+    assert_eq!(ordered(install("/dev/sda", &[])), (true, order(&[])));
     assert_eq!(ordered(install("/dev/sdb", &[])), (false, None));
     let mut multipath = install("/dev/sda", &[]);
     multipath["kernel_args"] = json!(["rw"]);
-    assert_eq!(ordered(multipath), (true, Some(json!({"append-karg": ["rw"]}))));
+    assert_eq!(ordered(multipath), (true, order(&["rw"])));
 }
 
 #[test]
@@ -248,7 +267,7 @@ fn a_clock_that_is_years_off_is_set_and_failing_at_that_is_a_warning() {
         assert!(machine.run("rackjoin-check-in").0);
         assert_eq!(machine.calls("date")[1], format!("--utc --set @{NOW}"));
         assert_eq!(machine.calls("hwclock"), ["--systohc --utc"]);
-        assert_eq!(machine.calls("curl").len(), 1 + usize::from(hwclock_status));
+        assert_eq!(machine.calls("curl").len(), 2 + usize::from(hwclock_status));
     }
 }
 
@@ -346,6 +365,8 @@ fn the_first_boot_reporter_disables_itself_when_told_to_or_when_the_kubelet_is_i
     let joined = Machine::new(json!({}));
     joined.write("var/lib/kubelet/pki/kubelet-client-current.pem", "");
     for (machine, reports) in [(told, 3), (joined, 1)] {
+        machine.write("proc/cmdline", "quiet\n");
+        machine.write("etc/rackjoin/url", "https://[2001:db8::1]:8443/h/s3cret/");
         assert!(machine.run("rackjoin-first-boot").0);
         assert_eq!(machine.calls("curl").len(), reports);
         assert_eq!(machine.calls("sleep"), vec!["60"; reports - 1]);

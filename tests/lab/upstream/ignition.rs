@@ -20,7 +20,7 @@ fn generate<T>(fields: Value, make: impl FnOnce(&HostSetup, &Callback) -> T) -> 
     let cluster = json!({"name": "c", "hypershift": {"namespace": "clusters", "name": "c"}});
     let setup = host_setup(&request(fields), &serde_json::from_value(cluster).unwrap()).unwrap();
     let ca_pem = "-----BEGIN CERTIFICATE-----\nab+/c==\n-----END CERTIFICATE-----\n";
-    make(&setup, &Callback { base_url: &"https://[2001:db8::1]:8443/h/s3cret/".parse().unwrap(), ca_pem })
+    make(&setup, &Callback { base_url: &"https://[2001:db8::1]:8443/h/s3cret/".parse().unwrap(), ca_pem, key: None })
 }
 
 pub fn live_config(fields: Value) -> Vec<u8> {

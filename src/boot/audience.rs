@@ -1,0 +1,74 @@
+//! Who is served one ISO. A BMC shows the URL to all of its users, so once it has read the ISO nobody else may.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use crate::enrollment::Enrollment;
+
+/// A BMC that waits longer for its first range gives up.
+const LOOKUP_PATIENCE: Duration = Duration::from_secs(3);
+
+#[derive(Debug, Default)]
+pub(super) struct Audience {
+    /// The BMC's. Empty for a boot by hand.
+    addresses: Vec<IpAddr>,
+    is_closed: bool,
+    has_refused: bool,
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Admission {
+    Serve,
+    /// The BMC's first read, which has to go on record for other replicas and restarts.
+    Close(Vec<IpAddr>),
+    Refuse {
+        is_first: bool,
+    },
+}
+
+impl Audience {
+    /// `bmc` is the name or address at which the enrollment reaches its BMC.
+    pub(super) async fn of(enrollment: &Enrollment, bmc: Option<&str>) -> Self {
+        let mut audience = Self::default();
+        audience.follow(enrollment);
+        if let Some(bmc) = bmc.filter(|_| !audience.is_closed) {
+            let found = tokio::time::timeout(LOOKUP_PATIENCE, tokio::net::lookup_host((bmc, 0))).await;
+            audience.addresses = found.into_iter().flatten().flatten().map(|it| it.ip().to_canonical()).collect();
+        }
+        audience
+    }
+
+    /// Takes in what another replica has seen.
+    pub(super) fn follow(&mut self, enrollment: &Enrollment) {
+        if let Some(media) = enrollment.media.as_ref().filter(|media| !media.readers.is_empty()) {
+            (self.addresses, self.is_closed) = (media.readers.clone(), true);
+        }
+    }
+
+    pub(super) fn admit(&mut self, peer: IpAddr) -> Admission {
+        match (self.addresses.contains(&peer), self.is_closed) {
+            (true, false) => {
+                self.is_closed = true;
+                Admission::Close(self.addresses.clone())
+            }
+            (false, true) => Admission::Refuse { is_first: !std::mem::replace(&mut self.has_refused, true) },
+            _ => Admission::Serve,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_read_from_the_bmcs_own_address_shuts_others_out() {
+        let [own, second, nat] = ["192.0.2.1", "2001:db8::1", "192.0.2.254"].map(|text| text.parse().unwrap());
+        let mut audience = Audience { addresses: vec![own, second], ..Audience::default() };
+        assert_eq!(audience.admit(nat), Admission::Serve);
+        assert_eq!(audience.admit(own), Admission::Close(vec![own, second]));
+        assert_eq!(audience.admit(second), Admission::Serve);
+        assert_eq!(audience.admit(nat), Admission::Refuse { is_first: true });
+        assert_eq!(audience.admit(nat), Admission::Refuse { is_first: false });
+    }
+}

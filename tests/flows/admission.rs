@@ -1,0 +1,3 @@
+//! Only the enrolled host gets in.
+
+mod iso_holders;

@@ -1,0 +1,45 @@
+"""A second client that holds a server's ISO. It calls from the address that the guest's calls come from."""
+
+import json
+import re
+from pathlib import Path
+
+import requests
+
+from labkit import ignition, iso
+from labkit.process import run
+
+
+class Stranger:
+    def __init__(self, folder: Path, service_port: int) -> None:
+        # The status of each call that it has made, by when it made them.
+        self.statuses: dict[str, set[int]] = {}
+        self._folder = folder
+        self._service_port = service_port
+        self._url = ""
+
+    def read_iso(self, url: str) -> None:
+        reply = requests.get(url, timeout=600)
+        reply.raise_for_status()
+        image, initrd = self._folder / "stolen.iso", self._folder / "stolen.img"
+        image.write_bytes(reply.content)
+        run("xorriso", "-osirrox", "on", "-indev", image, "-extract", "/images/ignition.img", initrd)
+        image.unlink()
+        files = ignition.files_of(json.loads(iso.live_config(initrd)))
+        (self._folder / "stolen.pem").write_bytes(files["/etc/rackjoin/ca.pem"])
+        [path] = set(re.findall(rb"rackjoin\.url=https://[^/\s]+(/h/\w+/)", reply.content))
+        self._url = f"https://127.0.0.1:{self._service_port}{path.decode()}"
+
+    def _call(self, method: str, route: str, body: object = None) -> int:
+        trusted = str(self._folder / "stolen.pem")
+        return requests.request(method, self._url + route, json=body, verify=trusted, timeout=120).status_code
+
+    def is_heard(self) -> bool:
+        return self._call("POST", "report", {"boot_id": "stranger", "event": "warning"}) == 204
+
+    def ask_for_the_ignition(self, when: str) -> None:
+        self.statuses.setdefault(when, set()).update(self._call(method, "ignition") for method in ("GET", "POST"))
+
+    def claim_a_first_boot(self, when: str) -> None:
+        report = {"boot_id": "stranger", "event": "first_boot"}
+        self.statuses.setdefault(when, set()).add(self._call("POST", "report", report))
