@@ -28,7 +28,9 @@ tests:
       - {series: 'rackjoin_enrollments{cluster="c",state="failed"}', values: 0x80 1x10}
       - {series: 'rackjoin_certificate_expiry_timestamp_seconds{certificate="api"}', values: 864000x90}
       - {series: 'rackjoin_webhook_backlog{webhook="w"}', values: 9x90}
+      - {series: 'rackjoin_returned_nodes{cluster="c"}', values: 1x90}
+      - {series: rackjoin_damaged_records, values: 1x90}
     promql_expr_test:
       - expr: count(ALERTS{alertstate="firing"})
         eval_time: 90m
-        exp_samples: [{labels: "{}", value: 8}]
+        exp_samples: [{labels: "{}", value: 10}]

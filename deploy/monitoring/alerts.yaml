@@ -36,6 +36,18 @@ groups:
         annotations:
           summary: CSRs are left pending. `rackjoin cluster show {{ $labels.cluster }}` says why.
 
+      - alert: RackjoinRemovedNodeReturned
+        expr: max by (cluster) (rackjoin_returned_nodes) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A removed machine is a Node of {{ $labels.cluster }} again. `rackjoin doctor` names it.
+
+      - alert: RackjoinRecordDamaged
+        expr: max(rackjoin_damaged_records) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: A record cannot be read. `rackjoin doctor` names it.
+
       - alert: RackjoinEnrollmentFailed
         expr: max by (cluster) (delta(rackjoin_enrollments{state="failed"}[30m])) > 0
         labels: {severity: info}

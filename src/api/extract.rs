@@ -54,10 +54,10 @@ caller_with_role!(Viewer);
 caller_with_role!(Operator);
 caller_with_role!(Admin);
 
-/// The one variable part of the path.
-pub struct Key(pub String);
+/// The variable part of the path.
+pub struct Key<T = String>(pub T);
 
-impl<S: Send + Sync> FromRequestParts<S> for Key {
+impl<T: DeserializeOwned + Send, S: Send + Sync> FromRequestParts<S> for Key<T> {
     type Rejection = Box<Problem>;
 
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Reply<Self> {

@@ -11,10 +11,10 @@ use http::header::CONTENT_TYPE;
 use utoipa_axum::routes;
 
 use super::Routes;
-use super::extract::{Admin, Viewer};
+use super::extract::{Admin, Key, Viewer};
 use crate::edge::problem::Reply;
 use crate::monitoring::diagnosis::{self, Diagnosis};
-use crate::monitoring::metrics;
+use crate::monitoring::{damage, metrics};
 use crate::registry::Service;
 use crate::store::StoreError;
 
@@ -39,7 +39,7 @@ pub async fn ready(State(service): State<Arc<Service>>) -> (StatusCode, &'static
 }
 
 pub fn routes() -> Routes {
-    Routes::new().routes(routes!(read_metrics)).routes(routes!(diagnose))
+    Routes::new().routes(routes!(read_metrics)).routes(routes!(diagnose)).routes(routes!(discard_damaged_record))
 }
 
 /// Read the metrics
@@ -58,4 +58,19 @@ async fn read_metrics(State(service): State<Arc<Service>>, Viewer(caller): Viewe
     responses((status = 200, description = "What this replica found", body = Diagnosis)))]
 async fn diagnose(State(service): State<Arc<Service>>, Admin(caller): Admin) -> Reply<Json<Diagnosis>> {
     Ok(Json(diagnosis::diagnose(&service, &caller).await?))
+}
+
+/// Discard a damaged record
+///
+/// Only one that the diagnosis names. What it had left to do, such as ejecting an ISO, stays undone.
+#[utoipa::path(delete, path = "/api/v1/damaged-records/{table}/{id}", tag = "service",
+    params(("table" = String, Path), ("id" = String, Path)),
+    responses((status = 204, description = "It is gone")))]
+async fn discard_damaged_record(
+    State(service): State<Arc<Service>>,
+    Admin(caller): Admin,
+    Key((table, id)): Key<(String, String)>,
+) -> Reply<StatusCode> {
+    damage::discard(&service, &caller, &table, &id).await?;
+    Ok(StatusCode::NO_CONTENT)
 }

@@ -39,7 +39,7 @@ impl BootListeners {
     pub async fn certificate_names(&self, store: &Store) -> Result<Vec<String>, StoreError> {
         let mut urls: Vec<_> = self.urls.media_https.iter().chain([&self.urls.host]).cloned().collect();
         for id in store.enrollments_with_work().await? {
-            let Some(enrollment) = store.get::<Enrollment>(id.as_str()).await? else { continue };
+            let Some(enrollment) = store.get_if_sound::<Enrollment>(id.as_str()).await? else { continue };
             urls.extend(enrollment.prepared.clone().map(|prepared| prepared.callback_url));
             urls.extend(enrollment.media.clone().and_then(|media| media.links.https));
         }

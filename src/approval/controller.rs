@@ -10,7 +10,7 @@ use tokio::sync::{Notify, Semaphore};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::review::review;
-use crate::cluster::{self, Cluster};
+use crate::cluster::{self, Cluster, Mirror};
 use crate::enrollment::supervisor::Supervisor;
 use crate::hosts::Host;
 use crate::model::cluster::ClusterSpec;
@@ -134,10 +134,11 @@ async fn follow_cluster(service: Arc<Service>, name: Name, api: Arc<Cluster>, re
             tokio::time::sleep(service.tuning.first_retry).await;
         }
         changes = changes.resubscribe();
-        // Whatever happened while nobody listened: every pending CSR, every note of one, and every joining host.
+        // Whatever happened while nobody listened: every pending CSR, every note of one, every joining host, and
+        // every removed one that has come or gone.
         let pending = mirror.csrs().into_iter().filter(|csr| csr.status == CsrStatus::Pending);
         let mut names: BTreeSet<_> = pending.map(|csr| csr.node_name().unwrap_or_default().to_owned()).collect();
-        while let Err(error) = add_names_on_record(&service, &name, &mut names).await {
+        while let Err(error) = add_names_on_record(&service, (&name, &mirror), &mut names).await {
             tracing::warn!(%error, "cannot list held CSRs");
             tokio::time::sleep(service.tuning.first_retry).await;
         }
@@ -155,10 +156,12 @@ async fn follow_cluster(service: Arc<Service>, name: Name, api: Arc<Cluster>, re
 
 async fn add_names_on_record(
     service: &Service,
-    cluster: &Name,
+    (cluster, mirror): (&Name, &Mirror),
     names: &mut BTreeSet<String>,
 ) -> Result<(), StoreError> {
     names.extend(service.store.hostnames_with_work(cluster).await?);
+    names.extend(service.store.removed_names().await?.into_iter().filter(|name| mirror.node(name).is_some()));
+    names.extend(service.store.returned_removals().await?.iter().map(|removal| removal.hostname.to_string()));
     let mut cursor = None;
     loop {
         let page =

@@ -1,10 +1,11 @@
 //! Applies the policy to every pending CSR that asks for one node name.
 
 use super::policy::{self, Bootstrap, Candidate, Verdict};
+use super::{neighbours, returned};
 use crate::enrollment::Enrollment;
 use crate::enrollment::decide::{is_own_client_csr, shared_certificate_since};
 use crate::enrollment::supervisor::Supervisor;
-use crate::hosts::Host;
+use crate::hosts::{Certificate, Host};
 use crate::model::csr::{Csr, CsrKind, CsrStatus};
 use crate::model::event::Event;
 use crate::model::held_csr::HeldCsr;
@@ -17,7 +18,7 @@ use crate::registry::clusters::Registered;
 use crate::runtime::error::WorkError;
 use crate::store::{Record, Stored, retry_on_conflict};
 
-/// Returns how many stay pending. It also wakes that name's enrollment, whose evidence has changed.
+/// Returns how many things are held: CSRs, or a Node that is kept out. It also wakes that name's enrollment, whose evidence has changed.
 pub async fn review(
     service: &Service,
     supervisor: &Supervisor,
@@ -36,6 +37,7 @@ pub async fn review(
     if let Some(joining) = enrollment.filter(|enrollment| enrollment.is_due_to_join()) {
         supervisor.wake(&joining.id);
     }
+    let is_kept_out = returned::keep_out(service, &cluster, node, owner.as_ref().map(|it| &*it.host)).await?;
     let mut held = Vec::new();
     for csr in csrs.iter().filter(|csr| csr.status == CsrStatus::Pending) {
         match retry_on_conflict(|| decide(service, &cluster, csr, &csrs)).await? {
@@ -56,7 +58,7 @@ pub async fn review(
         }
     }
     show_held(service, &cluster.spec.name, node, &held, enrollment).await?;
-    Ok(held.len())
+    Ok(held.len() + usize::from(is_kept_out))
 }
 
 /// The host that has a name, and its latest enrollment.
@@ -72,7 +74,8 @@ impl Owner {
         };
         let Some(host) = service.store.host_named(cluster, &hostname).await? else { return Ok(None) };
         let enrollment = match &host.enrollment {
-            Some(id) => service.store.get::<Enrollment>(id.as_str()).await?,
+            // Renewals need nothing of it, and go on if it is damaged.
+            Some(id) => service.store.get_if_sound::<Enrollment>(id.as_str()).await?,
             None => None,
         };
         Ok(Some(Self { host, enrollment }))
@@ -120,6 +123,9 @@ async fn decide(service: &Service, cluster: &Registered, csr: &Csr, csrs: &[Csr]
     if verdict != Verdict::Approve {
         return Ok(verdict);
     }
+    if let Some(objection) = neighbours::objection(service, cluster, &owner.host, csr.ips()).await? {
+        return Ok(Verdict::Hold(objection));
+    }
     let message = format!("approved the {} CSR {}", kind_of(csr), csr.name);
     let mut commit = service.store.begin();
     match owner.enrollment.as_mut().filter(|enrollment| enrollment.is_due_to_join()) {
@@ -141,6 +147,7 @@ async fn decide(service: &Service, cluster: &Registered, csr: &Csr, csrs: &[Csr]
         let learned = owner.host.learned_addresses.clone();
         let fresh = csr.ips().iter().filter(|ip| !learned.iter().any(|known| known.is_ipv4() == ip.is_ipv4()));
         owner.host.learned_addresses.extend(fresh);
+        owner.host.certificate = Some(Certificate { addresses: csr.ips().to_vec(), approved_at: service.clock.now() });
         commit.put(&mut owner.host);
     }
     commit.finish().await?;

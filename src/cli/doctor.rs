@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use futures::future::join_all;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName};
@@ -25,7 +25,12 @@ const NO_WAY: &str = "Check the address, its DNS name, the firewall and the load
     and hosts can reach it, run this from their network.";
 const NO_PROXY: &str = "Pass TCP straight through to the boot listener, with no Route, Ingress or HTTP proxy between.";
 
-pub async fn run(client: &Client, json: bool) -> anyhow::Result<()> {
+pub async fn run(client: &Client, discard: Option<&str>, json: bool) -> anyhow::Result<()> {
+    if let Some(record) = discard {
+        let (table, id) =
+            record.split_once('/').context("give the record as TABLE/ID, as `rackjoin doctor` names it")?;
+        client.delete(&["damaged-records", table, id]).await?;
+    }
     let Diagnosis { mut findings, probes, ca } = client.get(&["diagnosis"]).await?;
     let tls = trusting(&ca)?;
     findings.extend(join_all(probes.iter().map(|probe| examine(probe, &tls))).await);

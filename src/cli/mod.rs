@@ -87,7 +87,11 @@ enum Command {
     #[command(subcommand)]
     Token(token::Command),
     /// Check a running service, and the way to it from this machine
-    Doctor,
+    Doctor {
+        /// First delete this damaged record, for good
+        #[arg(long, value_name = "TABLE/ID")]
+        discard: Option<String>,
+    },
     /// Say what an error code means and what to do about it; needs no service
     Explain {
         /// A code, such as host_powered_on
@@ -154,7 +158,7 @@ async fn run(cli: Cli) -> anyhow::Result<()> {
         Command::Token(command) => token::run(&client()?, command, cli.json).await,
         Command::Source(command) => source::run(&client()?, *command, cli.json).await,
         Command::Webhook(command) => webhook::run(&client()?, *command, cli.json).await,
-        Command::Doctor => doctor::run(&client()?, cli.json).await,
+        Command::Doctor { discard } => doctor::run(&client()?, discard.as_deref(), cli.json).await,
         Command::Explain { code } => explain::run(&code, cli.json),
         Command::Backup(args) => backup::backup(args, cli.json).await,
         Command::Restore(args) => backup::restore(args, cli.json).await,

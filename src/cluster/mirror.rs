@@ -1,6 +1,7 @@
 //! The hosted cluster's Nodes and kubelet CSRs, kept in memory by one watch each, however many hosts there are.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -62,6 +63,10 @@ impl Mirror {
         uuid_key(uuid).map(|key| self.nodes.with_key(&key)).unwrap_or_default()
     }
 
+    pub fn nodes_with_address(&self, address: IpAddr) -> Vec<NodeFacts> {
+        self.nodes.with_key(&address.to_canonical().to_string())
+    }
+
     pub fn csr(&self, name: &str) -> Option<Csr> {
         self.csrs.get(name)
     }
@@ -94,7 +99,7 @@ pub(super) trait Row: Clone + PartialEq + Send + 'static {
     /// The object's name, and what we keep of it, if anything.
     fn trim(object: Self::Object) -> (String, Option<Self>);
     /// What it is also looked up by.
-    fn key(&self) -> Option<String>;
+    fn keys(&self) -> Vec<String>;
     fn change(&self) -> MirrorEvent;
 }
 
@@ -106,8 +111,9 @@ impl Row for NodeFacts {
         (object.metadata.name.clone(), Some(object.into_facts()))
     }
 
-    fn key(&self) -> Option<String> {
-        uuid_key(self.system_uuid.as_deref()?)
+    fn keys(&self) -> Vec<String> {
+        let addresses = self.addresses.iter().map(|address| address.to_canonical().to_string());
+        addresses.chain(self.system_uuid.as_deref().and_then(uuid_key)).collect()
     }
 
     fn change(&self) -> MirrorEvent {
@@ -123,12 +129,12 @@ impl Row for Csr {
         (object.metadata.name.clone(), Self::read(object))
     }
 
-    fn key(&self) -> Option<String> {
-        self.node_name().map(str::to_owned)
+    fn keys(&self) -> Vec<String> {
+        Vec::from_iter(self.node_name().map(str::to_owned))
     }
 
     fn change(&self) -> MirrorEvent {
-        MirrorEvent::Csr { name: self.name.clone(), node: self.key() }
+        MirrorEvent::Csr { name: self.name.clone(), node: self.node_name().map(str::to_owned) }
     }
 }
 
@@ -153,11 +159,11 @@ impl<T: Row> Rows<T> {
         let old = self.by_name.remove(name);
         let mut changes: Vec<_> = old.iter().chain(&new).map(Row::change).collect();
         changes.dedup();
-        if let Some(key) = old.as_ref().and_then(Row::key) {
+        for key in old.iter().flat_map(Row::keys) {
             self.by_key.remove(&(key, name.to_owned()));
         }
         if let Some(row) = new {
-            self.by_key.extend(row.key().map(|key| (key, name.to_owned())));
+            self.by_key.extend(row.keys().into_iter().map(|key| (key, name.to_owned())));
             self.by_name.insert(name.to_owned(), row);
         }
         changes

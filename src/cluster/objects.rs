@@ -46,6 +46,8 @@ pub(super) struct Condition {
     pub status: String,
     pub reason: String,
     pub message: String,
+    #[serde(rename = "lastTransitionTime")]
+    pub since: Option<Timestamp>,
 }
 
 impl Condition {
@@ -143,6 +145,7 @@ impl NodeObject {
             uid: metadata.uid,
             system_uuid: system_uuid(&status.node_info.system_uuid),
             ready: ready.is_some_and(|condition| condition.status == "True"),
+            silent_since: ready.filter(|condition| condition.status == "Unknown").and_then(|condition| condition.since),
             problem: (!problems.is_empty()).then(|| one_line(&problems.join("; "), 1000)),
             addresses: status.addresses.iter().filter_map(|entry| entry.address.parse().ok()).collect(),
             kubelet_version: Some(one_line(&status.node_info.kubelet_version, 80)).filter(|text| !text.is_empty()),

@@ -62,6 +62,12 @@ impl Key {
         self.ciphers().map(|cipher| cipher.id.as_str())
     }
 
+    /// Whether `id` names another key. One that is nearly ours, or is no id at all, is damage.
+    pub fn is_foreign(&self, id: &str) -> bool {
+        let is_near = |own: &str| own.bytes().zip(id.bytes()).filter(|(own, other)| own != other).count() <= 1;
+        id.len() == self.id().len() && id.bytes().all(|byte| byte.is_ascii_hexdigit()) && !self.ids().any(is_near)
+    }
+
     fn ciphers(&self) -> impl Iterator<Item = &Cipher> {
         std::iter::once(&self.first).chain(&self.others)
     }
@@ -81,8 +87,10 @@ impl Key {
         let (Some(FORMAT), Some(id), Some(body)) = (parts.next(), parts.next(), parts.next()) else {
             return Err(SealError::Damaged);
         };
-        let wrong_key = || SealError::WrongKey { needed: id.to_owned(), given: self.id().to_owned() };
-        let cipher = self.ciphers().find(|cipher| cipher.id == id).ok_or_else(wrong_key)?;
+        if self.is_foreign(id) {
+            return Err(SealError::WrongKey { needed: id.to_owned(), given: self.id().to_owned() });
+        }
+        let cipher = self.ciphers().find(|cipher| cipher.id == id).ok_or(SealError::Damaged)?;
         let mut body = BASE64_STANDARD.decode(body).map_err(|_| SealError::Damaged)?;
         let (nonce, data) = body.split_first_chunk_mut::<NONCE_LEN>().ok_or(SealError::Damaged)?;
         let nonce = Nonce::assume_unique_for_key(*nonce);
@@ -107,6 +115,17 @@ mod tests {
         assert_eq!(ours.open("hosts/2", &sealed), Err(SealError::Damaged));
         assert!(matches!(other.open("hosts/1", &sealed), Err(SealError::WrongKey { .. })));
         assert_eq!(ours.open("hosts/1", &sealed[..14]), Err(SealError::Damaged));
+    }
+
+    #[test]
+    fn no_flipped_bit_opens_or_looks_like_another_key() {
+        let key = key();
+        let sealed = key.seal("hosts/1", b"calvin".to_vec()).unwrap().into_bytes();
+        for (index, bit) in (0..sealed.len()).flat_map(|index| (0..7).map(move |bit| (index, bit))) {
+            let mut flipped = sealed.clone();
+            flipped[index] ^= 1 << bit;
+            assert_eq!(key.open("hosts/1", str::from_utf8(&flipped).unwrap()), Err(SealError::Damaged));
+        }
     }
 
     #[test]

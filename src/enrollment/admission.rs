@@ -16,7 +16,11 @@ const QUEUE_HEAD: i64 = 16;
 /// Starts at most `free` hosts, from the oldest batch first.
 pub async fn admit(service: &Service, mut free: i64) -> Result<(), StoreError> {
     for batch in service.store.batches_with_queues().await? {
-        free -= retry_on_conflict(|| admit_from(service, &batch, free)).await?;
+        match retry_on_conflict(|| admit_from(service, &batch, free)).await {
+            // A damaged reinstall may have a node of the same pool down. Only such a batch has to wait.
+            Err(StoreError::Unreadable { .. }) => {}
+            started => free -= started?,
+        }
     }
     Ok(())
 }

@@ -136,7 +136,7 @@ pub async fn after_restore(store: &Store) -> Result<usize, StoreError> {
     for some in unfinished.chunks(64) {
         let mut commit = store.begin();
         for id in some {
-            let Some(mut enrollment) = store.get::<Enrollment>(id.as_str()).await? else { continue };
+            let Some(mut enrollment) = store.get_if_sound::<Enrollment>(id.as_str()).await? else { continue };
             enrollment.abandon(jiff::Timestamp::now());
             commit.put_enrollment(&mut enrollment);
         }

@@ -95,7 +95,7 @@ impl Store {
         cursor: Option<&str>,
         size: u32,
     ) -> Result<Page<Stored<Enrollment>>, StoreError> {
-        self.page(filter.narrow(Self::select::<Enrollment>()), Order::Descending, cursor, size).await
+        self.page(|select| filter.narrow(select), Order::Descending, cursor, size).await
     }
 
     /// Every state is present, with zero where none is in it.
@@ -142,7 +142,7 @@ impl Store {
 
     /// Oldest first, which is the order of the plan.
     pub async fn batch_members(&self, batch: &Id) -> Result<Vec<Stored<Enrollment>>, StoreError> {
-        self.records(Self::select::<Enrollment>().and_equal("batch_id", Some(batch)).push("ORDER BY id", [])).await
+        self.sound_records(|select| select.and_equal("batch_id", Some(batch)).push("ORDER BY id", [])).await
     }
 
     /// Oldest first.
@@ -181,8 +181,8 @@ impl Store {
 
     /// Oldest first.
     pub async fn queued(&self, queue: &Queue, limit: i64) -> Result<Vec<Stored<Enrollment>>, StoreError> {
-        let sql = Self::select::<Enrollment>().and_equal("queue", Some(queue_name(queue)));
-        self.records(sql.push("ORDER BY id LIMIT ?", [Value::Integer(limit.max(0))])).await
+        let in_queue = |select: Sql| select.and_equal("queue", Some(queue_name(queue)));
+        self.sound_records(|select| in_queue(select).push("ORDER BY id LIMIT ?", [Value::Integer(limit.max(0))])).await
     }
 
     /// The batches that have queued enrollments, oldest first. It costs one index probe for each, however long they are.

@@ -8,7 +8,7 @@ pub mod takedown;
 pub mod validation;
 pub mod view;
 
-pub use self::record::{Generation, Host};
+pub use self::record::{Certificate, Generation, Host};
 pub use self::store::HostFilter;
 use self::view::{ClusterReadings, HostView};
 use crate::access::refusal::Refusal;

@@ -33,6 +33,8 @@ pub struct Host {
     pub addresses: Vec<IpAddr>,
     /// The addresses of its first approved serving CSR, which bind later ones when nothing else does.
     pub learned_addresses: Vec<IpAddr>,
+    /// Its latest serving certificate, if we approved one.
+    pub certificate: Option<Certificate>,
     /// The System UUID that its Node shows, if that is known.
     pub node_uuid: Option<String>,
     /// Its hardware was replaced, and its Node is still the former machine's.
@@ -55,6 +57,12 @@ pub struct Host {
     pub adopted: bool,
     /// Set while its removal runs, so that nothing can claim it.
     pub removing: bool,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Certificate {
+    pub addresses: Vec<IpAddr>,
+    pub approved_at: Timestamp,
 }
 
 /// The last change to a host's settings or hardware.
@@ -84,6 +92,7 @@ impl Host {
             node_pool: None,
             addresses: Vec::new(),
             learned_addresses: Vec::new(),
+            certificate: None,
             node_uuid: None,
             has_former_node: false,
             admitted: false,
@@ -155,6 +164,7 @@ impl Host {
         self.adopted = false;
         self.has_former_node = false;
         self.learned_addresses.clear();
+        self.certificate = None;
     }
 
     /// Its name no longer stands for its machine, which anyone may now start for other work.

@@ -67,11 +67,13 @@ impl Store {
         cursor: Option<&str>,
         size: u32,
     ) -> Result<Page<Stored<Host>>, StoreError> {
-        let sql = Self::select::<Host>()
-            .and_among("cluster", &filter.clusters)
-            .and_equal("hostname", filter.hostname.as_ref())
-            .and_containing("hostname", filter.search.as_deref());
-        self.page(sql, Order::Ascending, cursor, size).await
+        let narrow = |select: Sql| {
+            select
+                .and_among("cluster", &filter.clusters)
+                .and_equal("hostname", filter.hostname.as_ref())
+                .and_containing("hostname", filter.search.as_deref())
+        };
+        self.page(narrow, Order::Ascending, cursor, size).await
     }
 
     pub async fn host_named(&self, cluster: &Name, hostname: &Hostname) -> Result<Option<Stored<Host>>, StoreError> {

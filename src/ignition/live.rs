@@ -38,7 +38,7 @@ pub fn live(setup: &HostSetup, callback: &Callback) -> Result<Live, IgnitionErro
     }
     if setup.live_checks {
         files.push(script!("rackjoin-check-in"));
-        units.push(unit!("rackjoin-check-in.service"));
+        units.extend([unit!("rackjoin-check-in.service"), unit!("rackjoin-alive.service")]);
         dropins.push(unit!("installer-check-in.conf"));
     } else {
         // Never beside a check-in: the installer refuses a URL together with the file that the check-in gives it.

@@ -5,6 +5,7 @@ use std::time::Duration;
 use futures::future::join_all;
 
 use crate::model::bmc::BmcRequest;
+use crate::model::cluster::ClusterSpec;
 use crate::model::code::Code;
 use crate::model::failure::Failure;
 use crate::registry::Service;
@@ -31,6 +32,9 @@ pub async fn search_nodes(
         uuids.extend(possible.filter_map(|other| other.uuid()).map(str::to_owned));
     }
     let clusters = if uuids.is_empty() { Vec::new() } else { service.all_clusters().await? };
+    if !uuids.is_empty() {
+        service.store.require_sound::<ClusterSpec>()?;
+    }
     let places = clusters.iter().flat_map(|cluster| [(cluster, false), (cluster, true)]);
     let searches =
         places.flat_map(|(cluster, is_management)| uuids.iter().map(move |uuid| (cluster, is_management, uuid)));

@@ -49,13 +49,13 @@ impl Store {
     }
 
     pub async fn machines(&self, cursor: Option<&str>) -> Result<Page<Stored<MachineRecord>>, StoreError> {
-        self.page(Self::select::<MachineRecord>(), Order::Ascending, cursor, MAX_PAGE_SIZE).await
+        self.page(|all| all, Order::Ascending, cursor, MAX_PAGE_SIZE).await
     }
 
     pub async fn machines_by_id(&self, ids: &[&Id]) -> Result<HashMap<Id, MachineRecord>, StoreError> {
         let mut found = HashMap::new();
         for some in ids.chunks(VALUES_PER_QUERY) {
-            let machines = self.records::<MachineRecord>(Self::select::<MachineRecord>().and_among("id", some)).await?;
+            let machines = self.sound_records::<MachineRecord>(|select| select.and_among("id", some)).await?;
             found.extend(machines.into_iter().map(|machine| (machine.id().clone(), machine.record)));
         }
         Ok(found)

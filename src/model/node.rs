@@ -19,6 +19,8 @@ pub struct NodeFacts {
     /// In lower case; absent when the kubelet gives none or a placeholder.
     pub system_uuid: Option<String>,
     pub ready: bool,
+    /// When the cluster stopped hearing from its kubelet.
+    pub silent_since: Option<Timestamp>,
     /// Its bad conditions, in words.
     pub problem: Option<String>,
     pub addresses: Vec<IpAddr>,

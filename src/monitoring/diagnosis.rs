@@ -18,6 +18,7 @@ use crate::model::secret::Secret;
 use crate::registry::clusters::{self, Registered};
 use crate::registry::webhooks::store::Webhook;
 use crate::registry::{Service, images};
+use crate::removal::Removal;
 use crate::sources::store::Source;
 use crate::store::StoreError;
 
@@ -86,6 +87,7 @@ pub async fn diagnose(service: &Service, caller: &Caller) -> Result<Diagnosis, R
     caller.require_whole_admin()?;
     let clusters = service.all_clusters().await?;
     let mut findings = storage(service).await?;
+    findings.extend(super::damage::findings(service).await?);
     findings.extend(base_images(service).await);
     if clusters.is_empty() {
         findings.push(Finding::warning("clusters", "none is registered", "Add one with `rackjoin cluster add`."));
@@ -96,6 +98,7 @@ pub async fn diagnose(service: &Service, caller: &Caller) -> Result<Diagnosis, R
     let specs: Vec<_> = clusters.into_iter().map(|cluster| cluster.spec).collect();
     findings.extend(service.expiries(&specs).into_iter().map(expiry));
     findings.extend(stuck_work(service).await?);
+    findings.extend(service.store.returned_removals().await?.iter().map(|removal| returned(removal)));
     if service.boot_urls.is_none() {
         let hint = "Start `rackjoin serve` with --advertise and the address at which BMCs and hosts reach it.";
         findings.push(Finding::error("boot listeners", "they are closed, so no host can be enrolled", hint));
@@ -175,6 +178,14 @@ async fn pool(cluster: &Registered, pool: PoolFacts) -> Finding {
         problem => problem,
     };
     problem.map_or_else(|| Finding::ok(&subject, "its ignition can be fetched"), |it| Finding::of(&subject, it))
+}
+
+fn returned(Removal { cluster, hostname, .. }: &Removal) -> Finding {
+    Finding::error(
+        format!("node {cluster}/{hostname}"),
+        "its host was removed, but the machine has booted its old disk; it is kept cordoned",
+        "Power it off and delete the Node; it can then be enrolled afresh. To take it back, `rackjoin host adopt` it.",
+    )
 }
 
 fn expiry(Expiry { what, cluster, at }: Expiry) -> Finding {

@@ -1,4 +1,4 @@
-//! Runs on the leader: forgets old events, and moves records to the newest key.
+//! Runs on the leader: forgets old events, moves records to the newest key, and looks for damaged ones.
 
 use jiff::Timestamp;
 
@@ -6,9 +6,17 @@ use super::Service;
 use crate::model::event::Event;
 use crate::store::{Store, StoreError};
 
+/// Once a day.
+const ROUNDS_PER_SCAN: u32 = 144;
+
 /// Never returns.
 pub async fn run(service: &Service) {
-    loop {
+    for round in (0..ROUNDS_PER_SCAN).cycle() {
+        if round == 0
+            && let Err(error) = service.store.scan().await
+        {
+            tracing::warn!(%error, "cannot look for damaged records");
+        }
         let oldest = Timestamp::now() - service.tuning.event_retention;
         if let Err(error) = service.store.forget_events_before(oldest).await {
             tracing::warn!(%error, "cannot forget old events");

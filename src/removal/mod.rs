@@ -8,7 +8,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-pub use self::record::{Removal, RemovalState, RemovalStep, Terms};
+pub use self::record::{Ban, Removal, RemovalState, RemovalStep, Terms};
 pub use self::worker::{after_restore, run};
 use crate::access::refusal::Refusal;
 use crate::access::{Caller, lookup};

@@ -33,6 +33,8 @@ pub struct Removal {
     pub serial: Option<String>,
     pub state: RemovalState,
     pub takedown: Takedown,
+    /// Unset if its Node was to be kept.
+    pub ban: Option<Ban>,
     pub created_at: Timestamp,
     pub created_by: String,
     pub scope: Scope,
@@ -43,6 +45,16 @@ pub struct Removal {
     /// Events that the next commit appends.
     #[serde(skip)]
     pub events: Vec<Event>,
+}
+
+/// A removed machine keeps its client certificate, and registers again if it boots its old disk.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Ban {
+    /// The System UUID that its Node showed.
+    pub node_uuid: Option<String>,
+    pub has_returned: bool,
+    /// We cordoned the Node that returned.
+    pub is_cordon_ours: bool,
 }
 
 /// Who asks for a removal, and on what terms.
@@ -124,6 +136,7 @@ impl Removal {
             serial: host.expected_serial(machine),
             state: RemovalState::Removing,
             takedown,
+            ban: (!terms.keep_node).then(|| Ban { node_uuid: host.node_uuid.clone(), ..Ban::default() }),
             created_at: now,
             created_by: terms.actor.clone(),
             scope: terms.scope,
@@ -153,6 +166,10 @@ impl Removal {
 
     pub fn has_work(&self) -> bool {
         self.is_running() || self.takedown.is_cordon_ours
+    }
+
+    pub fn has_returned(&self) -> bool {
+        self.ban.as_ref().is_some_and(|ban| ban.has_returned)
     }
 
     pub fn can_cancel(&self) -> bool {

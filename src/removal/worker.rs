@@ -21,7 +21,7 @@ pub async fn run(service: &Arc<Service>) {
 
 pub async fn after_restore(store: &Store) -> Result<(), StoreError> {
     for host in store.removals_with_work().await? {
-        let Some(mut removal) = store.get::<Removal>(&host).await? else { continue };
+        let Some(mut removal) = store.get_if_sound::<Removal>(&host).await? else { continue };
         removal.abandon();
         save(store, &mut removal).await?;
     }

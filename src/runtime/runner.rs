@@ -56,6 +56,8 @@ impl<W: Worker> Runner<W> {
                 match worker.work(&key, &woken).await {
                     Ok(next) => return next,
                     Err(StoreError::Conflict) => {}
+                    // The store has named it, and waiting mends nothing.
+                    Err(StoreError::Unreadable { .. }) => return Next::WhenWoken,
                     Err(error) => tracing::warn!(%error, "work has to wait for the database"),
                 }
                 // A failed commit wakes its own worker, so the pause has to be taken here.

@@ -123,8 +123,8 @@ impl Store {
         size: u32,
     ) -> Result<Page<Stored<SourceDevice>>, StoreError> {
         let cursor = after.map(|id| SourceDevice::key_for(source, id));
-        let sql = Self::select::<SourceDevice>().and_equal("source", Some(source)).push("AND listed = 1", []);
-        let page: Page<Stored<SourceDevice>> = self.page(sql, Order::Ascending, cursor.as_deref(), size).await?;
+        let narrow = |select: Sql| select.and_equal("source", Some(source)).push("AND listed = 1", []);
+        let page: Page<Stored<SourceDevice>> = self.page(narrow, Order::Ascending, cursor.as_deref(), size).await?;
         Ok(Page { next: page.next.and(page.items.last().map(|device| device.id.to_string())), items: page.items })
     }
 

@@ -14,10 +14,11 @@ use serde::{Deserialize, Serialize};
 use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, Column, Connection, Row};
 
+use super::damage::IS_GARBLED;
 use super::schema::{self, Table};
 use super::tables::{Installation, Restored};
 use super::{Commit, Database, Record, Sql, StoreError, Value, place};
-use crate::crypto::seal::Key;
+use crate::crypto::seal::{Key, SealError};
 use crate::model::code::Code;
 use crate::model::failure::Explain;
 
@@ -113,7 +114,7 @@ pub async fn write(url: &str, file: impl Write) -> Result<Summary, BackupError> 
     let mut lines = BufWriter::new(GzEncoder::new(file, Compression::fast()));
     write_line(&mut lines, &Header { format: FORMAT.to_owned(), migration, taken_at })?;
     for table in schema::tables(migration) {
-        let sql = Sql::new(format!("SELECT * FROM {}", table.name));
+        let sql = Sql::new(select_all(&mut snapshot, &table).await?);
         let mut found = sql.query().fetch(&mut *snapshot);
         while let Some(row) = found.try_next().await? {
             write_line(&mut lines, &Line::Row { table: table.name.to_owned(), cells: cells(&row)? })?;
@@ -126,6 +127,20 @@ pub async fn write(url: &str, file: impl Write) -> Result<Summary, BackupError> 
     snapshot.rollback().await?;
     connection.close().await?;
     Ok(Summary { taken_at, rows })
+}
+
+/// SQLite can hold damaged text that is no longer UTF-8, which must not cost the whole backup.
+async fn select_all(connection: &mut AnyConnection, table: &Table) -> Result<String, sqlx::Error> {
+    if !table.is_sealed || schema::is_postgres(connection) {
+        return Ok(format!("SELECT * FROM {}", table.name));
+    }
+    let names = sqlx::query_scalar::<_, String>("SELECT name FROM pragma_table_info($1)").bind(table.name);
+    let legible = |name: String| match name.as_str() {
+        "sealed" => format!("CASE WHEN {IS_GARBLED} THEN hex(sealed) ELSE sealed END AS sealed"),
+        _ => name,
+    };
+    let columns: Vec<_> = names.fetch_all(connection).await?.into_iter().map(legible).collect();
+    Ok(format!("SELECT {} FROM {}", columns.join(", "), table.name))
 }
 
 fn write_line(lines: &mut impl Write, line: &impl Serialize) -> Result<(), BackupError> {
@@ -205,8 +220,11 @@ fn insert(tables: &[Table], key: &Key, table: &str, cells: BTreeMap<String, Opti
         return Err(unreadable("it names an unknown table or column"));
     }
     if let (Some(Some(Cell::Text(id))), Some(Some(Cell::Text(sealed)))) = (cells.get("id"), cells.get("sealed")) {
+        // A record that was damaged before the backup is set aside again, and must not cost all the others.
         let place = place(table, id);
-        key.open(&place, sealed).map_err(|error| StoreError::unsealing(&place, error))?;
+        if let Err(error @ SealError::WrongKey { .. }) = key.open(&place, sealed) {
+            return Err(StoreError::unsealing(&place, error).into());
+        }
     }
     let names: Vec<_> = cells.keys().map(String::as_str).collect();
     // PostgreSQL wants to know the type of a null that is bound.

@@ -56,7 +56,7 @@ impl Store {
     }
 
     pub async fn expired_plans(&self, now: Timestamp) -> Result<Vec<Stored<Plan>>, StoreError> {
-        self.records(Self::select::<Plan>().push("AND expires_at <= ?", [Value::Integer(now.as_millisecond())])).await
+        self.sound_records(|select| select.push("AND expires_at <= ?", [Value::Integer(now.as_millisecond())])).await
     }
 
     /// In order, from the row after number `after`.
@@ -67,10 +67,10 @@ impl Store {
         after: u32,
         size: u32,
     ) -> Result<Page<Stored<PlanRow>>, StoreError> {
-        let sql = Self::select::<PlanRow>().and_equal("plan_id", Some(plan));
-        let sql = sql.and_equal("outcome", outcome.map(Outcome::as_str));
+        let narrow =
+            |select: Sql| select.and_equal("plan_id", Some(plan)).and_equal("outcome", outcome.map(Outcome::as_str));
         let mut page: Page<Stored<PlanRow>> =
-            self.page(sql, Order::Ascending, Some(&row_key(plan, after)), size).await?;
+            self.page(narrow, Order::Ascending, Some(&row_key(plan, after)), size).await?;
         page.next = page.next.and(page.items.last().map(|row| row.number.to_string()));
         Ok(page)
     }
@@ -102,11 +102,11 @@ impl Store {
 
     /// Newest first.
     pub async fn batches(&self, cursor: Option<&str>, size: u32) -> Result<Page<Stored<Batch>>, StoreError> {
-        self.page(Self::select::<Batch>(), Order::Descending, cursor, size).await
+        self.page(|all| all, Order::Descending, cursor, size).await
     }
 
     pub async fn open_batches(&self) -> Result<Vec<Stored<Batch>>, StoreError> {
-        self.records(Self::select::<Batch>().push("AND is_open = 1", [])).await
+        self.sound_records(|select| select.push("AND is_open = 1", [])).await
     }
 
     pub async fn in_flight_in_batch(&self, batch: &Id) -> Result<i64, StoreError> {

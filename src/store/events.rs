@@ -42,8 +42,9 @@ pub(super) fn inserts<'a>(events: impl Iterator<Item = &'a Event>, first_seq: i6
 /// From the columns `seq` and `body`.
 pub(super) fn decode(row: &AnyRow) -> Result<Event, StoreError> {
     let seq: i64 = row.try_get(0)?;
-    let event = serde_json::from_str(&row.try_get::<String, _>(1)?)
-        .map_err(|error| StoreError::Unreadable { place: format!("events/{seq}"), cause: error.to_string() })?;
+    // Whoever follows the events must be able to get past it.
+    let damaged = |_| Event::new("event.damaged", "this event cannot be read");
+    let event = serde_json::from_str(&row.try_get::<String, _>(1)?).unwrap_or_else(damaged);
     Ok(Event { seq, ..event })
 }
 

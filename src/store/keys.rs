@@ -19,8 +19,10 @@ pub async fn usage(url: &str) -> Result<BTreeMap<String, i64>, StoreError> {
 async fn count(connection: &mut AnyConnection) -> Result<BTreeMap<String, i64>, StoreError> {
     let mut counts = BTreeMap::new();
     for table in schema::tables(schema::applied(connection).await?).iter().filter(|table| table.is_sealed) {
-        let sql =
-            Sql::new(format!("SELECT {KEY_ID}, COUNT(*) FROM {} WHERE sealed LIKE 'v1.%' GROUP BY 1", table.name));
+        // A damaged id may not even be text.
+        let is_id = format!("ltrim({KEY_ID}, '0123456789abcdef') = ''");
+        let sql = Sql::new(format!("SELECT {KEY_ID}, COUNT(*) FROM {}", table.name))
+            .push(&format!("WHERE sealed LIKE 'v1.%' AND {is_id} GROUP BY 1"), []);
         for row in sql.query().fetch_all(&mut *connection).await? {
             *counts.entry(row.try_get(0)?).or_default() += row.try_get::<i64, _>(1)?;
         }
@@ -35,7 +37,7 @@ pub(super) async fn check(database: &Database, key: &Key) -> Result<(), StoreErr
 }
 
 pub(super) async fn check_on(connection: &mut AnyConnection, key: &Key) -> Result<(), StoreError> {
-    match count(connection).await?.into_keys().find(|id| !key.ids().any(|own| own == id)) {
+    match count(connection).await?.into_keys().find(|id| key.is_foreign(id)) {
         Some(needed) => Err(StoreError::WrongKey { needed, given: key.id().to_owned() }),
         None => Ok(()),
     }
@@ -62,17 +64,22 @@ impl Store {
             &format!("WHERE id > ? AND {KEY_ID} <> ? ORDER BY id LIMIT ?"),
             [Value::text(after), Value::text(self.key.id()), Value::Integer(RECORDS_PER_COMMIT)],
         );
-        let (rows, mut commit, mut last) = (self.rows(stale).await?, self.begin(), None);
+        let (rows, mut commit, mut last, mut done) = (self.rows(stale).await?, self.begin(), None, 0);
         for row in &rows {
             let (id, old): (String, String) = (row.try_get(0)?, row.try_get(1)?);
             let place = place(table, &id);
             let new = self.key.open(&place, &old).and_then(|plain| self.key.seal(&place, plain));
-            let new = new.map_err(|error| StoreError::unsealing(&place, error))?;
+            last = Some((id.clone(), done));
+            let new = match new.map_err(|error| StoreError::unsealing(&place, error)) {
+                Err(StoreError::Unreadable { .. }) => continue,
+                other => other?,
+            };
             let values = [new, id.clone(), old].map(Value::text);
             commit.execute(
                 Sql::new(format!("UPDATE {table}")).push("SET sealed = ? WHERE id = ? AND sealed = ?", values),
             );
-            last = Some((id, rows.len()));
+            done += 1;
+            last = Some((id, done));
         }
         commit.finish().await.map(|()| last)
     }

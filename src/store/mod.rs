@@ -4,6 +4,7 @@
 pub mod backup;
 pub mod batches;
 mod commit;
+mod damage;
 mod database;
 mod events;
 mod feed;
@@ -109,7 +110,7 @@ impl Explain for StoreError {
             Self::Full => "Free some space; nothing already stored is lost.",
             Self::Unavailable(_) => "Check --database-url or --data-dir, and that the database is running.",
             Self::UnknownEngine => "Check --database-url.",
-            Self::Unreadable { .. } => "Restore the database from a backup.",
+            Self::Unreadable { .. } => "`rackjoin doctor` lists the damaged records, and says what to do.",
             Self::WrongKey { .. } => "Give the database's own key with --key-file. Nothing was altered.",
             Self::OlderReplica => "Stop every replica of that release, then start this one. Nothing was altered.",
             Self::TooNew(_) | Self::NewerFormat(_) => {
@@ -265,6 +266,7 @@ pub struct Store {
     writes: mpsc::Sender<writer::Job>,
     write_failures: Arc<Mutex<WriteFailures>>,
     changes: broadcast::Sender<Change>,
+    damaged: Mutex<damage::Damaged>,
     hook: Option<CommitHook>,
     _tasks: Vec<AbortOnDropHandle<()>>,
 }
@@ -286,7 +288,8 @@ impl Store {
         tasks.push(tokio::spawn(writer.run(jobs)));
         let tasks = tasks.into_iter().map(AbortOnDropHandle::new).collect();
         let background = precedence::Background::new(database.readers().options().get_max_connections());
-        Ok(Self { database, background, key: Arc::new(key), writes, write_failures, changes, hook, _tasks: tasks })
+        let (key, damaged) = (Arc::new(key), Mutex::default());
+        Ok(Self { database, background, key, writes, write_failures, changes, damaged, hook, _tasks: tasks })
     }
 
     pub fn key_id(&self) -> &str {
@@ -305,9 +308,9 @@ impl Store {
         self.first(Self::select::<T>().and_equal("id", Some(key))).await
     }
 
-    /// For the small tables.
+    /// For the small tables. It passes over damaged records.
     pub async fn all<T: Record>(&self) -> Result<Vec<Stored<T>>, StoreError> {
-        self.records(Self::select::<T>().push("ORDER BY id", [])).await
+        self.sound_records(|select| select.push("ORDER BY id", [])).await
     }
 
     pub async fn keys<T: Record>(&self) -> Result<Vec<String>, StoreError> {
@@ -355,7 +358,9 @@ impl Store {
             if turn.is_some() && HookPoint::Read.is_stopped_by(self.hook.as_ref()) {
                 return Err(StoreError::Unavailable("the query was lost".into()));
             }
-            Ok(sql.query().fetch_all(self.database.readers()).await?)
+            let fetch = || sql.query().fetch_all(self.database.readers());
+            let rows = fetch().await;
+            Ok(if damage::spell_out_garbled(&rows, self.database.writers()).await { fetch().await } else { rows }?)
         })
         .await
     }
@@ -366,7 +371,11 @@ impl Store {
 
     fn decode<T: Record>(&self, row: &AnyRow) -> Result<Stored<T>, StoreError> {
         let (id, sealed): (String, String) = (row.try_get(0)?, row.try_get(2)?);
-        let mut record: T = unseal(&self.key, T::TABLE, &id, &sealed)?;
+        let mut record: T = unseal(&self.key, T::TABLE, &id, &sealed).inspect_err(|error| {
+            if matches!(error, StoreError::Unreadable { .. }) {
+                self.set_aside(T::TABLE, id.clone());
+            }
+        })?;
         for pending in record.seqs_mut().into_iter().filter(|seq| **seq == Seq::PENDING) {
             *pending = Seq(row.try_get(3)?);
         }

@@ -114,13 +114,14 @@ impl Store {
         cursor: Option<&str>,
         size: u32,
     ) -> Result<Page<Stored<HeldCsr>>, StoreError> {
-        let sql = Self::select::<HeldCsr>().and_among("cluster", clusters).and_equal("node", node);
-        self.page(sql, Order::Ascending, cursor, size).await
+        let narrow = |select: Sql| select.and_among("cluster", clusters).and_equal("node", node);
+        self.page(narrow, Order::Ascending, cursor, size).await
     }
 
+    /// It passes over damaged records.
     pub(crate) async fn page<T: Record>(
         &self,
-        mut sql: Sql,
+        narrow: impl Fn(Sql) -> Sql,
         order: Order,
         cursor: Option<&str>,
         size: u32,
@@ -129,10 +130,11 @@ impl Store {
             Order::Ascending => ("AND id > ?", "ORDER BY id LIMIT ?"),
             Order::Descending => ("AND id < ?", "ORDER BY id DESC LIMIT ?"),
         };
-        if let Some(cursor) = cursor {
-            sql = sql.push(beyond, [Value::text(cursor)]);
-        }
-        let records = self.records(sql.push(sorted, [Value::Integer(i64::from(size) + 1)])).await?;
+        let some = |select| {
+            let sql = cursor.iter().fold(narrow(select), |sql, cursor| sql.push(beyond, [Value::text(cursor)]));
+            sql.push(sorted, [Value::Integer(i64::from(size) + 1)])
+        };
+        let records = self.sound_records(some).await?;
         Ok(Page::cut(records, size, |stored: &Stored<T>| stored.key()))
     }
 }

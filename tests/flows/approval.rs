@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::rig::{Rig, eventually, request, request_with, server};
 
-fn is_approved(rig: &Rig, name: &str) -> bool {
+pub fn is_approved(rig: &Rig, name: &str) -> bool {
     let csr = rig.cluster().csrs().into_iter().find(|csr| csr["metadata"]["name"] == name).unwrap();
     csr["status"]["conditions"].to_string().contains("Approved")
 }
@@ -16,7 +16,7 @@ async fn held(rig: &Rig, name: &str) -> Option<Value> {
 }
 
 /// Waits until it has been judged, and returns the reason.
-async fn stays_pending(rig: &Rig, name: &str) -> String {
+pub async fn stays_pending(rig: &Rig, name: &str) -> String {
     eventually("the CSR is held", async || is_approved(rig, name) || held(rig, name).await.is_some()).await;
     assert!(!is_approved(rig, name));
     held(rig, name).await.unwrap()["reason"].as_str().unwrap().to_owned()

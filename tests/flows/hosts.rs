@@ -23,7 +23,7 @@ pub struct Known {
 }
 
 impl Known {
-    async fn enrolled(rig: &Rig, index: u32, patch: Value) -> Self {
+    pub async fn enrolled(rig: &Rig, index: u32, patch: Value) -> Self {
         let server = server(index).await;
         let enrollment = rig.enroll(&request_with(&server, patch)).await;
         rig.reaches(&enrollment, "ready").await;
@@ -70,7 +70,7 @@ impl Known {
     }
 
     /// Returns the removal once it has ended and tidied up.
-    async fn remove(&self, rig: &Rig, body: Value) -> Value {
+    pub async fn remove(&self, rig: &Rig, body: Value) -> Value {
         self.confirmed(rig, "/remove", body).await.expect(202);
         self.removal_ended(rig).await
     }
@@ -89,7 +89,7 @@ impl Known {
         rig.cluster().node(&self.name).unwrap_or_default()
     }
 
-    fn is_cordoned(&self, rig: &Rig) -> bool {
+    pub fn is_cordoned(&self, rig: &Rig) -> bool {
         self.node(rig)["spec"]["unschedulable"] == true
     }
 

@@ -3,6 +3,7 @@
 mod backups;
 mod certificates;
 mod compatibility;
+mod damaged_records;
 mod doctor;
 mod keys;
 mod layers;

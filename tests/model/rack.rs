@@ -168,6 +168,7 @@ impl Rack {
             uid: String::new(),
             system_uuid: Some(self.servers[*self.nodes.get(name)?].uuid.clone()),
             ready: true,
+            silent_since: None,
             problem: None,
             addresses: Vec::new(),
             kubelet_version: None,

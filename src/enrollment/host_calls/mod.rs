@@ -107,6 +107,8 @@ async fn check_in_again(
         let warnings = enrollment.warnings.len();
         enrollment.warn("another machine booted this host's ISO, and was turned away".into());
         enrollment.warnings.len() > warnings
+    } else if !is_same_boot && enrollment.is_installer_alive(now) {
+        return Err(CallError::NotYet);
     } else {
         !is_same_boot && enrollment.turn_away(check_in.boot_id.clone(), now).is_ok()
     };

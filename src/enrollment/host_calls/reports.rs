@@ -35,6 +35,7 @@ fn apply(enrollment: &mut Enrollment, report: &Report, log: String, now: Timesta
     let is_installing =
         permit.is_some_and(|permit| permit.holder.as_ref().is_none_or(|holder| holder.boot_id == report.boot_id));
     match report.event {
+        ReportEvent::Alive if is_installing => enrollment.installer_heard(now),
         ReportEvent::InstallStarted if is_installing => enrollment.install_started(now),
         ReportEvent::Warning if is_installing => {
             enrollment.warn(one_line(&log, 500));

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::{Enrollment, Illegal, Transition, require};
@@ -12,12 +12,16 @@ use crate::model::failure::Failure;
 use crate::model::state::{State, Step};
 
 const NOT_JOINING: &str = "its host is not due to join";
+/// Four of a live system's beats. A real restart takes longer.
+const ALIVE_FOR: SignedDuration = SignedDuration::from_secs(45);
 
 /// What has been seen of the host. Nothing here is ever unlearned within an attempt.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Progress {
     pub last_sign: Option<Sign>,
     pub iso_bytes_read: u64,
+    /// When the boot that holds the permit last said that it still runs.
+    pub alive_at: Option<Timestamp>,
     pub installed: bool,
     /// The installed system has shown itself.
     pub booted_from_disk: bool,
@@ -90,6 +94,18 @@ impl Enrollment {
         require(self.is_due_to_join(), NOT_JOINING)?;
         self.saw("host.install_started", "the installer started", now);
         Ok(())
+    }
+
+    pub fn installer_heard(&mut self, now: Timestamp) -> Transition {
+        require(self.is_due_to_join() && !self.has_left_live_system(), "no installer is running")?;
+        self.status.progress.alive_at = Some(now);
+        Ok(())
+    }
+
+    /// While this holds, a check-in that claims to be the machine's next boot is someone else's.
+    pub fn is_installer_alive(&self, now: Timestamp) -> bool {
+        !self.has_left_live_system()
+            && self.progress.alive_at.is_some_and(|at| now.duration_since(at).abs() < ALIVE_FOR)
     }
 
     pub fn install_finished(&mut self, now: Timestamp) -> Transition {

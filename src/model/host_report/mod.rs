@@ -188,6 +188,8 @@ pub struct Report {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ReportEvent {
+    /// Sent every few seconds by a live system.
+    Alive,
     InstallStarted,
     InstallFinished,
     InstallFailed,

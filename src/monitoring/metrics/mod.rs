@@ -64,6 +64,8 @@ fn of_this_replica(service: &Service, registry: &mut Registry) {
     registry.register("enrollment_failures", "Enrollments that failed", vitals.failures.clone());
     let failed_writes = ConstCounter::new(service.store.write_failures().count);
     registry.register("database_write_failures", "Commits that the database did not take", failed_writes);
+    let damaged = ConstGauge::new(service.store.damaged().len() as i64);
+    registry.register("damaged_records", "Records that cannot be read, and were set aside", damaged);
     let bmc_errors = Family::<Labels, Counter>::default();
     for ((profile, code), count) in service.bmcs.errors() {
         bmc_errors.get_or_create(&vec![("profile", profile), ("code", code.to_string())]).inc_by(count);
@@ -85,6 +87,12 @@ async fn of_the_database(
     registry.register("enrollments", "Enrollments in each state", gauges(enrollments));
     registry.register("hosts", "Hosts on record", by_cluster::<Host>(service, clusters).await?);
     registry.register("held_csrs", "CSRs that are left pending", by_cluster::<HeldCsr>(service, clusters).await?);
+    let returned = store.returned_removals().await?;
+    let returned = clusters.iter().map(|cluster| {
+        let count = returned.iter().filter(|removal| removal.cluster == cluster.name).count();
+        (vec![("cluster", cluster.name.to_string())], count as i64)
+    });
+    registry.register("returned_nodes", "Removed machines that are Nodes again", gauges(returned));
     let mut backlogs = Vec::new();
     for webhook in store.all::<Webhook>().await? {
         backlogs.push((vec![("webhook", webhook.spec.name.to_string())], store.backlog(&webhook).await?));

@@ -120,6 +120,23 @@ async fn no_report_is_believed_without_the_key() {
 }
 
 #[tokio::test]
+async fn a_second_boot_is_not_believed_while_the_first_is_heard_from() {
+    let (rig, server) = (Rig::new().await, server(0).await);
+    let id = enroll_up_to(&rig, &server, &request(&server), Stage::Write).await;
+    let stranger = Stranger::with_the_iso_of(&rig, &id).await;
+    let holder = stored(&rig, &id).await.permit.as_ref().unwrap().holder.clone().unwrap();
+    let alive = stranger.post("report").bearer_auth(holder.key.unwrap().expose());
+    assert_eq!(status(alive.json(&json!({"boot_id": holder.boot_id, "event": "alive"}))).await, 204);
+
+    let second = json!({"boot_id": "second", "dmi": {"product_uuid": holder.uuid, "product_serial": holder.serial}});
+    assert_eq!(status(stranger.post("check-in").json(&second)).await, 503);
+    assert_eq!(rig.enrollment(&id).await["state"], "installing");
+    rig.move_clock(jiff::SignedDuration::from_mins(1)).await;
+    assert_eq!(status(stranger.post("check-in").json(&second)).await, 200);
+    assert_eq!(rig.enrollment(&id).await["state"], "joining");
+}
+
+#[tokio::test]
 async fn a_failure_before_the_check_in_is_shown_and_decides_nothing() {
     let rig = Rig::new().await;
     for (index, goes_on) in [(0, true), (1, false)] {
