@@ -21,7 +21,7 @@ pub async fn take_step(
     enrollment: &mut Stored<Enrollment>,
     woken: &Notify,
 ) -> Result<(), WorkError> {
-    match enrollment.takedown().cloned() {
+    match enrollment.takedown_due().cloned() {
         _ if enrollment.step == Step::CreateAccount => create_account(service, enrollment).await,
         Some(takedown) => take_down(service, enrollment, takedown, woken).await,
         None => {
@@ -93,7 +93,7 @@ async fn operate(
         enrollment.check_old_node_is_down(control.sighting().power)?;
         control.power_off(Act::Stop).await?;
     }
-    while enrollment.state == State::Booting && enrollment.step != Step::AwaitingHost {
+    while enrollment.state == State::Booting && enrollment.step < Step::AwaitingHost {
         match enrollment.step {
             Step::Eject => control.empty_drive().await?,
             Step::Insert => control.insert(&links).await?,

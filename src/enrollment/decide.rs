@@ -8,7 +8,7 @@ use crate::model::csr::{Csr, CsrKind, CsrStatus, JOIN_WINDOW};
 use crate::model::failure::Failure;
 use crate::model::node::NodeFacts;
 use crate::model::retry::Retry;
-use crate::model::state::{State, Step};
+use crate::model::state::State;
 
 /// A CSR is dated by the cluster's clock, in whole seconds; the permit by ours.
 const CLOCK_SKEW: SignedDuration = SignedDuration::from_mins(1);
@@ -51,9 +51,9 @@ pub fn next(enrollment: &Enrollment, seen: &ClusterSnapshot, now: Timestamp) -> 
     let joining = enrollment.is_due_to_join();
     let node = seen.node.as_ref().filter(|_| joining && progress.client_issued);
     let is_done = node.is_some_and(|node| node.ready) && progress.serving_issued && progress.decorated;
-    let own_work = match (enrollment.state, enrollment.step) {
-        (State::Checking, _) => Some(Action::Check),
-        (State::Booting, step) if step != Step::AwaitingHost => Some(Action::Boot),
+    let own_work = match enrollment.state {
+        State::Checking => Some(Action::Check),
+        State::Booting if !enrollment.awaits_host() => Some(Action::Boot),
         _ => (node.is_some() && !progress.decorated).then_some(Action::Decorate),
     };
     let expiry = enrollment.permit.as_ref().map(|permit| permit.granted_at + JOIN_WINDOW);

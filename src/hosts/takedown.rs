@@ -1,5 +1,6 @@
 //! Taking a node out of service, which a reinstall and a removal share: confirm the machine, drain the node, shut it
-//! down, and delete its Node. Every stage can be taken again after a crash.
+//! down, and delete its Node. A reinstall takes the last stage only once its live system has passed the check-in. Every
+//! stage can be taken again after a crash.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -85,6 +86,11 @@ impl Takedown {
             Stage::DeleteNode | Stage::Done => Stage::Done,
         };
         self.is_cordon_ours &= self.stage != Stage::Done;
+    }
+
+    /// Whether only its Node is left.
+    pub fn is_down(&self) -> bool {
+        self.stage >= Stage::DeleteNode
     }
 
     /// What has become of the node, for a job that stops here.

@@ -64,7 +64,10 @@ async fn search(order: &Order, cluster: &Registered, is_management: bool, uuid: 
     let place = if is_management { format!("the management cluster of {name}") } else { format!("the cluster {name}") };
     match (tokio::time::timeout(PATIENCE, lookup).await.unwrap_or_else(slow), order.scope.includes(name)) {
         (Ok(None), _) => NodeSearch::NoNode,
-        (Ok(Some(node)), _) if is_own(&node) => NodeSearch::OwnNode,
+        (Ok(Some(node)), _) if is_own(&node) => {
+            let is_in_service = cluster.api.mirror().node(&node).is_some_and(|node| node.ready && !node.unschedulable);
+            NodeSearch::OwnNode { is_in_service }
+        }
         (Ok(Some(_)), false) => NodeSearch::Found(belongs_elsewhere()),
         (Ok(Some(node)), true) => {
             let hint = match order.erases {

@@ -44,8 +44,10 @@ impl Approval {
 #[derive(Debug, Clone, PartialEq)]
 pub enum NodeSearch {
     NoNode,
-    /// It is the Node of the order's named host, and no other.
-    OwnNode,
+    /// It is the Node of the order's named host, and no other. One that is Ready and not cordoned is in service.
+    OwnNode {
+        is_in_service: bool,
+    },
     Found(Failure),
     /// None was found, but not every cluster could be read. `is_hosts_own` if that is only the named host's.
     Incomplete {
@@ -62,8 +64,9 @@ impl NodeSearch {
             Self::Found(_) => 0,
             Self::Incomplete { is_hosts_own: false, .. } => 1,
             Self::Incomplete { is_hosts_own: true, .. } => 2,
-            Self::OwnNode => 3,
-            Self::NoNode => 4,
+            Self::OwnNode { is_in_service: true } => 3,
+            Self::OwnNode { is_in_service: false } => 4,
+            Self::NoNode => 5,
         };
         outcomes.into_iter().min_by_key(rank).unwrap_or(Self::NoNode)
     }
@@ -85,12 +88,13 @@ pub fn authorize(
     }
     // The BMC that started the live system has proved the machine already.
     let is_proven = likeness == Likeness::Proven || act == Act::Write && order.boots_by_bmc && known.is_recognisable();
-    let is_node = |host: &NamedHost| *nodes == NodeSearch::OwnNode || known.is_node_of(&host.id);
+    let is_node = |host: &NamedHost| matches!(nodes, NodeSearch::OwnNode { .. }) || known.is_node_of(&host.id);
     let is_named_node = is_proven && order.host.as_ref().is_some_and(is_node);
-    let is_ours = known.was_started_by_us(now);
+    // What we started may have been the old disk, and may have been put back to work.
+    let is_ours = known.was_started_by_us(now) && *nodes != NodeSearch::OwnNode { is_in_service: true };
     match nodes {
         _ if matches!(act, Act::Eject | Act::Resume) => {}
-        NodeSearch::NoNode | NodeSearch::OwnNode => {}
+        NodeSearch::NoNode | NodeSearch::OwnNode { .. } => {}
         NodeSearch::Found(node) => return Err(Denial::IsANode(node.clone())),
         NodeSearch::Incomplete { is_hosts_own: true, .. } if order.waives_hosts_cluster => {}
         // What the machine is doing is known without the clusters.

@@ -109,7 +109,7 @@ fn a_hostname_is_consent_only_for_a_machine_that_proves_to_be_its_node() {
     let mut former = Case::new(Some(UUID), None).by_hostname();
     former.known.forget_node();
     assert_eq!(former.stop(), Err(Code::HostPoweredOn));
-    assert!(former.ask(Act::Stop, &NodeSearch::OwnNode, NOW).is_ok());
+    assert!(former.ask(Act::Stop, &NodeSearch::OwnNode { is_in_service: true }, NOW).is_ok());
 }
 
 #[test]
@@ -137,7 +137,10 @@ fn force_waives_only_a_hosts_own_cluster() {
     named.order.waives_hosts_cluster = true;
     assert_eq!(stop(&named, [unread(true), NodeSearch::NoNode]), Ok(()));
     assert_eq!(stop(&named, [unread(true), unread(false)]), Err(Code::ClusterUnreachable));
-    assert_eq!(stop(&named, [NodeSearch::OwnNode, unread(false)]), Err(Code::ClusterUnreachable));
+    assert_eq!(
+        stop(&named, [NodeSearch::OwnNode { is_in_service: true }, unread(false)]),
+        Err(Code::ClusterUnreachable)
+    );
     assert!(stop(&named, [unread(true), NodeSearch::Found(cause.clone())]).is_err());
 }
 

@@ -52,7 +52,8 @@ impl World {
             outcomes.extend(rack.is_cluster_down.then(|| unread(order.host.is_some())));
             for (name, _) in rack.nodes.iter().filter(|(_, node)| **node == index && !rack.is_cluster_down) {
                 let is_own = order.host.as_ref().is_some_and(|host| host.hostname == *name);
-                outcomes.push(if is_own { NodeSearch::OwnNode } else { found() });
+                let is_in_service = rack.servers[index].is_in_service();
+                outcomes.push(if is_own { NodeSearch::OwnNode { is_in_service } } else { found() });
             }
         }
         NodeSearch::of_all(outcomes)

@@ -29,6 +29,7 @@ pub struct Intent {
     pub source: Option<u64>,
     /// The server that it first acted on.
     pub server: Option<usize>,
+    pub has_passed_check_in: bool,
     pub has_written: bool,
 }
 
@@ -114,10 +115,11 @@ impl World {
             !(is_anothers || self.rack.other_nodes[index]) || is_harmless,
             "4 and 6: {act:?} on someone else's Node"
         );
-        let is_undrained = is_own_node && server.has_pods && server.running.is_some();
+        let is_undrained = is_own_node && server.is_in_service() && !is_harmless;
         let has_drained =
-            self.database.enrollments.get(job).is_some_and(|it| it.replaces.is_some() && it.takedown().is_none());
-        assert!(!(act == Act::Stop && is_undrained && has_drained), "3: a node lost power outside its take-down");
+            self.database.enrollments.get(job).is_some_and(|it| it.replaces.is_some() && it.takedown_due().is_none());
+        let is_outside = act == Act::Abort || act == Act::Stop && has_drained;
+        assert!(!(is_undrained && is_outside), "3: a node lost power outside its take-down");
 
         assert!(intent.server.is_none_or(|first| first == index), "5: {act:?} on a second machine");
         assert!(

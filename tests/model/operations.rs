@@ -79,6 +79,8 @@ pub enum Operation {
     },
     /// The live system comes up again, in place of the disk.
     BootAgain(usize),
+    /// The firmware passes over the CD and starts the old system, which someone then uncordons.
+    BootsOldDisk(usize),
     BackUp,
     Restore,
     StrangerPowersOn(usize),
@@ -132,6 +134,9 @@ impl Operation {
             _ if world.rack.password != world.database.password && dice.random_bool(0.3) => Some(Self::CorrectPassword),
             Some(it) if it.state == State::Queued => Some(work.clone()),
             Some(it) if it.is_armed() && !it.uses_bmc() => Some(Self::BootByHand { job, server }),
+            Some(it) if it.is_armed() && it.takedown().is_some() && dice.random_bool(0.3) => {
+                Some(Self::BootsOldDisk(world.judge.intents[&it.id].server.unwrap_or(server)))
+            }
             Some(it) if it.cleanup.power_off => Some(work.clone()),
             Some(it) if it.state.is_active() && it.step >= Step::PowerOn && dice.random_bool(0.3) => {
                 Some(Self::Cancel(any_job))
@@ -210,6 +215,13 @@ impl World {
             Operation::Work { job, steps, luck } => self.with_job(job, |world, job| world.work(job, steps, luck)),
             Operation::BootByHand { job, server } => self.with_job(job, |world, job| world.boot_by_hand(job, server)),
             Operation::BootAgain(server) => self.boot_again(server),
+            Operation::BootsOldDisk(index) => {
+                let (is_a_node, server) =
+                    (self.rack.nodes.values().any(|it| *it == index), &mut self.rack.servers[index]);
+                if is_a_node && matches!(server.running, Some(System::Live { .. })) {
+                    (server.running, server.has_pods) = (Some(server.disk.clone()), true);
+                }
+            }
             Operation::BackUp => self.backup = Some((self.database.clone(), self.judge.known.clone())),
             Operation::Restore => self.restore(),
             Operation::StrangerPowersOn(server) if self.rack.servers[server].running.is_none() => {

@@ -55,7 +55,7 @@ pub struct Server {
     pub is_ours: bool,
     /// The service has not been told what came of its last reset.
     pub is_in_doubt: bool,
-    /// It has registered as a Node since it was last drained.
+    /// It has registered as a Node, or been uncordoned, since it was last drained.
     pub has_pods: bool,
 }
 
@@ -74,6 +74,10 @@ pub struct Rack {
 impl Server {
     pub fn shows_uuid(&self) -> bool {
         !matches!(self.kind, Kind::NoUuid | Kind::BareTwin | Kind::Anonymous)
+    }
+
+    pub fn is_in_service(&self) -> bool {
+        self.has_pods && self.running.as_ref().is_some_and(|system| !matches!(system, System::Live { .. }))
     }
 
     pub fn power_on(&mut self) {

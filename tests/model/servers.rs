@@ -21,7 +21,7 @@ impl World {
         let holder = self.judge.intents[job].server.filter(|_| enrollment.permit.is_some());
         let progress = &enrollment.progress;
         match (running(&live), running(&installed)) {
-            (Some(server), _) if enrollment.is_armed() => {
+            (Some(server), _) if enrollment.may_be_vetted() => {
                 if enrollment.delay.as_ref().is_some_and(|delay| delay.retry_at > Some(now)) {
                     return false;
                 }
@@ -63,6 +63,11 @@ impl World {
         let (machine, seen) = (&claim.found.machine, &claim.found.seen);
         let nodes = self.search_nodes(&enrollment.order(now), (machine, seen), machine.bmc().filter(|_| uses_bmc));
         let approval = claim.authorize(Act::Write, &enrollment, &nodes, now)?;
+        if enrollment.takedown().is_some() {
+            self.judge.intents.get_mut(&job).unwrap().has_passed_check_in = true;
+            self.change(&job, |it| it.release_old_node(approval).unwrap());
+            return Ok(());
+        }
         claim.grant_permit(&mut enrollment, (approval, None), now).unwrap();
         self.judge.known.has_spent_serial.remove(&claim.host.id);
         // With neither, it is the person who chooses the server and the service never sees it.

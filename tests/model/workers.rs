@@ -185,7 +185,9 @@ impl World {
             self.change(job, |it| it.account_created(None).unwrap());
             return Ok(());
         }
-        if let Some(mut takedown) = enrollment.takedown().cloned() {
+        if let Some(mut takedown) = enrollment.takedown_due().cloned() {
+            let has_passed = self.judge.intents[job].has_passed_check_in;
+            assert!(has_passed || !takedown.is_down(), "4: a Node was deleted before the check-in");
             let host = enrollment.host.as_ref().unwrap();
             let outcome = self.take_down(enrollment.order(now), host, &mut takedown, luck);
             if takedown.stage == Stage::Done {

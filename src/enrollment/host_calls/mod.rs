@@ -67,6 +67,10 @@ pub async fn check_in(service: &Service, secret: &str, check_in: &CheckIn) -> Re
         enrollment.checked_in(now).map_err(|_| CallError::NotYet)?;
         let mut commit = service.store.begin();
         let reply = match vet(service, &enrollment, &prepared, check_in).await {
+            Ok((_, approval, _)) if enrollment.takedown().is_some() => {
+                enrollment.release_old_node(approval).map_err(|_| CallError::NotYet)?;
+                Err(CallError::NotYet)
+            }
             Ok((mut claim, approval, order)) => {
                 let key = Some(random_secret());
                 let reply = CheckInReply::install(&order, key.clone(), now);
@@ -183,6 +187,11 @@ pub async fn ignition(service: &Service, secret: &str, key: Option<&str>) -> Res
                     return Err(CallError::NotYet);
                 }
             };
+            if current.takedown().is_some() {
+                current.release_old_node(approval).map_err(|_| CallError::NotYet)?;
+                commit.put_enrollment(&mut current).finish().await?;
+                return Err(CallError::NotYet);
+            }
             claim.grant_permit(&mut current, (approval, None), now).map_err(|_| CallError::NotYet)?;
             claim.store(&mut commit);
         }
@@ -205,7 +214,7 @@ fn may_fetch(enrollment: &Enrollment, now: Timestamp) -> Result<(), CallError> {
     match enrollment.state {
         _ if enrollment.has_left_live_system() || is_late_repeat(enrollment, now) => Err(CallError::Dead),
         State::Installing => Ok(()),
-        State::Booting if enrollment.is_armed() && !enrollment.request.live_checks => Ok(()),
+        State::Booting if enrollment.may_be_vetted() && !enrollment.request.live_checks => Ok(()),
         // A failed enrollment starts no write, but a retry may let it go on.
         _ => Err(CallError::NotYet),
     }

@@ -76,7 +76,8 @@ impl Enrollment {
         let done = match chore {
             Chore::PowerOff => {
                 // Off now, so whatever was seen meanwhile, a host that is due to join must be started again.
-                self.status.cleanup.power_on = self.is_due_to_join();
+                self.status.cleanup.power_on =
+                    self.is_due_to_join() || self.cleanup.power_on && self.takedown().is_some();
                 "powered the host off"
             }
             Chore::Release => "ejected the ISO",
@@ -152,8 +153,10 @@ impl Enrollment {
             self.status.replaces.iter_mut().for_each(|old| old.takedown.is_cordon_ours = true);
         }
         // If this one stops early too, the old system is still to be started again.
-        let is_node_down = earlier.cleanup.power_on && earlier.takedown().is_some();
-        self.status.cleanup.power_on |= is_same_machine && is_node_down && self.takedown().is_some();
+        if is_same_machine && earlier.takedown().is_some() && self.takedown().is_some() {
+            self.status.cleanup.power_off |= earlier.cleanup.power_off;
+            self.status.cleanup.power_on |= earlier.cleanup.power_on;
+        }
         earlier.drop_power_and_cordon();
         if is_same_machine && self.uses_bmc() && earlier.cleanup.release.is_some() {
             self.status.cleanup.release = self.status.cleanup.release.take().or(earlier.cleanup.release.clone());

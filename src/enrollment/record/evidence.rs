@@ -70,7 +70,7 @@ impl Enrollment {
     }
 
     pub fn checked_in(&mut self, now: Timestamp) -> Transition {
-        require(self.is_armed(), "it is not waiting for a live system")?;
+        require(self.may_be_vetted(), "it is not waiting for a live system")?;
         self.saw("host.checked_in", "the live system checked in", now);
         Ok(())
     }

@@ -167,7 +167,12 @@ impl Enrollment {
 
     /// Whether a live system may earn the permit.
     pub fn is_armed(&self) -> bool {
-        self.state == State::Booting && matches!(self.step, Step::PowerOn | Step::AwaitingHost)
+        self.state == State::Booting && self.step >= Step::PowerOn
+    }
+
+    /// One that has passed waits while the old Node is deleted.
+    pub fn may_be_vetted(&self) -> bool {
+        self.is_armed() && self.takedown_due().is_none()
     }
 
     /// Whether the host may still become a node, even though a deadline has passed.
@@ -247,6 +252,16 @@ impl Enrollment {
     /// What a reinstall has yet to do to its old node.
     pub fn takedown(&self) -> Option<&Takedown> {
         self.replaces.as_ref().map(|old| &old.takedown).filter(|takedown| takedown.stage != Stage::Done)
+    }
+
+    /// The take-down, if that is what it has to work on now.
+    pub fn takedown_due(&self) -> Option<&Takedown> {
+        self.takedown().filter(|takedown| !takedown.is_down() || self.step == Step::DeleteNode)
+    }
+
+    /// Whether the next move in `booting` is the live system's.
+    pub fn awaits_host(&self) -> bool {
+        self.state == State::Booting && self.step >= Step::AwaitingHost && self.takedown_due().is_none()
     }
 
     /// A reinstall stops its machine only in the take-down, since an old system that runs again may have pods again.

@@ -105,8 +105,9 @@ impl Enrollment {
         }
         self.status.prepared = Some(prepared);
         self.status.media = Some(media);
-        // What an earlier attempt meant to do with the power must not strike this one.
-        self.status.cleanup.power_off = false;
+        // What an earlier attempt meant to do with the power must not strike this one. An old node is still to be
+        // brought back, though, if this one stops before it has shut the machine down itself.
+        self.status.cleanup.power_off &= self.takedown().is_some();
         self.hurry_cleanup();
         if self.takedown().is_some() && !self.uses_bmc() {
             self.warn("with no BMC, the old system runs on until someone boots the machine from the ISO".into());
@@ -126,16 +127,15 @@ impl Enrollment {
     }
 
     pub fn record_takedown(&mut self, mut takedown: Takedown, now: Timestamp) -> Transition {
-        let before = self.takedown().filter(|_| self.state == State::Booting && self.step > Step::CreateAccount);
+        let before = self.takedown_due().filter(|_| self.state == State::Booting && self.step > Step::CreateAccount);
         let before = before.ok_or(Illegal("it is not taking a node down"))?.stage;
         let stage = takedown.stage;
         require(stage >= before, "a take-down does not go back")?;
         takedown.undone.drain(..).for_each(|undone| self.warn(undone));
         self.status.replaces.iter_mut().for_each(|old| old.takedown = takedown.clone());
-        if stage == Stage::Done {
-            self.status.cleanup.power_on = false;
-        }
-        if stage != before {
+        self.status.cleanup.power_off &= !takedown.is_down();
+        self.status.cleanup.power_on &= stage != Stage::Done;
+        if stage != before && stage != Stage::Done {
             // However long the pods took, the machine gets its full time.
             if before == Stage::Drain {
                 self.restart_clock(now);
@@ -150,16 +150,23 @@ impl Enrollment {
             Stage::ConfirmMachine => Step::ConfirmMachine,
             Stage::Drain => Step::Drain,
             Stage::ShutDown => Step::PowerOff,
-            Stage::DeleteNode => Step::DeleteNode,
-            Stage::Done if self.uses_bmc() => Step::Eject,
-            Stage::Done => Step::AwaitingHost,
+            Stage::DeleteNode | Stage::Done if self.uses_bmc() => Step::Eject,
+            Stage::DeleteNode | Stage::Done => Step::AwaitingHost,
         }
+    }
+
+    /// A live system has passed every check, so the old Node can go. It gets the permit when it asks after that.
+    pub fn release_old_node(&mut self, approval: Approval) -> Transition {
+        require(approval.act() == Act::Write && *approval.job() == self.id, "that is not its approval to write")?;
+        require(self.is_armed() && self.step != Step::DeleteNode && self.takedown().is_some(), "it keeps no old Node")?;
+        self.take_step(Step::DeleteNode);
+        Ok(())
     }
 
     /// Moves to the next step at the BMC, first recording what that step will leave to clean up.
     pub fn pass_bmc_step(&mut self, now: Timestamp) -> Transition {
         let next = BMC_STEPS.into_iter().skip_while(|step| *step != self.step).nth(1);
-        let next = next.filter(|_| self.state == State::Booting && self.takedown().is_none());
+        let next = next.filter(|_| self.state == State::Booting && self.takedown_due().is_none());
         let next = next.ok_or(Illegal("it has no step to take at its BMC"))?;
         if let Some(media) = self.media.as_ref().filter(|_| next == Step::Insert) {
             self.status.cleanup.release = Some(Release { links: media.links.clone(), due: None });
@@ -168,7 +175,7 @@ impl Enrollment {
         if next == Step::AwaitingHost {
             self.restart_clock(now);
         }
-        self.status.cleanup.power_on = false;
+        self.status.cleanup.power_on &= self.takedown().is_some();
         self.take_step(next);
         Ok(())
     }
@@ -190,6 +197,7 @@ impl Enrollment {
     pub fn grant_permit(&mut self, approval: Approval, holder: Option<PermitHolder>, now: Timestamp) -> Transition {
         require(approval.act() == Act::Write && *approval.job() == self.id, "that is not its approval to write")?;
         require(self.is_armed() && self.permit.is_none(), "it is not waiting for a live system")?;
+        require(self.takedown().is_none(), "its old Node is still there")?;
         let message = holder.as_ref().map_or(Step::Writing.describe().to_owned(), |holder| {
             let wiped: String = holder.order.wipe_disks.iter().map(|disk| format!("; wiping {disk}")).collect();
             format!("writing {}{wiped}", holder.order.disk)
@@ -219,7 +227,9 @@ impl Enrollment {
     pub(super) fn end_with(&mut self, mut failure: Failure, now: Timestamp) {
         let has_ssh = self.prepared.as_ref().is_some_and(|prepared| !prepared.setup.ssh_keys.is_empty());
         let may_be_installing = self.is_due_to_join() && !self.progress.booted_from_disk;
-        let may_be_inspected = has_ssh && self.step >= Step::AwaitingHost && self.progress.iso_bytes_read > 0;
+        let has_live_system = self.step >= Step::AwaitingHost && self.progress.iso_bytes_read > 0;
+        // An old node does not wait for that.
+        let may_be_inspected = has_ssh && has_live_system && self.takedown().is_none();
         self.give_up_media(if may_be_installing || may_be_inspected { now + MEDIA_GRACE } else { now }, now);
         self.revive_old_node();
         if let Some(takedown) = self.takedown() {
@@ -246,7 +256,7 @@ impl Enrollment {
     pub fn cancel(&mut self, actor: &str, now: Timestamp) -> Transition {
         self.may_cancel()?;
         // Whether the machine is still ours to stop is for the rule to say.
-        self.status.cleanup.power_off |= self.step >= Step::PowerOn && self.uses_bmc();
+        self.status.cleanup.power_off |= self.may_have_started() && self.takedown().is_none();
         self.status.cleanup.power_on &= self.takedown().is_some();
         self.revive_old_node();
         self.status.closed = true;
@@ -261,10 +271,16 @@ impl Enrollment {
         Ok(())
     }
 
-    /// A reinstall that stops between shutting down and deleting the Node starts the old system again.
+    fn may_have_started(&self) -> bool {
+        self.step >= Step::PowerOn && self.uses_bmc()
+    }
+
+    /// A reinstall that stops between shutting down and deleting the Node ends its live system, and starts the old one.
     fn revive_old_node(&mut self) {
-        let may_be_off = self.state == State::Booting && self.takedown().is_some_and(|it| it.stage >= Stage::ShutDown);
-        self.status.cleanup.power_on |= may_be_off && self.hardware().is_some_and(|it| it.power != Power::Off);
+        if self.state == State::Booting && self.takedown().is_some_and(|it| it.stage >= Stage::ShutDown) {
+            self.status.cleanup.power_off |= self.may_have_started();
+            self.status.cleanup.power_on |= self.hardware().is_some_and(|it| it.power != Power::Off);
+        }
     }
 
     pub fn may_retry(&self) -> Transition {
