@@ -180,7 +180,7 @@ impl Usage {
         Ok(ticks.map(str::parse::<f64>).sum::<Result<f64, _>>()? / TICKS_PER_SECOND)
     }
 
-    /// In MiB. `RssAnon` is the private memory; `VmRSS` adds the mapped pages of the binary and the image.
+    /// In MiB. `RssAnon` is the private memory; `VmRSS` adds the mapped pages of the binary.
     pub fn memory(self, field: &str) -> anyhow::Result<f64> {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.0))?;
         let line = status.lines().find(|line| line.starts_with(field)).context("no such field")?;

@@ -102,7 +102,9 @@ async fn stream_events(
         let events = next_events(&service, &caller, &mut filter).await?;
         Some((stream::iter(events), (service, caller, filter)))
     });
-    Ok(event_stream(stream::iter([sse::Event::default().comment("")]).chain(batches.flatten())))
+    // An id with no data is no event, but tells a client where to resume if it is cut off before its first.
+    let opening = sse::Event::default().id(after.to_string());
+    Ok(event_stream(stream::iter([opening]).chain(batches.flatten())))
 }
 
 /// Waits for events. `None` ends the stream, and the client learns why when it reconnects.

@@ -14,12 +14,12 @@ mod sources;
 mod tokens;
 mod webhooks;
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use axum::extract::DefaultBodyLimit;
 use axum::routing::get;
 use axum::{Json, Router, middleware};
-use http::header::{CACHE_CONTROL, LOCATION, X_CONTENT_TYPE_OPTIONS};
+use http::header::{CACHE_CONTROL, CONTENT_TYPE, LOCATION, X_CONTENT_TYPE_OPTIONS};
 use http::{HeaderName, HeaderValue, StatusCode};
 use tower_http::catch_panic::CatchPanicLayer;
 use tower_http::set_header::SetResponseHeaderLayer;
@@ -29,8 +29,8 @@ use utoipa::openapi::{Content, Ref, ResponseBuilder};
 use utoipa_axum::router::OpenApiRouter;
 
 use crate::access::gate::Gate;
-use crate::edge::BODY_LIMIT;
 use crate::edge::problem::{self, Problem};
+use crate::edge::{BODY_LIMIT, WEBHOOK_LIMIT, intake};
 use crate::model::code::Code;
 use crate::registry::Service;
 
@@ -85,6 +85,9 @@ pub fn openapi() -> utoipa::openapi::OpenApi {
     document
 }
 
+/// Anyone may ask for it, so all share one copy.
+static DOCUMENT: LazyLock<String> = LazyLock::new(|| openapi().to_json().unwrap_or_default());
+
 pub fn router(service: Arc<Service>, gate: Arc<Gate>) -> Router {
     let guarded = Router::from(guarded_routes())
         .route(
@@ -95,12 +98,13 @@ pub fn router(service: Arc<Service>, gate: Arc<Gate>) -> Router {
             Problem::new(StatusCode::METHOD_NOT_ALLOWED, Code::MethodNotAllowed, "this route does not take that method")
         })
         .layer(middleware::from_fn_with_state((service.clone(), gate), extract::authenticate));
-    Router::new()
-        .merge(guarded)
-        .merge(sources::signed_routes())
-        .route("/api/v1/openapi.json", get(async || Json(openapi())))
+    Router::from(sources::signed_routes())
+        .route_layer(middleware::from_fn(intake::unproven_body::<WEBHOOK_LIMIT>))
+        .route("/api/v1/openapi.json", get(async || ([(CONTENT_TYPE, "application/json")], DOCUMENT.as_str())))
         .route("/healthz", get(health::alive))
         .route("/readyz", get(health::ready))
+        .route_layer(middleware::map_response(intake::public))
+        .merge(guarded)
         .layer(DefaultBodyLimit::max(BODY_LIMIT))
         .layer(CatchPanicLayer::new())
         .layer(SetResponseHeaderLayer::overriding(CACHE_CONTROL, HeaderValue::from_static("no-store")))

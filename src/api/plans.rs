@@ -1,8 +1,8 @@
 use std::sync::Arc;
 
-use axum::Json;
 use axum::extract::multipart::{MultipartError, MultipartRejection};
 use axum::extract::{DefaultBodyLimit, Multipart, State};
+use axum::{Extension, Json};
 use http::StatusCode;
 use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
@@ -14,8 +14,9 @@ use crate::batches::apply::{self, Apply};
 use crate::batches::plans;
 use crate::batches::upgrade::{self, ReinstallPool};
 use crate::batches::view::{BatchView, PlanView, RowView};
+use crate::edge::intake::Intake;
 use crate::edge::problem::{Problem, Reply};
-use crate::edge::{UPLOAD_LIMIT, Upload};
+use crate::edge::{BODY_LIMIT, UPLOAD_LIMIT, Upload, small_part};
 use crate::inventory::{Defaults, MAX_FILE_BYTES};
 use crate::model::batch::Outcome;
 use crate::model::code::Code;
@@ -52,10 +53,16 @@ impl ImportForm {
         let (mut file, mut options) = (None, None);
         while let Some(part) = form.next_field().await.map_err(unreadable)? {
             let (field, name) = (one_line(part.name().unwrap_or_default(), 80), part.file_name().map(str::to_owned));
-            let bytes = part.bytes().await.map_err(unreadable)?;
             match field.as_str() {
-                "file" if file.is_none() => file = Some(Upload { name: name.unwrap_or_default(), bytes }),
-                "options" if options.is_none() => options = Some(read_options(&bytes)?),
+                "file" if file.is_none() => {
+                    file =
+                        Some(Upload { name: name.unwrap_or_default(), bytes: part.bytes().await.map_err(unreadable)? });
+                }
+                "options" if options.is_none() => {
+                    let bytes = small_part(part, &mut { BODY_LIMIT }).await.map_err(unreadable)?;
+                    let too_large = || FieldError::new("options", format!("give at most {BODY_LIMIT} bytes"));
+                    options = Some(read_options(&bytes.ok_or_else(too_large)?)?);
+                }
                 _ => return Err(FieldError::new(field, "the form takes one `file` and at most one `options`").into()),
             }
         }
@@ -89,14 +96,16 @@ fn unreadable(error: MultipartError) -> Box<Problem> {
 async fn plan_import(
     State(service): State<Arc<Service>>,
     Operator(caller): Operator,
+    Extension(intake): Extension<Arc<Intake>>,
     form: Result<Multipart, MultipartRejection>,
 ) -> Reply<Located<PlanView>> {
     let form = form.map_err(|_| {
         Problem::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, Code::NotAForm, "the body must be multipart/form-data")
             .hint("With curl: -F file=@rack.csv")
     })?;
+    let turn = intake.upload_turn().await;
     let ImportForm { file, options } = ImportForm::read(form).await?;
-    Ok(created_plan(plans::import(&service, &caller, &file.name, file.bytes, options).await?))
+    Ok(created_plan(plans::import(&service, &caller, &file.name, turn.tie(file.bytes), options).await?))
 }
 
 /// Plan to reinstall a pool

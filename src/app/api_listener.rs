@@ -10,6 +10,7 @@ use clap::Args;
 use ipnet::IpNet;
 
 use crate::access::gate::Gate;
+use crate::edge::intake::Intake;
 use crate::model::network::parse_network;
 use crate::model::secret::Secret;
 use crate::registry::Service;
@@ -40,14 +41,16 @@ pub struct Api {
 impl Api {
     pub fn router(&self, service: Arc<Service>) -> axum::Router {
         let gate = Arc::new(Gate::new(self.trusted_proxies.clone()));
+        let intake = Arc::new(Intake::new(super::memory::trim));
         let site = web::Site {
             service: service.clone(),
             gate: gate.clone(),
+            intake: intake.clone(),
             is_tls: self.tls_cert.is_some(),
             demo: self.demo.clone(),
             openapi: api::openapi,
         };
         let ahead_of_workers = from_fn(|request: Request, next: Next| store::for_a_caller(next.run(request)));
-        api::router(service, gate).merge(web::router(site)).layer(ahead_of_workers)
+        api::router(service, gate).merge(web::router(site)).layer(ahead_of_workers).layer(axum::Extension(intake))
     }
 }

@@ -14,7 +14,7 @@ pub async fn keep_trimmed() {
 }
 
 /// glibc otherwise keeps all that a busy minute needed. `docs/performance.md` has the figures.
-fn trim() {
+pub fn trim() {
     // SAFETY: it takes no pointer, and touches only memory that is already free.
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     #[allow(unsafe_code)]

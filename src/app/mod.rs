@@ -70,7 +70,7 @@ impl App {
     pub async fn start(settings: &Settings, timing: Timing) -> anyhow::Result<Self> {
         // Whatever can be refused is, before the data directory is touched.
         let profiles = Profiles::load(settings.profile_dir.as_deref()).map_err(explained)?;
-        let outbound = outbound(settings.outgoing.ca_file.as_deref())?;
+        let outbound = outbound(settings.storage.ca_file.as_deref())?;
         let api_certificate = ApiCertificate::load(&settings.api)?;
         let api_tls = api_certificate.clone().map(ApiCertificate::server_config).transpose()?;
         let api_listener = boot_listeners::listen(settings.api.listen, "--listen")?;
@@ -117,6 +117,8 @@ impl App {
         }
         app.tasks.spawn(serve(api_listener, api_tls, settings.api.router(service.clone()), app.stop.clone()));
         app.spawn_until_stopped(memory::keep_trimmed());
+        let library = service.library.clone();
+        app.spawn_until_stopped(async move { library.keep_sound(timing.first_retry).await });
         app.tasks.spawn(leader::run(service.clone(), timing.lease, app.stop.clone()));
         app.spawn_until_stopped(async move {
             for rejected in service.library.scan().await {

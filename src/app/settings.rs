@@ -26,6 +26,9 @@ pub struct Storage {
     /// The keys to the database, one a line; the first encrypts [default: key in the data directory]
     #[arg(long, env = "RACKJOIN_KEY_FILE", value_name = "FILE")]
     pub key_file: Option<PathBuf>,
+    /// PEM certificates to trust besides the system's, for PostgreSQL and all else but BMCs
+    #[arg(long, env = "RACKJOIN_CA_FILE", value_name = "FILE")]
+    pub ca_file: Option<PathBuf>,
 }
 
 #[derive(Debug, Clone, Args)]
@@ -77,9 +80,6 @@ pub struct Outgoing {
     /// The only networks that BMCs may be in [default: any but loopback, link-local and multicast]
     #[arg(long, env = "RACKJOIN_BMC_NETWORKS", value_name = "CIDR", value_delimiter = ',', value_parser = parse_network)]
     pub bmc_networks: Vec<IpNet>,
-    /// PEM certificates to trust besides the system's, for everything but BMCs
-    #[arg(long, env = "RACKJOIN_CA_FILE", value_name = "FILE")]
-    pub ca_file: Option<PathBuf>,
     /// Where to try first for every image that is downloaded
     #[arg(long, env = "RACKJOIN_IMAGE_MIRROR", value_name = "URL", hide_env_values = true)]
     pub image_mirror: Option<Url>,

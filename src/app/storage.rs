@@ -12,7 +12,8 @@ use super::upgrade;
 use crate::access::tokens;
 use crate::crypto::authority::Authority;
 use crate::crypto::seal::Key;
-use crate::model::failure::Explain;
+use crate::model::code::Code;
+use crate::model::failure::{Explain, Failure};
 use crate::model::secret::Secret;
 use crate::model::token::Token;
 use crate::store::backup::BackupError;
@@ -39,16 +40,28 @@ impl Storage {
 
     pub fn database_url(&self) -> anyhow::Result<Secret> {
         let default = || Ok(Secret::new(Database::sqlite_url(&self.data_dir()?.join("rackjoin.db"))));
-        self.database_url.clone().map_or_else(default, Ok)
+        match (&self.database_url, &self.ca_file) {
+            (Some(url), Some(ca_file)) => Ok(Secret::new(Database::url_trusting(url.expose(), ca_file))),
+            (url, _) => url.clone().map_or_else(default, Ok),
+        }
     }
 
     /// Creates the data directory, and a key if the database is empty and has none.
     pub async fn open(&self, hook: Option<CommitHook>) -> anyhow::Result<Store> {
         create_private_dir(&self.data_dir()?)?;
-        let database = Database::connect(self.database_url()?.expose()).await.map_err(explained)?;
-        let path = self.key_file()?;
-        if read_secret(&path)?.is_none() && database.is_empty().await.map_err(explained)? {
-            write_secret(&path, &Key::generate())?;
+        let (url, path) = (self.database_url()?, self.key_file()?);
+        let has_key = read_secret(&path)?.is_some();
+        if let Some(file) = Database::emptied_file(url.expose()).filter(|_| has_key) {
+            return Err(emptied(&file, &path).into());
+        }
+        let database = Database::connect(url.expose()).await.map_err(explained)?;
+        match (database.is_empty().await.map_err(explained)?, has_key) {
+            (true, false) => write_secret(&path, &Key::generate())?,
+            (true, true) if self.data_dir()?.join("images").exists() => tracing::warn!(
+                "the data directory was used before, but the database is empty, so this starts a new installation; \
+                 if that is not meant, check --database-url or restore a backup"
+            ),
+            _ => {}
         }
         upgrade::open(database, self.existing_key()?, hook).await.map_err(explained)
     }
@@ -80,6 +93,16 @@ impl Storage {
         );
         Ok(store)
     }
+}
+
+/// Starting afresh would forget which machines are nodes, and leave their certificates to expire.
+fn emptied(database: &Path, key: &Path) -> Failure {
+    Failure::new(
+        Code::DatabaseDamaged,
+        format!("the database {} has lost its contents, but its key {} is there", database.display(), key.display()),
+        "Move that file aside. Then run `rackjoin restore` with a backup, or start again for a new installation. \
+         Nothing was altered.",
+    )
 }
 
 pub fn explained(error: impl Explain) -> anyhow::Error {

@@ -13,7 +13,7 @@ use crate::app::storage::{create_private_dir, explained};
 use crate::app::{restore, upgrade};
 use crate::store::backup::{self, Summary};
 use crate::store::tables::Restored;
-use crate::store::{Database, Store, Stored};
+use crate::store::{Database, Store, Stored, keys};
 
 #[derive(clap::Args)]
 pub struct BackupArgs {
@@ -37,6 +37,11 @@ pub struct RestoreArgs {
 
 pub async fn backup(BackupArgs { file, storage }: BackupArgs, json: bool) -> anyhow::Result<()> {
     let url = storage.database_url()?;
+    if storage.key_file.is_some()
+        && let Err(error) = check_key(&storage).await
+    {
+        output::remark(format!("warning: that key file will not open this backup: {error:#}"));
+    }
     if file == Path::new("-") {
         ensure!(!std::io::stdout().is_terminal(), Usage("a backup is binary: redirect it, or name a file".into()));
         return backup::write(url.expose(), std::io::stdout()).await.map(drop).map_err(explained);
@@ -54,6 +59,15 @@ pub async fn backup(BackupArgs { file, storage }: BackupArgs, json: bool) -> any
     }
     let (rows, file) = (summary.rows, file.display());
     output::print(format!("Wrote {rows} rows to {file}. The key is not in it: keep a copy of the key file elsewhere."))
+}
+
+/// A backup needs no key, but is useless without the right one.
+async fn check_key(storage: &Storage) -> anyhow::Result<()> {
+    let key = storage.existing_key()?;
+    // A database that cannot be read fails the backup itself.
+    let needed = keys::usage(storage.database_url()?.expose()).await.unwrap_or_default();
+    let lacking = needed.into_keys().find(|id| !key.ids().any(|own| own == id));
+    lacking.map_or(Ok(()), |id| Err(anyhow::anyhow!("it lacks the key {id}")))
 }
 
 pub async fn restore(RestoreArgs { file, storage, .. }: RestoreArgs, json: bool) -> anyhow::Result<()> {

@@ -47,7 +47,8 @@ pub struct Client {
 }
 
 impl Connection {
-    pub fn open(&self) -> anyhow::Result<Client> {
+    /// `is_ca_typed` tells `--server-ca` from its variable, which may be meant for another service.
+    pub fn open(&self, is_ca_typed: bool) -> anyhow::Result<Client> {
         let local = LocalService::running();
         let url = match (&self.server, local.as_slice()) {
             (Some(text), _) => Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https")),
@@ -59,6 +60,9 @@ impl Connection {
             }
         };
         let url = url.ok_or_else(|| Usage(format!("--server must be a URL such as {DEFAULT_SERVER}")))?;
+        if is_ca_typed && url.scheme() == "http" {
+            bail!(Usage("--server-ca would have no effect: the service's URL is not https://".into()));
+        }
         // A local token goes only to the service that it belongs to.
         let token = match (&self.token, local.iter().find(|service| service.is_at(&url))) {
             (Some(token), _) => Some(token.clone()),

@@ -24,6 +24,7 @@ pub enum Command {
 
 pub async fn run(command: Command, json: bool) -> anyhow::Result<()> {
     match command {
+        Command::Generate if json => output::print_json(&json!({"key": Key::generate().expose()})),
         Command::Generate => output::print(Key::generate().expose()),
         Command::List(storage) => list(&storage, json).await,
         Command::Rotate(storage) => {

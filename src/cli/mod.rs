@@ -25,11 +25,12 @@ mod progress;
 mod serve;
 mod source;
 mod token;
+mod unused;
 mod webhook;
 
 use std::process::ExitCode;
 
-use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 /// Takes bare-metal servers from a BMC address to Ready nodes of a HyperShift hosted cluster.
 #[derive(Parser)]
@@ -120,7 +121,7 @@ enum Command {
     },
 }
 
-/// These call no service. They still accept the flags that say how to reach one, but their help leaves those out.
+/// These call no service. Their help leaves out the flags that say how to reach one, and `unused` refuses them.
 const SELF_CONTAINED: [&str; 10] =
     ["demo", "serve", "explain", "backup", "restore", "key", "bmc", "iso", "inventory", "completions"];
 
@@ -132,15 +133,16 @@ pub fn command() -> clap::Command {
 
 #[tokio::main]
 pub async fn main() -> ExitCode {
-    let cli = Cli::from_arg_matches(&command().get_matches()).unwrap_or_else(|error| error.exit());
-    match run(cli).await {
+    match run(command().get_matches()).await {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => output::report(&error),
     }
 }
 
-async fn run(cli: Cli) -> anyhow::Result<()> {
-    let client = || cli.connection.open();
+async fn run(matches: ArgMatches) -> anyhow::Result<()> {
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    unused::refuse(&command(), &matches)?;
+    let client = || cli.connection.open(unused::is_typed(&matches, "server_ca"));
     match cli.command {
         Command::Bmc(command) => bmc::run(*command, cli.json).await,
         Command::Serve(args) => serve::run(*args).await,

@@ -5,16 +5,14 @@
 
 use std::time::Duration;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use http::Uri;
+use http::header::RETRY_AFTER;
+use http::{Response, Uri};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
-use hyper_util::client::proxy::matcher::Matcher;
 use kube::client::Body;
 use parking_lot::Mutex;
-use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use serde::Deserialize;
@@ -24,9 +22,11 @@ use tokio::time::{Instant, timeout};
 
 use super::call::Call;
 use super::error::{ClusterError, Side};
+use super::repeat::Repeats;
 use crate::model::failure::with_causes;
 use crate::model::text::one_line;
 use crate::net::outbound::Outbound;
+use crate::net::proxy::Proxies;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Includes the wait for a turn.
@@ -42,15 +42,17 @@ pub(super) struct Api {
     turns: Semaphore,
     /// When a call last hung until it failed, and how.
     outage: Mutex<Option<(Instant, ClusterError)>>,
+    repeats: Repeats,
 }
 
 impl Api {
     pub fn new(side: Side, mut config: kube::Config, outbound: &Outbound) -> Result<Self, ClusterError> {
         let unusable = |reason: &str| ClusterError::Kubeconfig { side, reason: reason.to_owned() };
         config.connect_timeout = Some(CONNECT_TIMEOUT);
-        // Callers decide what to repeat: a 429 to an eviction is an answer, not a reason to wait.
+        // It would also repeat an eviction that a budget refused, which is an answer.
         config.default_retry = false;
-        config.proxy_url = config.proxy_url.take().or_else(|| proxy_for(&Matcher::from_env(), &config.cluster_url));
+        // `kube` reads `NO_PROXY` in a way of its own, and in a pod it reads neither variable.
+        config.proxy_url = config.proxy_url.take().or_else(|| Proxies::from_env().for_target(&config.cluster_url));
         if config.proxy_url.as_ref().is_some_and(|proxy| !matches!(proxy.scheme_str(), Some("http" | "https"))) {
             return Err(unusable("the environment names a proxy for it that is neither http:// nor https://"));
         }
@@ -65,7 +67,14 @@ impl Api {
             server = format!("{server} (through the proxy {proxy})");
         }
         let client = kube::Client::try_from(config).map_err(|error| unusable(&with_causes(&error)))?;
-        Ok(Self { side, server, client, turns: Semaphore::new(CONCURRENT_CALLS), outage: Mutex::new(None) })
+        Ok(Self {
+            side,
+            server,
+            client,
+            turns: Semaphore::new(CONCURRENT_CALLS),
+            outage: Mutex::new(None),
+            repeats: Repeats::default(),
+        })
     }
 
     pub fn send<'a>(&'a self, call: &'a Call) -> BoxFuture<'a, Result<Reply, ClusterError>> {
@@ -99,12 +108,26 @@ impl Api {
     }
 
     async fn open(&self, call: &Call) -> Result<Body, ClusterError> {
+        self.repeats.run(|| self.try_once(call).boxed()).await
+    }
+
+    /// Beside an error, the server's `Retry-After`.
+    async fn try_once(&self, call: &Call) -> Result<Body, (ClusterError, Option<Duration>)> {
+        let response = self.request(call).await.map_err(|error| (error, None))?;
+        if response.status().is_success() {
+            return Ok(response.into_body());
+        }
+        let seconds = response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
+        Err((self.refusal(call, response).await, seconds.map(Duration::from_secs)))
+    }
+
+    async fn request(&self, call: &Call) -> Result<Response<Body>, ClusterError> {
         let side = self.side;
         let Some(request) = call.request() else {
             let message = "no object can have that name".to_owned();
             return Err(ClusterError::Refused { side, action: call.action(), status: 400, message });
         };
-        let response = self.client.send(request).await.map_err(|error| {
+        self.client.send(request).await.map_err(|error| {
             // The outer layers of the chain say only that a request failed.
             let root = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source()).last();
             match root.map(ToString::to_string).unwrap_or_default() {
@@ -114,19 +137,22 @@ impl Api {
                 cause if cause == "deadline has elapsed" => self.unreachable("the connection timed out".into()),
                 cause => self.unreachable(cause),
             }
-        })?;
-        let status = response.status();
-        if status.is_success() {
-            return Ok(response.into_body());
-        }
-        let body = self.read(call, response.into_body()).await?;
+        })
+    }
+
+    async fn refusal(&self, call: &Call, response: Response<Body>) -> ClusterError {
+        let (side, status) = (self.side, response.status());
+        let body = match self.read(call, response.into_body()).await {
+            Ok(body) => body,
+            Err(error) => return error,
+        };
         let message = serde_json::from_slice::<Status>(&body).ok().filter(|status| !status.message.is_empty());
         let message = message.map_or_else(|| status.canonical_reason().unwrap_or("no reason").into(), Status::text);
-        Err(match status.as_u16() {
-            401 => ClusterError::Unauthorized { side },
+        match status.as_u16() {
+            401 => ClusterError::Unauthorized { side, may_pass: false },
             403 => ClusterError::Forbidden { side, action: call.action(), message },
             status => ClusterError::Refused { side, action: call.action(), status, message },
-        })
+        }
     }
 
     async fn read(&self, call: &Call, body: Body) -> Result<Bytes, ClusterError> {
@@ -143,16 +169,6 @@ impl Api {
     fn unreachable(&self, cause: String) -> ClusterError {
         ClusterError::Unreachable { side: self.side, server: self.server.clone(), cause }
     }
-}
-
-/// The proxy by the rules of our other clients. `kube`'s own reading of `NO_PROXY` differs: a domain does not cover
-/// its subdomains, a stray comma is an error, and in a pod it reads neither variable.
-pub(super) fn proxy_for(rules: &Matcher, server: &Uri) -> Option<Uri> {
-    let proxy = rules.intercept(server)?;
-    let login =
-        proxy.basic_auth().and_then(|header| BASE64_STANDARD.decode(header.as_bytes().strip_prefix(b"Basic ")?).ok());
-    let login = login.map(|login| format!("{}@", percent_encode(&login, NON_ALPHANUMERIC))).unwrap_or_default();
-    format!("{}://{login}{}", proxy.uri().scheme_str()?, proxy.uri().authority()?).parse().ok()
 }
 
 pub(super) struct Reply {

@@ -25,9 +25,20 @@ impl Cluster {
     pub async fn evict_pods(&self, node: &str, found: &BTreeSet<String>) -> Result<Vec<String>, ClusterError> {
         let mut pods = self.pods_to_move(node).await?;
         pods.retain(|pod| found.contains(&pod.uid));
-        let mut refusals = HashMap::new();
+        let (mut refusals, mut fault) = (HashMap::new(), None);
         for pod in pods.iter().filter(|pod| pod.deletion_timestamp.is_none()) {
-            refusals.insert(pod.uid.clone(), self.evict(pod).await?);
+            match self.evict(pod).await {
+                Ok(refusal) => drop(refusals.insert(pod.uid.clone(), refusal)),
+                // It may concern this pod alone, so the others still get their turn.
+                Err(error) if error.is_overload() => {
+                    let pod = format!("{}/{}", pod.namespace, pod.name);
+                    fault.get_or_insert(ClusterError::EvictionFailed { pod, cause: error.into() });
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        if let Some(fault) = fault {
+            return Err(fault);
         }
         if refusals.values().any(Option::is_none) {
             pods = self.pods_to_move(node).await?;
@@ -66,6 +77,7 @@ impl Cluster {
         let call = Resource::PODS.create(&eviction).within(&pod.namespace).named(&pod.name).subresource("eviction");
         match self.hosted.call(&call).await {
             Ok(_) | Err(ClusterError::Refused { status: 404 | 409, .. }) => Ok(None),
+            Err(error) if error.is_overload() => Err(error),
             // RBAC's wording. Waiting would not cure it.
             Err(error @ ClusterError::Forbidden { .. }) if error.to_string().contains("cannot create") => Err(error),
             // Besides budgets: two budgets on one pod, a webhook's veto, a namespace that is being deleted.

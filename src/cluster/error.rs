@@ -29,11 +29,17 @@ pub enum ClusterError {
     #[error("the certificate of {side} at {server} is not trusted: {cause}")]
     Untrusted { side: Side, server: String, cause: String },
     #[error("{side} rejected our credentials")]
-    Unauthorized { side: Side },
+    Unauthorized {
+        side: Side,
+        /// They worked until just now.
+        may_pass: bool,
+    },
     #[error("{side} does not allow rackjoin to {action}: {message}")]
     Forbidden { side: Side, action: String, message: String },
     #[error("{side} answered {status} when asked to {action}: {message}")]
     Refused { side: Side, action: String, status: u16, message: String },
+    #[error("the pod {pod} is still on the node: {cause}")]
+    EvictionFailed { pod: String, cause: Box<Self> },
     #[error("{side} gave an unusable answer when asked to {action}: {reason}")]
     BadReply { side: Side, action: String, reason: String },
     #[error("the management cluster has no HostedCluster {name} in namespace {namespace}")]
@@ -63,6 +69,14 @@ impl ClusterError {
         }
     }
 
+    /// Whether the server could not deal with the call. Disruption budgets and admission webhooks say no with the same
+    /// statuses, and only the wording tells them apart.
+    pub(super) fn is_overload(&self) -> bool {
+        const VERDICTS: [&str; 3] = ["disruption budget", "more than one PodDisruptionBudget", "denied the request"];
+        matches!(self, Self::Refused { status: 408 | 429 | 500.., message, .. }
+            if !VERDICTS.iter().any(|words| message.contains(words)))
+    }
+
     /// Whether a reissued kubeconfig, with other credentials, another CA or another address, could cure it.
     pub(super) fn suggests_stale_kubeconfig(&self) -> bool {
         matches!(self, Self::Unauthorized { .. } | Self::Untrusted { .. } | Self::Unreachable { .. })
@@ -78,7 +92,7 @@ impl Explain for ClusterError {
             Self::Untrusted { .. } => Code::ClusterCertificateUntrusted,
             Self::Unauthorized { .. } => Code::ClusterLoginRejected,
             Self::Forbidden { .. } => Code::ClusterPermissionMissing,
-            Self::Refused { .. } => Code::ClusterRequestFailed,
+            Self::Refused { .. } | Self::EvictionFailed { .. } => Code::ClusterRequestFailed,
             Self::BadReply { .. } => Code::ClusterReplyInvalid,
             Self::NoHostedCluster { .. } => Code::HostedClusterNotFound,
             Self::NotReady(_) => Code::ClusterNotReady,
@@ -96,7 +110,7 @@ impl Explain for ClusterError {
         match self {
             Self::Kubeconfig { side: Hosted, .. }
             | Self::Untrusted { side: Hosted, .. }
-            | Self::Unauthorized { side: Hosted } => {
+            | Self::Unauthorized { side: Hosted, .. } => {
                 "If the cluster was given a hosted_kubeconfig, replace it. Otherwise check the Secret that the \
                  HostedCluster's status.kubeconfig names, which rackjoin reads again by itself."
             }
@@ -109,13 +123,15 @@ impl Explain for ClusterError {
             Self::Untrusted { side: Management, .. } => {
                 "Put the API server's CA in the kubeconfig, and use a server name that its certificate holds."
             }
-            Self::Unauthorized { side: Management } => {
+            Self::Unauthorized { side: Management, .. } => {
                 "Give the cluster a new kubeconfig. Tokens from `oc login` expire; use a ServiceAccount's."
             }
             Self::Forbidden { action, .. } => {
                 return format!("Grant the permission to {action}. docs/clusters.md lists all that rackjoin needs.");
             }
-            Self::Refused { .. } => "Check the API server's health and its admission webhooks, then try again.",
+            Self::Refused { .. } | Self::EvictionFailed { .. } => {
+                "Check the API server's health and its admission webhooks, then try again."
+            }
             Self::BadReply { .. } => "Check that the kubeconfig's server is a Kubernetes API server.",
             Self::NoHostedCluster { .. } => {
                 "Compare with `oc get hostedclusters -A`. The kubeconfig must be the management cluster's."
@@ -144,8 +160,9 @@ impl Explain for ClusterError {
             Self::Unreachable { .. } | Self::NotReady(_) | Self::IgnitionUnavailable { .. } | Self::CsrChanged(_) => {
                 true
             }
+            Self::Unauthorized { may_pass: true, .. } | Self::EvictionFailed { .. } => true,
             // HyperShift reissues the hosted kubeconfig by itself.
-            Self::Unauthorized { side } | Self::Untrusted { side, .. } => *side == Side::Hosted,
+            Self::Unauthorized { side, .. } | Self::Untrusted { side, .. } => *side == Side::Hosted,
             Self::Refused { status, .. } => matches!(status, 404 | 408 | 409 | 410 | 429 | 500..),
             _ => false,
         }

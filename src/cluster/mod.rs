@@ -13,6 +13,7 @@ mod mirror;
 mod nodes;
 mod objects;
 mod payload;
+mod repeat;
 mod shared;
 #[cfg(test)]
 mod tests;

@@ -1,11 +1,13 @@
 //! What the API and the web UI share, so that a caller is told the same by either.
 
+pub mod intake;
 pub mod problem;
 
 use std::convert::Infallible;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
+use axum::extract::multipart::{Field, MultipartError};
 use axum::extract::{ConnectInfo, Request};
 use axum::response::sse::{self, Sse};
 use axum::response::{IntoResponse, Response};
@@ -18,6 +20,9 @@ use crate::batches::results;
 use crate::inventory::MAX_FILE_BYTES;
 
 pub const BODY_LIMIT: usize = 1 << 20;
+/// These two are read before the caller is known.
+pub const LOGIN_LIMIT: usize = 16 << 10;
+pub const WEBHOOK_LIMIT: usize = 256 << 10;
 /// An inventory file, and room for the form around it.
 pub const UPLOAD_LIMIT: usize = MAX_FILE_BYTES + BODY_LIMIT;
 /// Shorter than the time after which proxies drop an idle connection.
@@ -26,6 +31,17 @@ pub const HEARTBEAT: Duration = Duration::from_secs(15);
 pub struct Upload {
     pub name: String,
     pub bytes: Bytes,
+}
+
+/// A part of a form that is not its file, paid for from `room`. `None` if there is not enough.
+pub async fn small_part(mut part: Field<'_>, room: &mut usize) -> Result<Option<Vec<u8>>, MultipartError> {
+    let mut bytes = Vec::new();
+    while let Some(piece) = part.chunk().await? {
+        let Some(left) = room.checked_sub(piece.len()) else { return Ok(None) };
+        *room = left;
+        bytes.extend_from_slice(&piece);
+    }
+    Ok(Some(bytes))
 }
 
 /// Who sent the request, as far as trusted proxies say.

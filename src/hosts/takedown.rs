@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 
 use super::record::Host;
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, ClusterError};
 use crate::machines::{Control, ControlError, Identified, Job, identify, search_nodes, supervise};
 use crate::model::code::Code;
 use crate::model::failure::Failure;
@@ -203,7 +203,10 @@ impl Takedown {
             self.pods = Some(api.pods_to_drain(&node.name).await?);
             return Ok(false);
         };
-        let remaining = api.evict_pods(&node.name, found).await?;
+        let remaining = api.evict_pods(&node.name, found).await;
+        // The cluster is there and the pod may have a budget, so `force` must not pass over it.
+        self.was_blocked |= matches!(remaining, Err(ClusterError::EvictionFailed { .. }));
+        let remaining = remaining?;
         self.was_blocked |= !remaining.is_empty();
         let count = match remaining.len() {
             0 => return Ok(true),

@@ -1,7 +1,6 @@
 //! A base image: what it is, and the way to its bytes.
 
 use std::fs::File;
-use std::io;
 use std::path::Path;
 use std::sync::{Arc, Weak};
 
@@ -9,32 +8,31 @@ use parking_lot::Mutex;
 
 use super::error::{ImageError, IsoError};
 use super::inspect::Layout;
-use super::mapping::Mapping;
 use super::overlay::{Customization, Overlay};
+use super::reader::Reader;
+use super::stored::StoredFile;
 use crate::model::machine::Architecture;
 
 pub struct Image {
-    sha256: String,
     layout: Layout,
-    file: File,
-    size: u64,
-    mapping: Mutex<Weak<Mapping>>,
+    pub(super) stored: Arc<StoredFile>,
+    reader: Mutex<Weak<Reader>>,
 }
 
 impl Image {
-    /// `path` must be a file of the library's own, which nothing writes to again.
+    /// `path` must be a file of the library's own. Its digest is not checked yet.
     pub(super) fn open(path: &Path, sha256: &str) -> Result<Self, IsoError> {
         let file = File::open(path)?;
         let layout = usable_layout(&file)?;
-        Ok(Self { sha256: sha256.to_owned(), layout, size: file.metadata()?.len(), file, mapping: Mutex::default() })
+        Ok(Self { layout, stored: Arc::new(StoredFile::new(file, path, sha256)?), reader: Mutex::default() })
     }
 
     pub fn sha256(&self) -> &str {
-        &self.sha256
+        &self.stored.sha256
     }
 
     pub fn size(&self) -> u64 {
-        self.size
+        self.stored.size
     }
 
     pub fn architecture(&self) -> Option<Architecture> {
@@ -61,21 +59,18 @@ impl Image {
         self.layout.overlay(customization)
     }
 
-    /// One for all who hold it. It ends with the last of them, so that an idle service counts no image as its memory.
-    pub(super) fn mapping(&self) -> io::Result<Arc<Mapping>> {
-        let mut shared = self.mapping.lock();
-        if let Some(mapping) = shared.upgrade() {
-            return Ok(mapping);
-        }
-        let mapping = Arc::new(Mapping::of(&self.file)?);
-        *shared = Arc::downgrade(&mapping);
-        Ok(mapping)
+    /// One for all who hold it. It ends with the last of them, so that an idle service keeps no image's sums in memory.
+    pub(super) fn reader(&self) -> Arc<Reader> {
+        let mut shared = self.reader.lock();
+        let reader = shared.upgrade().unwrap_or_else(|| Arc::new(Reader::new(self.stored.clone())));
+        *shared = Arc::downgrade(&reader);
+        reader
     }
 }
 
 impl std::fmt::Debug for Image {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(formatter, "{} ({})", self.volume_id(), self.sha256)
+        write!(formatter, "{} ({})", self.volume_id(), self.sha256())
     }
 }
 

@@ -46,6 +46,8 @@ impl From<io::Error> for IsoError {
 pub enum ImageError {
     #[error("{file} {cause}")]
     Refused { file: String, cause: IsoError },
+    #[error("the stored copy of {name} {cause}")]
+    Spoiled { name: String, cause: IsoError },
     #[error("the image {volume_id} is too old for {feature}")]
     TooOld { volume_id: String, feature: &'static str },
     #[error("there is no room for {what}: {needed} bytes are needed and the image's area holds {room}")]
@@ -95,6 +97,7 @@ impl Explain for ImageError {
                 IsoError::NoKernelArgArea => Code::ImageTooOld,
                 IsoError::Unreadable(_) => Code::ImageUnreadable,
             },
+            Self::Spoiled { .. } => Code::ImageDamaged,
             Self::TooOld { .. } => Code::ImageTooOld,
             Self::DoesNotFit { .. } => Code::OverlayTooLarge,
             Self::KeyfileName(_) => Code::KeyfileNameInvalid,
@@ -128,6 +131,10 @@ impl Explain for ImageError {
                 IsoError::NoKernelArgArea => NEWER,
                 IsoError::Unreadable(_) => "Check the path, and that rackjoin's user may read the file.",
             },
+            Self::Spoiled { .. } => {
+                "Check the data directory's disk. Then put the file in the ISO folder again, add it again by URL, or \
+                 drop it with `rackjoin image remove`."
+            }
             Self::TooOld { .. } => NEWER,
             Self::DoesNotFit { .. } => "Give fewer or shorter live kernel arguments, SSH keys or network settings.",
             Self::KeyfileName(_) => "Give each connection a short name of its own, without '/'.",

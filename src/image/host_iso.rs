@@ -8,30 +8,30 @@ use bytes::Bytes;
 
 use super::base::Image;
 use super::inspect::ReadRange;
-use super::mapping::Mapping;
 use super::overlay::Overlay;
+use super::reader::Reader;
 
 pub struct HostIso {
-    mapping: Arc<Mapping>,
+    base: Arc<Reader>,
     overlay: Overlay,
 }
 
 impl HostIso {
     pub fn new(image: &Image, overlay: Overlay) -> io::Result<Self> {
-        let mapping = image.mapping()?;
-        // A file that has lost its end would otherwise pass for a shorter ISO.
-        if mapping.size() != image.size() {
+        // Better no mount than one that fails part of the way through.
+        if image.stored.file().metadata()?.len() < image.size() {
+            image.stored.suspect();
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
-        Ok(Self { mapping, overlay })
+        Ok(Self { base: image.reader(), overlay })
     }
 
     #[expect(clippy::len_without_is_empty, reason = "no ISO is empty")]
     pub fn len(&self) -> u64 {
-        self.mapping.size()
+        self.base.size()
     }
 
-    /// The first piece of `range`, without copying. It is empty only if no byte of the range is in the ISO.
+    /// The first piece of `range`. It is empty only if no byte of the range is in the ISO.
     pub async fn piece(&self, range: Range<u64>) -> io::Result<Bytes> {
         let (start, end) = (range.start, range.end.min(self.len()));
         if start >= end {
@@ -41,8 +41,8 @@ impl HostIso {
             Some(patch) if patch.offset <= start => {
                 Ok(patch.bytes.slice((start - patch.offset) as usize..(end.min(patch.end()) - patch.offset) as usize))
             }
-            Some(patch) => self.mapping.read(start, end.min(patch.offset)).await,
-            None => self.mapping.read(start, end).await,
+            Some(patch) => self.base.read(start, end.min(patch.offset)).await,
+            None => self.base.read(start, end).await,
         }
     }
 }

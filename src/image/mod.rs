@@ -8,8 +8,9 @@ mod initrd;
 pub mod inspect;
 mod iso9660;
 mod library;
-mod mapping;
 mod overlay;
+mod reader;
+mod stored;
 pub mod stream;
 #[cfg(test)]
 pub(crate) mod tests;

@@ -9,7 +9,8 @@ use serde_json::Value;
 
 use super::defaults::{Defaults, Outranked};
 use super::duplicates::Duplicates;
-use super::{MAX_HOSTS, Problem, Problems};
+use super::weight::{self, MAX_WEIGHT};
+use super::{MAX_HOSTS, MAX_IMPORTED_HOSTS, Problem, Problems};
 use crate::model::bmc_address::BmcAddress;
 use crate::model::names::{Hostname, Name};
 use crate::model::request::EnrollmentRequest;
@@ -25,6 +26,8 @@ const NO_LOGIN: &str =
 static BLANK: LazyLock<EnrollmentRequest> = LazyLock::new(|| {
     EnrollmentRequest::new(UNNAMED.parse().expect("a valid name"), UNNAMED.parse().expect("a valid hostname"))
 });
+
+static BLANK_WEIGHT: LazyLock<usize> = LazyLock::new(|| weight::of(&*BLANK));
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Demand {
@@ -147,17 +150,39 @@ impl Draft {
     }
 }
 
-#[derive(Default)]
 pub(super) struct Reading {
     pub drafts: Vec<Draft>,
     pub notes: Vec<String>,
+    /// How much more the hosts may weigh. A preview runs in no service, and has no limit.
+    room: Option<usize>,
+}
+
+fn spend(room: &mut Option<usize>, weight: impl FnOnce() -> usize) -> Result<(), Problem> {
+    let Some(room) = room else { return Ok(()) };
+    *room = room.checked_sub(weight()).ok_or_else(|| {
+        let limit = MAX_WEIGHT >> 20;
+        Problem::new(format!(
+            "the hosts' settings and mistakes take more than the limit of {limit} MiB; split the file"
+        ))
+    })?;
+    Ok(())
 }
 
 impl Reading {
+    pub fn new(demand: Demand) -> Self {
+        Self { drafts: Vec::new(), notes: Vec::new(), room: (demand == Demand::Complete).then_some(MAX_WEIGHT) }
+    }
+
     pub fn add(&mut self, draft: Draft) -> Result<(), Problem> {
-        if self.drafts.len() == MAX_HOSTS {
-            return Err(Problem::new(format!("the file has more than the limit of {MAX_HOSTS} hosts; split it")));
+        let limit = if self.room.is_some() { MAX_IMPORTED_HOSTS } else { MAX_HOSTS };
+        if self.drafts.len() == limit {
+            return Err(Problem::new(format!(
+                "the file has more hosts than fit; split it into files of at most {limit} hosts"
+            )));
         }
+        spend(&mut self.room, || {
+            weight::of(&draft.request).saturating_sub(*BLANK_WEIGHT) + weight::of_faults(&draft.faults)
+        })?;
         self.drafts.push(draft);
         Ok(())
     }
@@ -180,10 +205,13 @@ impl Reading {
             return Err(Problem::new(format!("the file has no hosts to enroll{notes}")).into());
         }
         let (mut outranked, mut duplicates) = (Outranked::new(), Duplicates::default());
+        let options = weight::of(defaults).saturating_sub(weight::of(&Defaults::default()));
         for draft in &mut self.drafts {
+            let counted = draft.faults.len();
             defaults.apply(draft, &mut outranked);
             draft.check();
             duplicates.check(draft);
+            spend(&mut self.room, || options + weight::of_faults(&draft.faults[counted..]))?;
         }
         let mut problems = Problems::default();
         if demand == Demand::Complete {

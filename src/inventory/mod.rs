@@ -8,6 +8,9 @@ mod problems;
 mod table;
 #[cfg(test)]
 mod tests;
+mod weight;
+
+use std::borrow::Cow;
 
 use serde::Serialize;
 
@@ -18,6 +21,8 @@ use crate::model::request::EnrollmentRequest;
 
 pub const MAX_FILE_BYTES: usize = 32 << 20;
 pub const MAX_HOSTS: usize = 100_000;
+/// No plan holds more, so an import stops reading here.
+pub const MAX_IMPORTED_HOSTS: usize = 25_000;
 /// What a workbook may unpack to, and what a YAML file's aliases may expand to.
 const MAX_EXPANDED_BYTES: usize = 128 << 20;
 
@@ -44,14 +49,14 @@ pub struct Preview {
 
 /// Reads requests that are ready to be enrolled. A large file takes a while: call it off the async threads.
 pub fn parse(bytes: &[u8], defaults: &Defaults) -> Result<Parsed, Problems> {
-    let Reading { drafts, notes } = read(bytes, defaults, Demand::Complete)?;
+    let Reading { drafts, notes, .. } = read(bytes, defaults, Demand::Complete)?;
     let entries = drafts.into_iter().map(|draft| Entry { place: draft.place, request: draft.request }).collect();
     Ok(Parsed { entries, notes })
 }
 
 /// Like [`parse`], but a host may lack its cluster and its login.
 pub fn preview(bytes: &[u8], defaults: &Defaults) -> Result<Preview, Problems> {
-    let Reading { drafts, notes } = read(bytes, defaults, Demand::Partial)?;
+    let Reading { drafts, notes, .. } = read(bytes, defaults, Demand::Partial)?;
     Ok(Preview { requests: drafts.into_iter().map(draft::Draft::shown).collect(), notes })
 }
 
@@ -62,7 +67,7 @@ fn read(bytes: &[u8], defaults: &Defaults, demand: Demand) -> Result<Reading, Pr
         );
     }
     defaults.check()?;
-    let mut reading = Reading::default();
+    let mut reading = Reading::new(demand);
     if bytes.starts_with(b"PK\x03\x04") {
         table::xlsx::read(bytes, defaults, &mut reading)?;
     } else {
@@ -80,17 +85,17 @@ fn read(bytes: &[u8], defaults: &Defaults, demand: Demand) -> Result<Reading, Pr
 }
 
 /// UTF-8, or UTF-16 with a byte-order mark, with every line ending made `\n`.
-fn text_of(bytes: &[u8]) -> Result<String, Problem> {
+fn text_of(bytes: &[u8]) -> Result<Cow<'_, str>, Problem> {
     if bytes.starts_with(b"\xd0\xcf\x11\xe0") {
         return Err(Problem::new("this is an old .xls or an encrypted workbook; save it as .xlsx with no password"));
     }
     let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
-    let text = text.replace("\r\n", "\n").replace('\r', "\n");
-    match text.split('\n').position(|line| line.contains('\0') || (malformed && line.contains('\u{fffd}'))) {
-        Some(index) => Err(Problem::new(
-            "this is not text in UTF-8, or in UTF-16 with a byte-order mark; save the file as \"CSV UTF-8\" or .xlsx",
-        )
-        .at(format!("line {}", index + 1))),
-        None => Ok(text),
+    if let Some(at) = text.find(|c| c == '\0' || (malformed && c == '\u{fffd}')) {
+        let before = &text[..at];
+        let line = 1 + before.matches(['\r', '\n']).count() - before.matches("\r\n").count();
+        let message =
+            "this is not text in UTF-8, or in UTF-16 with a byte-order mark; save the file as \"CSV UTF-8\" or .xlsx";
+        return Err(Problem::new(message).at(format!("line {line}")));
     }
+    Ok(if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n").into() } else { text })
 }

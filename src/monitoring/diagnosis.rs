@@ -132,6 +132,7 @@ async fn storage(service: &Service) -> Result<Vec<Finding>, StoreError> {
 }
 
 async fn base_images(service: &Service) -> Vec<Finding> {
+    service.library.verify().await;
     let list = images::list(service).await;
     if list.items.is_empty() && list.rejected.is_empty() {
         let hint = "If the service cannot download it, put a CoreOS live ISO in the ISO folder or set --image-mirror.";

@@ -6,6 +6,7 @@ use bytes::Bytes;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use reqwest::{Certificate, Client, ClientBuilder};
 
+use super::proxy::Proxies;
 use crate::model::failure::with_causes;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -40,6 +41,7 @@ pub fn client_trusting_only(ca_pem: &[u8]) -> reqwest::Result<ClientBuilder> {
 fn base_client() -> ClientBuilder {
     Client::builder()
         .user_agent(concat!("rackjoin/", env!("CARGO_PKG_VERSION")))
+        .proxy(Proxies::from_env().for_reqwest())
         .connect_timeout(CONNECT_TIMEOUT)
         .read_timeout(READ_TIMEOUT)
 }

@@ -1,5 +1,6 @@
 //! An HTTP/1.1 listener, with or without TLS, that speaks as BMCs need and that idle clients cannot fill.
 
+mod body;
 mod pool;
 #[cfg(test)]
 mod tests;
@@ -22,9 +23,12 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tower::ServiceExt;
 
+use self::body::TimedBody;
 use self::pool::{Client, ConnectionPool};
 
 const HEAD_LIMIT: usize = 32 << 10;
+/// What a connection may buffer in each direction. It is all that a body which nobody reads can take.
+const BUFFER_LIMIT: usize = 64 << 10;
 /// With the usual 128, a rack that boots at once waits out TCP's retries, a second or more each.
 const BACKLOG: u32 = 4096;
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(3);
@@ -35,6 +39,10 @@ static CAPACITY: LazyLock<usize> = LazyLock::new(|| {
     let open_files = rlimit::increase_nofile_limit(1 << 16).unwrap_or(1024);
     (open_files / 4).clamp(16, 16_384) as usize
 });
+
+/// In a reply's extensions: anyone can have this reply, so it does not make the connection a known one.
+#[derive(Clone, Copy)]
+pub struct Public;
 
 pub fn listen(address: SocketAddr) -> std::io::Result<TcpListener> {
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
@@ -101,11 +109,11 @@ async fn serve_connection(
 ) {
     let service = hyper::service::service_fn(|mut request: http::Request<hyper::body::Incoming>| {
         request.extensions_mut().insert(ConnectInfo::<SocketAddr>(client.address));
-        let reply = router.clone().oneshot(request);
+        let reply = router.clone().oneshot(request.map(TimedBody::new));
         async move {
             client.start_request();
             let response = reply.await?;
-            client.finish_request(response.status().is_success());
+            client.finish_request(response.status().is_success() && response.extensions().get::<Public>().is_none());
             Ok::<_, Infallible>(response)
         }
     });
@@ -115,6 +123,7 @@ async fn serve_connection(
     let connection = http1::Builder::new()
         .title_case_headers(true)
         .max_header_size(HEAD_LIMIT)
+        .max_buf_size(BUFFER_LIMIT)
         .header_read_timeout(None)
         .serve_connection(TokioIo::new(stream), service);
     let mut connection = std::pin::pin!(connection);

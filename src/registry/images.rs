@@ -52,6 +52,7 @@ impl Service {
     ) -> Result<Choice, WorkError> {
         let pinned = cluster.spec.pool_images.get(pool.name.as_str()).or(cluster.spec.image.as_ref());
         let known = self.store.all::<KnownImage>().await?;
+        let rejected = self.library.scan().await;
         self.fetch_added(&known);
         if let Some(reference) = named.or(pinned.map(String::as_str)) {
             let elsewhere = known.iter().find(|image| {
@@ -66,7 +67,6 @@ impl Service {
                 (outcome, None) => Err(outcome.err().map_or_else(|| no_image(pool, ""), WorkError::from)),
             };
         }
-        let rejected = self.library.scan().await;
         let is_automatic =
             |sha256: &str| known.iter().any(|image| image.automatic && image.source.sha256.as_str() == sha256);
         let supplied: Vec<_> = (self.library.list().into_iter())
@@ -83,6 +83,15 @@ impl Service {
         // Someone meant to supply an image, so a download in its place would be a surprise.
         if let Some(file) = rejected.into_iter().next().filter(|_| supplied.is_empty()) {
             return Err(file.error.into());
+        }
+        let is_lost = |info: &ImageInfo| {
+            !info.replaced
+                && !is_automatic(&info.sha256)
+                && info.architecture.is_none_or(|own| own == pool.architecture)
+        };
+        let mut errors = self.library.list().into_iter().filter(is_lost).filter_map(|info| info.error);
+        if let Some(damage) = errors.find(|error| error.code == Code::ImageDamaged).filter(|_| supplied.is_empty()) {
+            return Err(damage.into());
         }
         let released = release_image(cluster, pool).await;
         if let Some(image) = released.as_ref().ok().and_then(|source| self.library.get(source.sha256.as_str())) {
@@ -157,7 +166,8 @@ impl Service {
     fn fetch_added(&self, known: &[Stored<KnownImage>]) {
         let here = self.library.list();
         for image in known.iter().filter(|image| !image.automatic) {
-            if !here.iter().any(|info| info.sha256 == image.source.sha256.as_str()) {
+            let is_copy_lost = |info: &ImageInfo| self.library.awaits_download(&info.sha256);
+            if here.iter().find(|info| info.sha256 == image.source.sha256.as_str()).is_none_or(is_copy_lost) {
                 self.library.start_download(&image.source);
             }
         }

@@ -2,7 +2,7 @@
 
 use std::fs::{File, TryLockError};
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -29,8 +29,14 @@ pub(super) const MIGRATIONS: &[(i64, &str, &str)] = &[
 /// commit empties the other connections' anyway.
 const SQLITE_SETUP: &str =
     "PRAGMA busy_timeout = 10000; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA cache_size = -256";
-/// A replica that stalls inside a transaction must not block the others for longer than a takeover takes.
-const POSTGRES_SETUP: &str = "SET idle_in_transaction_session_timeout = '5s'; SET client_min_messages = warning";
+/// A replica that stalls inside a transaction must not block the others for longer than a takeover takes. Whatever the
+/// server's defaults, a compare-and-swap must see the row as it is now, and a permit must outlive a crash. Only
+/// `remote_apply` promises more than `on`.
+const POSTGRES_SETUP: &str = "SET idle_in_transaction_session_timeout = '5s'; SET client_min_messages = warning; \
+    SET default_transaction_isolation = 'read committed'; \
+    SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') <> 'remote_apply'";
+/// No SQLite file that was ever written is shorter.
+const SMALLEST_PAGE: u64 = 512;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 enum Engine {
@@ -54,6 +60,26 @@ impl Database {
     pub fn sqlite_url(path: &Path) -> String {
         const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
         format!("sqlite:{}", percent_encode(path.as_os_str().as_encoded_bytes(), ESCAPED))
+    }
+
+    /// `url`, made to trust the certificates in `ca_file` too if it is PostgreSQL's and is given none of its own.
+    pub fn url_trusting(url: &str, ca_file: &Path) -> String {
+        let is_root = |key: &str| matches!(key, "sslrootcert" | "ssl-root-cert" | "ssl-ca");
+        let parsed = url::Url::parse(url).ok().filter(|url| matches!(url.scheme(), "postgres" | "postgresql"));
+        let parsed = parsed.filter(|url| !url.query_pairs().any(|(key, _)| is_root(&key)));
+        let Some(mut parsed) = parsed.filter(|_| std::env::var_os("PGSSLROOTCERT").is_none()) else {
+            return url.to_owned();
+        };
+        parsed.query_pairs_mut().append_pair("sslrootcert", &ca_file.to_string_lossy());
+        parsed.into()
+    }
+
+    /// The SQLite file at `url`, if it is there but has lost its contents. Ask before connecting: SQLite would take it
+    /// for a new database, and delete its log.
+    pub fn emptied_file(url: &str) -> Option<PathBuf> {
+        let options = SqliteConnectOptions::from_str(url).ok().filter(|_| url.starts_with("sqlite:"))?;
+        let path = options.get_filename();
+        path.metadata().is_ok_and(|file| file.is_file() && file.len() < SMALLEST_PAGE).then(|| path.to_owned())
     }
 
     pub async fn connect(url: &str) -> Result<Self, StoreError> {

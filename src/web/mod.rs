@@ -15,11 +15,14 @@ use std::sync::Arc;
 
 use axum::Router;
 use axum::extract::{DefaultBodyLimit, Request};
-use axum::routing::{get, on};
+use axum::middleware::{from_fn, map_response};
+use axum::routing::{get, on, post};
 use http::{HeaderName, HeaderValue};
 use tower_http::catch_panic::CatchPanicLayer;
 
 use crate::access::gate::Gate;
+use crate::edge::LOGIN_LIMIT;
+use crate::edge::intake::{self, Intake};
 use crate::registry::Service;
 
 const HEADERS: [(&str, &str); 4] = [
@@ -36,6 +39,7 @@ const HEADERS: [(&str, &str); 4] = [
 pub struct Site {
     pub service: Arc<Service>,
     pub gate: Arc<Gate>,
+    pub intake: Arc<Intake>,
     pub is_tls: bool,
     pub demo: Option<Demo>,
     /// Makes the document behind the API reference. It is too large to keep for a page that is seldom read.
@@ -59,9 +63,13 @@ pub struct Spare {
 pub fn router(site: Site) -> Router {
     let site = Arc::new(site);
     let mut router = Router::new()
-        .route("/login", get(login::show).post(login::submit))
+        .route(
+            "/login",
+            post(login::submit).route_layer(from_fn(intake::unproven_body::<LOGIN_LIMIT>)).get(login::show),
+        )
         .route("/login/{link}", get(login::follow_link))
         .route("/assets/{file}", get(assets::serve))
+        .route_layer(map_response(intake::public))
         .fallback(layout::no_such_page);
     for route in routes::all() {
         let (site, route) = (site.clone(), Arc::new(route));
@@ -69,7 +77,7 @@ pub fn router(site: Site) -> Router {
         let handler = move |request: Request| visit::receive(site.clone(), route.clone(), request);
         router = router.route(path, on(method, handler).layer(limit));
     }
-    router.layer(CatchPanicLayer::new()).layer(axum::middleware::map_response(protect)).with_state(site)
+    router.layer(CatchPanicLayer::new()).layer(map_response(protect)).with_state(site)
 }
 
 async fn protect(mut response: axum::response::Response) -> axum::response::Response {

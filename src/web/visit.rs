@@ -16,6 +16,7 @@ use super::parts::{self, Action};
 use super::routes::Route;
 use crate::access::refusal::Refusal;
 use crate::access::{Caller, sessions, visible};
+use crate::edge::BODY_LIMIT;
 use crate::edge::problem::{Problem, Reply};
 use crate::model::held_csr::HeldCsr;
 use crate::model::names::{Hostname, Name};
@@ -52,7 +53,11 @@ pub async fn receive(site: Arc<Site>, route: Arc<Route>, request: Request) -> Re
         let key = request.extract_parts::<Option<Path<String>>>().await;
         let key = key.map_err(|_| Refusal::NotFound("there is no such page".to_owned()))?;
         let may_change = ![Method::GET, Method::HEAD].contains(request.method());
+        let turn = if route.body_limit > BODY_LIMIT { Some(site.intake.upload_turn().await) } else { None };
         let mut form = Form::read(request).await?;
+        if let Some((upload, turn)) = form.upload.as_mut().zip(turn.as_ref()) {
+            upload.bytes = turn.tie(upload.bytes.clone());
+        }
         if may_change {
             cookie.check_csrf(&form)?;
         } else {

@@ -168,8 +168,6 @@ fn every_spelling_is_accepted_and_contradictions_are_not() {
         "cluster edit a",
         "enroll w0 --bmc b --username u --bmc-insecure --node-pool a",
         "bmc inspect b --username u --insecure --profile p",
-        "iso show x --server http://a",
-        "--token t serve",
         "cancel w0 --wait",
         "source change a --pull-every 300",
     ] {

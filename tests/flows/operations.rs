@@ -4,6 +4,7 @@ mod backups;
 mod certificates;
 mod compatibility;
 mod damaged_records;
+mod damaged_files;
 mod doctor;
 mod keys;
 mod layers;

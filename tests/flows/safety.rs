@@ -18,6 +18,7 @@ macro_rules! test_for {
 mod bmc_trouble;
 mod clusters;
 mod disks;
+mod evictions;
 mod identity;
 mod old_orders;
 mod take_down;

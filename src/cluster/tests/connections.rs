@@ -7,8 +7,9 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 
 use super::*;
-use crate::cluster::api::{CONCURRENT_CALLS, proxy_for};
+use crate::cluster::api::CONCURRENT_CALLS;
 use crate::model::secret::Secret;
+use crate::net::proxy::Proxies;
 use crate::sim::cluster::POOL;
 
 fn kubeconfig(sim: &SimCluster) -> String {
@@ -142,14 +143,39 @@ async fn all_three_servers_can_be_on_ipv6() {
     cluster.mirror().synced().await.unwrap();
 }
 
-#[test]
-fn no_proxy_covers_subdomains_and_networks_and_forgives_a_stray_comma() {
-    let rules = Matcher::builder().https("proxy.example:3128").no("example.com, 192.0.2.0/24,2001:db8::/32,").build();
-    let proxy = |server: &str| proxy_for(&rules, &server.parse().unwrap()).map(|uri| uri.to_string());
-    for direct in ["https://api.lab.example.com:6443", "https://192.0.2.7:6443", "https://[2001:db8::7]:6443"] {
-        assert_eq!(proxy(direct), None, "{direct}");
+#[tokio::test]
+async fn a_401_is_final_only_when_it_lasts() {
+    let (sim, cluster) = start().await;
+    let refuse = |times| sim.fail("get hostedclusters", &serde_json::json!({"code": 401}), times);
+    refuse(2);
+    cluster.management.hosted_cluster().await.unwrap();
+    refuse(100);
+    assert_error(cluster.management.hosted_cluster().await, "cluster_login_rejected", true, "management");
+    skip(Duration::from_secs(61)).await;
+    assert_error(cluster.management.hosted_cluster().await, "cluster_login_rejected", false, "management");
+}
+
+#[tokio::test]
+async fn a_busy_server_is_asked_again_when_it_says_and_no_sooner() {
+    let (sim, cluster) = start().await;
+    let busy =
+        |seconds| serde_json::json!({"code": 429, "message": "Too many", "details": {"retryAfterSeconds": seconds}});
+    sim.fail("get nodes", &busy(0), 3);
+    assert_eq!((cluster.node("w0").await, sim.calls("get nodes")), (Ok(None), 4));
+    sim.fail("get nodes", &busy(60), 1);
+    for _ in 0..2 {
+        assert_error(cluster.node("w0").await, "cluster_request_failed", true, "429");
     }
-    assert_eq!(proxy("https://api.example.org:6443").as_deref(), Some("http://proxy.example:3128/"));
+    skip(Duration::from_secs(60)).await;
+    assert_eq!((cluster.node("w0").await, sim.calls("get nodes")), (Ok(None), 6));
+}
+
+#[tokio::test]
+async fn a_token_comes_with_the_expiry_that_the_server_chose() {
+    let (sim, cluster) = start().await;
+    sim.cap_tokens(3600);
+    let (_, expiry) = cluster.mint_token(&cluster.ensure_account("w0").await.unwrap()).await.unwrap();
+    assert!(expiry <= jiff::Timestamp::now() + Duration::from_secs(3600));
 }
 
 #[tokio::test]
@@ -158,7 +184,7 @@ async fn a_proxy_gets_its_login_and_tunnels_the_connection() {
     let (own, listener) = (kubeconfig(&sim), TcpListener::bind("127.0.0.1:0").await.unwrap());
     let server = field(&own, "server");
     let rules = Matcher::builder().https(format!("http://ops:p%40ss@{}", listener.local_addr().unwrap())).build();
-    let proxy = proxy_for(&rules, &server.parse().unwrap()).unwrap();
+    let proxy = Proxies::new(rules, "").for_target(&server.parse().unwrap()).unwrap();
     let cluster =
         connect_with(&sim, own.replace(server, &format!("{server}\n    proxy-url: {proxy}")), Outbound::default());
 

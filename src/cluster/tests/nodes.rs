@@ -104,3 +104,25 @@ async fn deleting_can_be_repeated_and_never_reaches_past_one_node() {
     }
     assert_eq!((sim.node("w0"), cluster.set_unschedulable("w0", true).await), (None, Ok(())));
 }
+
+#[tokio::test]
+async fn a_servers_fault_is_not_taken_for_a_budget_nor_a_veto_for_a_fault() {
+    let (sim, cluster) = start().await;
+    sim.add_node("w0", UUID);
+    for (code, message) in [(500, "etcdserver: request timed out"), (503, "unavailable"), (429, "Too many requests")] {
+        sim.add_pod("w0", "a", false);
+        sim.add_pod("w0", "b", false);
+        sim.fail("create pods/eviction", &json!({"code": code, "message": message}), 1);
+        assert_error(drain(&cluster).await, "cluster_request_failed", true, message);
+        assert_eq!(sim.pods(), ["a"]);
+    }
+    for (code, message) in [
+        (500, "This pod has more than one PodDisruptionBudget, which the eviction subresource does not support."),
+        (429, "Cannot evict pod as it would violate the pod's disruption budget."),
+        (429, "admission webhook \"vm.example\" denied the request: it is being migrated"),
+    ] {
+        let status = json!({"code": code, "message": message, "details": {"retryAfterSeconds": 0}});
+        sim.fail("create pods/eviction", &status, 1);
+        assert_eq!(drain(&cluster).await.unwrap(), [format!("default/a: {message}")]);
+    }
+}

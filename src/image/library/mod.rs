@@ -9,13 +9,14 @@ mod tests;
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use url::Url;
 
 use self::download::Download;
 use self::folder::Folder;
-use self::shelf::{Contents, Entry, Shelf, remove_if_present};
+use self::shelf::{Contents, Damaged, Entry, Shelf, remove_if_present};
 use super::{Image, ImageError};
 use crate::model::failure::{Explain, Failure};
 use crate::model::image::{ImageInfo, ImageSource, ImageState};
@@ -25,10 +26,12 @@ use crate::net::outbound::Outbound;
 
 /// A shorter start of a SHA-256 is too likely to be a slip.
 const SHORTEST_PREFIX: usize = 6;
+/// A disk can lose bytes without touching the file's times.
+const VERIFY_INTERVAL: Duration = Duration::from_secs(24 * 3600);
 
 pub struct Library {
     shelf: Arc<Shelf>,
-    folder: Option<Arc<tokio::sync::Mutex<Folder>>>,
+    folder: Arc<tokio::sync::Mutex<Option<Folder>>>,
     /// Running and failed downloads, by SHA-256.
     downloads: Mutex<BTreeMap<String, Arc<Download>>>,
     outbound: Outbound,
@@ -51,27 +54,55 @@ impl Library {
         mirror: Option<Url>,
     ) -> Result<Arc<Self>, ImageError> {
         let shelf = Arc::new(Shelf::open(data_dir.join("images"))?);
-        let folder = iso_dir.map(|path| Arc::new(Folder::new(path).into()));
+        let folder = Arc::new(iso_dir.map(Folder::new).into());
         Ok(Arc::new(Self { shelf, folder, downloads: Mutex::default(), outbound, mirror }))
     }
 
-    /// Imports what is new or changed in the ISO folder. When nothing is, it costs a `stat` for each file.
+    /// Verifies stored copies that were touched, and imports what is new or changed in the ISO folder. When there is
+    /// neither, it costs a `stat` for each file.
     pub async fn scan(&self) -> Vec<Rejected> {
         self.import().await.into_iter().map(|(file, error)| Rejected { file, error: error.failure() }).collect()
     }
 
     async fn import(&self) -> BTreeMap<String, ImageError> {
-        let Some(folder) = &self.folder else { return BTreeMap::new() };
         // The blocking task owns the lock, so a caller that gives up does not let a second import start.
-        let (mut folder, shelf) = (folder.clone().lock_owned().await, self.shelf.clone());
-        blocking(move || folder.scan(&shelf)).await
+        let (mut folder, shelf) = (self.folder.clone().lock_owned().await, self.shelf.clone());
+        blocking(move || {
+            shelf.verify(false);
+            folder.as_mut().map(|folder| folder.scan(&shelf)).unwrap_or_default()
+        })
+        .await
+    }
+
+    /// Hashes every image, and imports a damaged one again if its file is still in the ISO folder.
+    pub async fn verify(&self) {
+        let shelf = self.shelf.clone();
+        blocking(move || shelf.verify(true)).await;
+        self.import().await;
+    }
+
+    /// Never returns. Verifies an image within `pause` of a read that fails, and all of them daily.
+    pub async fn keep_sound(&self, pause: Duration) {
+        let mut verified = Instant::now();
+        loop {
+            tokio::time::sleep(pause).await;
+            if verified.elapsed() > VERIFY_INTERVAL {
+                self.verify().await;
+                verified = Instant::now();
+            } else if self.shelf.contents().images.values().any(|entry| entry.image.stored.is_suspect()) {
+                self.import().await;
+            }
+        }
     }
 
     /// By name.
     pub fn list(&self) -> Vec<ImageInfo> {
-        let mut all: BTreeMap<_, _> =
+        let downloads: Vec<_> =
             self.downloads.lock().iter().map(|(sha256, download)| (sha256.clone(), download.info())).collect();
-        all.extend(self.shelf.contents().images.iter().map(|(sha256, entry)| (sha256.clone(), entry.info())));
+        let contents = self.shelf.contents();
+        let damaged = contents.damaged.iter().map(|(sha256, damaged)| (sha256.clone(), damaged.info(sha256)));
+        let mut all: BTreeMap<_, _> = damaged.chain(downloads).collect();
+        all.extend(contents.images.iter().map(|(sha256, entry)| (sha256.clone(), entry.info())));
         let mut all: Vec<_> = all.into_values().collect();
         all.sort_by(|a, b| (&a.name, a.replaced).cmp(&(&b.name, b.replaced)));
         all
@@ -79,6 +110,11 @@ impl Library {
 
     pub fn get(&self, sha256: &str) -> Option<Arc<Image>> {
         self.shelf.contents().images.get(sha256).map(|entry| entry.image.clone())
+    }
+
+    /// Whether its stored copy is damaged, and no download has been tried since.
+    pub fn awaits_download(&self, sha256: &str) -> bool {
+        self.shelf.contents().damaged.contains_key(sha256) && !self.downloads.lock().contains_key(sha256)
     }
 
     /// The image or download that a file name, a SHA-256 or the start of one stands for. Scans first.
@@ -125,8 +161,11 @@ impl Library {
         };
         let ImageInfo { sha256, name, .. } = self.find(reference).await?;
         let Some(image) = self.get(&sha256) else {
-            let outcome = self.downloads.lock().get(&sha256).and_then(|download| download.outcome.get().cloned());
-            return Err(outcome.and_then(Result::err).unwrap_or(ImageError::Downloading(name)));
+            let error = match self.downloads.lock().get(&sha256) {
+                Some(download) => download.outcome.get().cloned().and_then(Result::err),
+                None => self.shelf.contents().damaged.get(&sha256).map(Damaged::error),
+            };
+            return Err(error.unwrap_or(ImageError::Downloading(name)));
         };
         match image.architecture() {
             Some(found) if found != architecture => {
@@ -184,9 +223,9 @@ impl Library {
         self.import().await;
         let contents = self.shelf.contents();
         if let (Some((name, _)), Some(folder)) =
-            (contents.files.iter().find(|(_, file)| file.sha256 == sha256), &self.folder)
+            (contents.files.iter().find(|(_, file)| file.sha256 == sha256), &*self.folder.lock().await)
         {
-            return Err(ImageError::StillInFolder(folder.lock().await.path.join(name).display().to_string()));
+            return Err(ImageError::StillInFolder(folder.path.join(name).display().to_string()));
         }
         let download = self.downloads.lock().get(sha256).cloned();
         if let Some(download) = &download {

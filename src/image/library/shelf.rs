@@ -14,8 +14,11 @@ use sha2::Digest;
 use tempfile::NamedTempFile;
 use url::Url;
 
+use crate::image::base::usable_layout;
 use crate::image::copy::Stamp;
-use crate::image::{Image, ImageError};
+use crate::image::stored::sums_path;
+use crate::image::{Image, ImageError, IsoError};
+use crate::model::failure::Explain;
 use crate::model::image::{ImageInfo, ImageState, Sha256};
 
 const INDEX: &str = "index.json";
@@ -37,6 +40,40 @@ pub(super) struct Contents {
     pub(super) images: BTreeMap<String, Entry>,
     /// The files in the ISO folder that were imported, by name.
     pub(super) files: BTreeMap<String, Imported>,
+    /// Images whose stored copies are no longer used, by SHA-256.
+    pub(super) damaged: BTreeMap<String, Damaged>,
+    /// The state in which each stored copy last had its SHA-256.
+    verified: BTreeMap<String, Stamp>,
+}
+
+#[derive(Clone)]
+pub(super) struct Damaged {
+    origin: Origin,
+    cause: IsoError,
+    /// Hosts may still be reading it.
+    image: Option<Arc<Image>>,
+}
+
+impl Damaged {
+    pub(super) fn error(&self) -> ImageError {
+        ImageError::Spoiled { name: self.origin.name.clone(), cause: self.cause.clone() }
+    }
+
+    pub(super) fn info(&self, sha256: &str) -> ImageInfo {
+        ImageInfo {
+            sha256: sha256.to_owned(),
+            name: self.origin.name.clone(),
+            size: self.image.as_ref().map_or(0, |image| image.size()),
+            architecture: self.image.as_ref().and_then(|image| image.architecture()),
+            volume_id: None,
+            url: self.origin.url.clone(),
+            state: ImageState::Failed,
+            downloaded_bytes: 0,
+            error: Some(self.error().failure()),
+            replaced: self.origin.replaced,
+            warnings: Vec::new(),
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -62,6 +99,8 @@ pub(super) struct Imported {
 struct Index {
     images: BTreeMap<String, Origin>,
     files: BTreeMap<String, Imported>,
+    #[serde(default)]
+    verified: BTreeMap<String, Stamp>,
 }
 
 impl Entry {
@@ -82,13 +121,29 @@ impl Entry {
     }
 }
 
+impl Contents {
+    fn record(&mut self, sha256: &str, verdict: Result<Stamp, IsoError>) {
+        match verdict {
+            Ok(stamp) => drop(self.verified.insert(sha256.to_owned(), stamp)),
+            Err(cause) => {
+                let Some(Entry { image, origin }) = self.images.remove(sha256) else { return };
+                let found = Damaged { origin, cause, image: Some(image) };
+                tracing::error!(sha256, "{}", found.error());
+                self.damaged.insert(sha256.to_owned(), found);
+                self.verified.remove(sha256);
+                self.files.retain(|_, file| file.sha256 != sha256);
+            }
+        }
+    }
+}
+
 impl Shelf {
     /// Reads only each image's directory and areas. The files are the truth: losing the index loses only names.
     pub(super) fn open(folder: PathBuf) -> Result<Self, ImageError> {
         fs::create_dir_all(&folder).map_err(ImageError::storage(&folder))?;
         let index = fs::read(folder.join(INDEX)).ok().and_then(|text| serde_json::from_slice(&text).ok());
-        let Index { images: mut origins, mut files } = index.unwrap_or_default();
-        let mut images = BTreeMap::new();
+        let Index { images: mut origins, mut files, verified } = index.unwrap_or_default();
+        let (mut images, mut damaged) = (BTreeMap::new(), BTreeMap::new());
         for entry in fs::read_dir(&folder).map_err(ImageError::storage(&folder))? {
             let entry = entry.map_err(ImageError::storage(&folder))?;
             let (name, path) = (entry.file_name().to_string_lossy().into_owned(), entry.path());
@@ -97,16 +152,44 @@ impl Shelf {
                 fs::remove_file(&path).map_err(ImageError::storage(&path))?;
             }
             let Some(sha256) = name.strip_suffix(".iso").and_then(|stem| stem.parse::<Sha256>().ok()) else { continue };
+            let origin = origins.remove(sha256.as_str()).unwrap_or(Origin { name, url: None, replaced: false });
             match Image::open(&path, sha256.as_str()) {
-                Ok(image) => {
-                    let origin = origins.remove(sha256.as_str()).unwrap_or(Origin { name, url: None, replaced: false });
-                    images.insert(sha256.to_string(), Entry { image: Arc::new(image), origin });
+                Ok(image) => drop(images.insert(sha256.to_string(), Entry { image: Arc::new(image), origin })),
+                Err(cause) => {
+                    let found = Damaged { origin, cause, image: None };
+                    tracing::error!(%sha256, "{}", found.error());
+                    damaged.insert(sha256.to_string(), found);
                 }
-                Err(cause) => tracing::warn!("leaving out a stored image: {}", cause.in_file(path.display())),
             }
         }
         files.retain(|_, file| images.contains_key(&file.sha256));
-        Ok(Self { folder, contents: Mutex::new(Arc::new(Contents { images, files })), writing: Mutex::default() })
+        let contents = Mutex::new(Arc::new(Contents { images, files, damaged, verified }));
+        Ok(Self { folder, contents, writing: Mutex::default() })
+    }
+
+    /// Hashes each image whose file was touched or failed a read, or else `all`, and sets the damaged ones aside. The
+    /// files that those came from then count as new.
+    pub(super) fn verify(&self, all: bool) {
+        let before = self.contents();
+        for (sha256, Entry { image, .. }) in &before.images {
+            let stored = &image.stored;
+            let is_untouched = || stored.stamp().is_ok_and(|stamp| before.verified.get(sha256) == Some(&stamp));
+            if !all && !stored.is_suspect() && is_untouched() {
+                continue;
+            }
+            let (file, outcome) = (stored.file(), stored.verify());
+            if outcome.as_ref().is_ok_and(|stamp| before.verified.get(sha256) == Some(stamp)) {
+                continue;
+            }
+            // The edit cannot fail.
+            let _ = self.change(|contents| {
+                // It may have been removed or mended meanwhile.
+                if contents.images.get(sha256).is_some_and(|now| Arc::ptr_eq(&now.image.stored.file(), &file)) {
+                    contents.record(sha256, outcome);
+                }
+                Ok(())
+            });
+        }
     }
 
     pub(super) fn contents(&self) -> Arc<Contents> {
@@ -142,9 +225,19 @@ impl Shelf {
                     entry.image.clone()
                 }
                 None => {
-                    let image = Arc::new(Image::open(file, sha256).map_err(|cause| cause.in_file(&origin.name))?);
                     let stored = self.stored(sha256);
+                    usable_layout(&File::open(file).map_err(ImageError::storage(file))?)
+                        .map_err(|cause| cause.in_file(&origin.name))?;
                     seal(file, &stored).map_err(ImageError::storage(&stored))?;
+                    let unusable = |cause: IsoError| cause.in_file(stored.display());
+                    let mut image = Image::open(&stored, sha256).map_err(unusable)?;
+                    contents.verified.insert(sha256.to_owned(), image.stored.verify().map_err(unusable)?);
+                    let in_use = contents.damaged.remove(sha256).and_then(|damaged| damaged.image);
+                    if let Some(in_use) = in_use.filter(|in_use| in_use.size() == image.size()) {
+                        in_use.stored.replace_with(&image.stored);
+                        image.stored = in_use.stored.clone();
+                    }
+                    let image = Arc::new(image);
                     contents.images.insert(sha256.to_owned(), Entry { image: image.clone(), origin });
                     image
                 }
@@ -157,9 +250,11 @@ impl Shelf {
     /// Hosts that are reading the image keep its bytes until they are done.
     pub(super) fn remove(&self, sha256: &str) -> Result<(), ImageError> {
         self.change(|contents| {
-            if contents.images.remove(sha256).is_some() {
+            if contents.images.remove(sha256).is_some() || contents.damaged.remove(sha256).is_some() {
+                remove_if_present(&sums_path(&self.stored(sha256)))?;
                 remove_if_present(&self.stored(sha256))?;
             }
+            contents.verified.remove(sha256);
             contents.files.retain(|_, file| file.sha256 != sha256);
             Ok(())
         })
@@ -169,8 +264,10 @@ impl Shelf {
         let _writing = self.writing.lock();
         let mut contents = Contents::clone(&self.contents());
         let result = edit(&mut contents)?;
-        let images = contents.images.iter().map(|(sha256, entry)| (sha256.clone(), entry.origin.clone())).collect();
-        if let Err(error) = self.save(&Index { images, files: contents.files.clone() }) {
+        let sound = contents.images.iter().map(|(sha256, entry)| (sha256.clone(), entry.origin.clone()));
+        let damaged = contents.damaged.iter().map(|(sha256, entry)| (sha256.clone(), entry.origin.clone()));
+        let (files, verified) = (contents.files.clone(), contents.verified.clone());
+        if let Err(error) = self.save(&Index { images: sound.chain(damaged).collect(), files, verified }) {
             tracing::warn!(%error, "cannot save the index of images; their names may be lost at the next start");
         }
         *self.contents.lock() = Arc::new(contents);

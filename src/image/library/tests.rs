@@ -1,5 +1,5 @@
 use std::fs::{self, File};
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
 use std::path::PathBuf;
 
 use super::*;
@@ -33,11 +33,11 @@ impl Site {
         sha256_hex(bytes)
     }
 
-    /// Everything on the shelf but the index.
+    /// Everything on the shelf but the index and the sums.
     pub(super) fn stored(&self) -> Vec<String> {
         let names =
             fs::read_dir(self.path("images")).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
-        names.filter(|name| name != "index.json").collect()
+        names.filter(|name| name != "index.json" && !name.ends_with(".sums")).collect()
     }
 }
 
@@ -185,4 +185,88 @@ async fn a_damaged_shelf_heals_from_the_folder() {
     let library = site.open(None);
     assert!(library.get(&sha256).is_none());
     assert_eq!(digest_of_served(library.choose(None, X86_64).await.unwrap().unwrap()).await, sha256);
+}
+
+const MIB: u64 = 1 << 20;
+
+/// A library with one image of a few MiB, that image's digest, and its stored copy open for writing.
+async fn stocked(site: &Site) -> (Arc<Library>, String, File) {
+    let sha256 = site.put("live.iso", &iso_bytes(&IsoSpec { payload_bytes: 3 << 20, ..Default::default() }));
+    let library = site.open(None);
+    library.scan().await;
+    let stored = site.path(&format!("images/{sha256}.iso"));
+    fs::set_permissions(&stored, fs::Permissions::from_mode(0o600)).unwrap();
+    library.scan().await;
+    (library, sha256, File::options().read(true).write(true).open(stored).unwrap())
+}
+
+fn flip(file: &File, offset: u64) {
+    let mut byte = [0];
+    file.read_exact_at(&mut byte, offset).and_then(|()| file.write_all_at(&[byte[0] ^ 1], offset)).unwrap();
+}
+
+#[tokio::test]
+async fn damage_under_a_reader_is_never_served_and_is_mended_from_the_folder() {
+    for damage in [(|file| flip(file, 2 * MIB + 5)) as fn(&File), |file| file.set_len(MIB).unwrap()] {
+        let site = Site::new();
+        let (library, sha256, stored) = stocked(&site).await;
+        let iso = HostIso::new(&library.get(&sha256).unwrap(), Overlay::default()).unwrap();
+        let whole = iso.read_range(0, iso.len() as usize).await.unwrap();
+        let unsent = iso.piece(2 * MIB..2 * MIB + 9).await.unwrap();
+        damage(&stored);
+        assert_eq!(unsent, whole[2 << 20..][..9]);
+        assert!(iso.piece(2 * MIB + 1..2 * MIB + 9).await.is_err());
+        assert_eq!(iso.piece(7..5000).await.unwrap(), whole[7..5000]);
+
+        let mended = async {
+            while iso.piece(2 * MIB..3 * MIB).await.is_err() {
+                tokio::time::sleep(Duration::from_millis(10)).await;
+            }
+        };
+        tokio::select! {
+            () = library.keep_sound(Duration::from_millis(1)) => unreachable!(),
+            mended = tokio::time::timeout(Duration::from_secs(120), mended) => mended.unwrap(),
+        }
+        assert_eq!(iso.read_range(0, whole.len()).await.unwrap(), whole);
+    }
+}
+
+#[tokio::test]
+async fn damage_that_cannot_be_mended_is_named_until_the_image_is_removed() {
+    for damage in [(|file| flip(file, 2 * MIB)) as fn(&File), |file| file.set_len(MIB).unwrap()] {
+        let site = Site::new();
+        let (library, sha256, stored) = stocked(&site).await;
+        fs::remove_file(site.path("isos/live.iso")).unwrap();
+        damage(&stored);
+        library.verify().await;
+        for library in [library, site.open(None)] {
+            let said = choice(&library, Some("live.iso"), X86_64).await;
+            assert!(said.starts_with("image_damaged: the stored copy of live.iso is "), "{said}");
+            assert!(library.get(&sha256).is_none());
+            assert_eq!(library.list()[0].state, ImageState::Failed);
+        }
+        site.open(None).remove(&sha256).await.unwrap();
+        assert_eq!((site.open(None).list(), fs::read_dir(site.path("images")).unwrap().count()), (vec![], 1));
+    }
+}
+
+#[tokio::test]
+async fn sums_that_are_missing_or_wrong_are_made_anew_but_never_from_wrong_bytes() {
+    let site = Site::new();
+    let (library, sha256, stored) = stocked(&site).await;
+    let (image, sums) = (library.get(&sha256).unwrap(), site.path(&format!("images/{sha256}.sums")));
+    flip(&File::options().read(true).write(true).open(&sums).unwrap(), 0);
+    let iso = HostIso::new(&image, Overlay::default()).unwrap();
+    assert!(iso.piece(0..1).await.is_err());
+    library.scan().await;
+    assert!(iso.piece(0..1).await.is_ok());
+    drop(iso);
+
+    fs::remove_file(&sums).unwrap();
+    assert_eq!(digest_of_served(image.clone()).await, sha256);
+    fs::remove_file(&sums).unwrap();
+    flip(&stored, 2 * MIB);
+    assert!(HostIso::new(&image, Overlay::default()).unwrap().piece(0..1).await.is_err());
+    stored.set_len(MIB).unwrap();
+    assert!(HostIso::new(&image, Overlay::default()).is_err());
 }

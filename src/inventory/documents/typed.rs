@@ -6,6 +6,9 @@ use serde::de::{self, DeserializeOwned, Expected, IntoDeserializer, Unexpected, 
 use super::tree::Node;
 use crate::model::text::{FieldError, one_line};
 
+/// In one host's settings. Free-form values take twenty times what they do in the tree.
+const MAX_VALUES: usize = 100_000;
+
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub(super) struct Mismatch(String);
@@ -39,12 +42,24 @@ impl de::Error for Mismatch {
 }
 
 pub(super) fn typed<T: DeserializeOwned>(node: &Node) -> Result<T, FieldError> {
+    if !fits(node, &mut { MAX_VALUES }) {
+        return Err(FieldError::new("", format!("it has more than the limit of {MAX_VALUES} values")));
+    }
     serde_path_to_error::deserialize(node).map_err(|error| {
         let path = error.path().to_string();
         // `{password:abc}`, with no space, is one key.
         let path = path.split([':', '=', ' ']).next().unwrap_or_default().trim_matches('.');
         FieldError::new(one_line(path, 80), error.into_inner().0)
     })
+}
+
+fn fits(node: &Node, room: &mut usize) -> bool {
+    let Some(left) = room.checked_sub(1) else { return false };
+    *room = left;
+    match node {
+        Node::List(items) => items.iter().all(|item| fits(item, room)),
+        _ => node.entries().iter().all(|(_, value)| fits(value, room)),
+    }
 }
 
 impl<'de> IntoDeserializer<'de, Mismatch> for &'de Node {

@@ -1,10 +1,14 @@
 //! CSV, and its kin with semicolons, tabs or pipes.
 
+use std::io::{self, Read};
+
 use super::{Cell, HEADER_SEARCH, Layout, NO_HEADER, Row, trimmed};
 use crate::inventory::draft::Reading;
 use crate::inventory::{Defaults, Problem};
 
 const SAMPLE_BYTES: usize = 256 << 10;
+/// The reader keeps eight bytes for each cell of a row, even an empty one.
+const MAX_ROW_BYTES: u64 = 4 << 20;
 /// A last record that no file can hold. If it does not come out alone, an open quote has swallowed it.
 const END: &str = "\n\0";
 
@@ -32,11 +36,17 @@ pub fn read(text: &str, delimiter: u8, defaults: &Defaults, reading: &mut Readin
 }
 
 fn rows(text: &str, delimiter: u8) -> impl Iterator<Item = Result<Row, Problem>> {
-    let bytes = std::io::Read::chain(text.as_bytes(), END.as_bytes());
-    let reader = csv::ReaderBuilder::new().delimiter(delimiter).has_headers(false).flexible(true).from_reader(bytes);
-    let mut number = 0;
-    let rows = reader.into_records().map(move |record| {
-        let record = record.map_err(|error| Problem::new(error.to_string()))?;
+    let bytes = Rationed(text.as_bytes().chain(END.as_bytes()).take(MAX_ROW_BYTES));
+    let mut reader =
+        csv::ReaderBuilder::new().delimiter(delimiter).has_headers(false).flexible(true).from_reader(bytes);
+    let (mut number, mut record) = (0, csv::StringRecord::new());
+    let mut next = move || {
+        reader.get_mut().0.set_limit(MAX_ROW_BYTES);
+        match reader.read_record(&mut record) {
+            Ok(true) => {}
+            Ok(false) => return Ok(None),
+            Err(error) => return Err(Problem::new(error.to_string()).at(format!("row {}", number + 1))),
+        }
         // The reader passes over empty lines, which a spreadsheet counts.
         let start = record.position().map_or(0, |position| position.byte() as usize);
         number += 1 + text.get(start..).unwrap_or_default().bytes().take_while(|byte| *byte == b'\n').count();
@@ -47,9 +57,25 @@ fn rows(text: &str, delimiter: u8) -> impl Iterator<Item = Result<Row, Problem>>
             }
             row.put(position, Cell::Text(unquoted(field).to_owned()))?;
         }
-        Ok(row)
-    });
+        Ok(Some(row))
+    };
+    let rows = std::iter::from_fn(move || next().transpose());
     rows.filter(|row| !row.as_ref().is_ok_and(|row| row.cells.is_empty()))
+}
+
+/// Fails where `Take` would seem to end.
+struct Rationed<R>(io::Take<R>);
+
+impl<R: Read> Read for Rationed<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.0.limit() == 0 {
+            let limit = MAX_ROW_BYTES >> 20;
+            return Err(io::Error::other(format!(
+                "it is longer than the limit of {limit} MiB, or a quote is never closed"
+            )));
+        }
+        self.0.read(buffer)
+    }
 }
 
 /// The reader leaves the quotes on a cell that has a space before them, as in `a, "b"`.

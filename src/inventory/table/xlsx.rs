@@ -1,6 +1,6 @@
 //! Excel workbooks, read cell by cell so that the size a sheet claims costs nothing.
 
-use std::io::{Cursor, Read};
+use std::io::{self, Cursor, Read, Write};
 
 use calamine::{DataRef, Reader, SheetType, SheetVisible, Xlsx, XlsxCellReader};
 
@@ -11,6 +11,9 @@ use crate::model::text::one_line;
 
 const MAX_PARTS: usize = 2000;
 const MAX_SHEETS: usize = 500;
+/// The library reads the shared strings and the styles whole, and a tag of five bytes can become hundreds.
+const MAX_STRING_TAGS: usize = 4_000_000;
+const MAX_OTHER_TAGS: usize = 200_000;
 /// A spreadsheet keeps 15 digits of a number.
 const EXACT_BELOW: f64 = 1e15;
 
@@ -69,10 +72,52 @@ fn check_unpacked_size(bytes: &[u8]) -> Result<(), Problem> {
         if part.size() > left {
             return Err(too_large());
         }
-        let size = std::io::copy(&mut part.take(left + 1), &mut std::io::sink()).map_err(damaged)?;
+        let (name, mut tags) = (String::from_utf8_lossy(part.name_raw()).to_lowercase(), Tags::default());
+        let size = io::copy(&mut part.take(left + 1), &mut tags).map_err(damaged)?;
+        if !tags.fit(&name) {
+            return Err(Problem::new("the workbook has too many strings, styles or names; save the sheet as CSV"));
+        }
         left = left.checked_sub(size).ok_or_else(too_large)?;
     }
     Ok(())
+}
+
+/// Counts the tags in a part, and the longest stretch from one to the next.
+#[derive(Default)]
+struct Tags {
+    count: usize,
+    stretch: usize,
+    longest: usize,
+}
+
+impl Tags {
+    fn fit(&self, part: &str) -> bool {
+        if part.ends_with("sharedstrings.xml") {
+            self.count <= MAX_STRING_TAGS
+        } else if part.ends_with("styles.xml") {
+            // Each style gets its own copy of the format and the font that it names.
+            self.count <= MAX_OTHER_TAGS && self.count.saturating_mul(self.longest) <= MAX_EXPANDED_BYTES
+        } else {
+            self.count <= MAX_OTHER_TAGS || !(part.ends_with("workbook.xml") || part.ends_with(".rels"))
+        }
+    }
+}
+
+impl Write for Tags {
+    fn write(&mut self, xml: &[u8]) -> io::Result<usize> {
+        for (index, text) in xml.split(|byte| *byte == b'<').enumerate() {
+            if index > 0 {
+                (self.count, self.stretch) = (self.count + 1, 0);
+            }
+            self.stretch += text.len();
+            self.longest = self.longest.max(self.stretch);
+        }
+        Ok(xml.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 struct Rows<'a, 'bytes> {

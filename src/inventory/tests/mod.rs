@@ -130,8 +130,25 @@ fn a_file_without_hosts_is_refused() {
 #[test]
 fn files_past_a_limit_are_refused() {
     assert_errors(vec![b' '; MAX_FILE_BYTES + 1], &[("the file is over the limit of 32 MiB", "")]);
-    assert_errors(format!("name,bmc\n{}", "a,b,c\n".repeat(MAX_HOSTS + 1)), &[("the file has more", "100000 hosts")]);
+    let long = format!("name,bmc\n{}", "a,b,c\n".repeat(MAX_HOSTS + 1));
+    assert!(preview(long.as_bytes(), &usual()).unwrap_err().to_string().contains("at most 100000 hosts"));
+    assert_errors(long, &[("the file has more", "25000 hosts")]);
     assert_errors(format!("name,bmc\na{}x\n", ",".repeat(1000)), &[("row 2", "1000 columns")]);
     let many = parse(format!("name,bmc\n{}", "a,b,c\n".repeat(10_003)).as_bytes(), &usual()).unwrap_err();
     assert_eq!((many.problems.len(), many.omitted), (10_000, 3));
+}
+
+#[test]
+fn a_file_that_would_take_many_times_its_size_is_refused() {
+    assert_errors(format!("name,bmc\na,192.0.2.1\n{}", ",".repeat(5 << 20)), &[("row 3", "limit of 4 MiB")]);
+    let blank_rows = format!("name,bmc\n{}a,192.0.2.1\n", format!("{}\n", " ".repeat(1 << 20)).repeat(5));
+    assert_eq!(parse(blank_rows.as_bytes(), &usual()).unwrap().entries.len(), 1);
+
+    let nested = format!("hostname: a\nnetwork: {{nmstate: {{a: [{}]}}}}", "{a: 1},".repeat(60_000));
+    assert!(parse(nested.as_bytes(), &usual()).unwrap_err().to_string().contains("limit of 100000 values"));
+
+    let labels = (0..300).map(|number| (format!("l{number}"), String::new())).collect();
+    let rows: String = (0..6000).map(|number| format!("w{number},bmc{number}\n")).collect();
+    let refusal = parse(format!("name,bmc\n{rows}").as_bytes(), &Defaults { labels, ..usual() }).unwrap_err();
+    assert!(refusal.to_string().contains("limit of 64 MiB; split"), "{refusal}");
 }

@@ -108,3 +108,15 @@ fn other_archives_are_named_as_such() {
     assert_errors(&XLSX[..XLSX.len() / 2], &[("the file is a zip archive but not", "")]);
     assert_errors(zipped(&[("content.xml".into(), "<a/>".into())]), &[("the file is a zip archive but not", "")]);
 }
+
+#[test]
+fn a_workbook_with_countless_styles_or_strings_is_refused() {
+    let long_format = format!(r#"<numFmt numFmtId="200" formatCode="{}"/>"#, "0".repeat(1 << 20));
+    for (name, text) in [
+        ("xl/styles.xml", "<xf/>".repeat(200_001)),
+        ("xl/styles.xml", long_format + &r#"<xf numFmtId="200"/>"#.repeat(200)),
+        ("XL/SharedStrings.xml", "<si/>".repeat(4_000_001)),
+    ] {
+        assert_errors(zipped(&[(name.into(), text)]), &[("the workbook has too many", "")]);
+    }
+}

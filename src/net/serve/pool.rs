@@ -1,6 +1,6 @@
 //! Which of a listener's connections may stay.
 //!
-//! A connection is *known* once it has had a successful reply, which on a boot listener takes a secret URL. Until then
+//! A connection is *known* once it has had a successful reply, which takes a token, a login or a secret URL. Until then
 //! it is *unknown*. A full listener never turns a newcomer away: it drops the connection that it will miss least.
 
 use std::cmp::Reverse;
@@ -19,6 +19,9 @@ use tokio::time::Instant;
 pub(super) const UNKNOWN_IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 /// A BMC mounts its ISO and then reads nothing until the server's firmware has started, which can take half an hour.
 pub(super) const KNOWN_IDLE_TIMEOUT: Duration = Duration::from_secs(2 * 3600);
+
+/// Unknown connections with no request at a handler. Each can hold a TLS handshake and an unfinished head.
+pub(super) const MAX_STRANGERS: usize = 1024;
 
 pub(super) struct ConnectionPool {
     capacity: usize,
@@ -57,6 +60,8 @@ impl ConnectionPool {
     pub(super) async fn admit(self: &Arc<Self>, address: SocketAddr) -> Slot {
         if self.permits.available_permits() == 0 {
             self.evict_one();
+        } else {
+            self.limit_strangers();
         }
         let permit = self.permits.clone().acquire_owned().await.ok();
         let client = Arc::new(Client {
@@ -74,23 +79,39 @@ impl ConnectionPool {
     }
 
     /// Unknown clients go first, but keep a quarter of the slots, or newcomers would only push each other out.
-    /// Within its kind, the address with the most connections loses its quietest.
     fn evict_one(&self) {
-        let clients = self.clients.lock();
+        let mut clients = self.clients.lock();
         let (known, unknown): (Vec<_>, Vec<_>) = clients.iter().partition(|(_, client)| client.known.load(Relaxed));
         let candidates = if unknown.len() > self.capacity / 4 || known.is_empty() { unknown } else { known };
-        let mut shares: HashMap<IpAddr, usize> = HashMap::new();
-        for (_, client) in &candidates {
-            *shares.entry(client.address.ip()).or_default() += 1;
-        }
-        let victim = candidates.into_iter().min_by_key(|(number, client)| {
-            (Reverse(shares.get(&client.address.ip())), client.last_progress.load(Relaxed), **number)
-        });
-        if let Some((_, client)) = victim {
-            tracing::debug!(peer = %client.address, "the listener is full; dropping a connection");
-            client.evicted.notify_one();
+        if let Some(client) = least_missed(candidates).and_then(|number| clients.remove(&number)) {
+            client.evict();
         }
     }
+
+    fn limit_strangers(&self) {
+        let mut clients = self.clients.lock();
+        if clients.len() < MAX_STRANGERS {
+            return;
+        }
+        let strangers: Vec<_> = clients.iter().filter(|(_, client)| !client.is_trusted()).collect();
+        if strangers.len() >= MAX_STRANGERS
+            && let Some(client) = least_missed(strangers).and_then(|number| clients.remove(&number))
+        {
+            client.evict();
+        }
+    }
+}
+
+/// The quietest connection of the address that has the most.
+fn least_missed(candidates: Vec<(&u64, &Arc<Client>)>) -> Option<u64> {
+    let mut shares: HashMap<IpAddr, usize> = HashMap::new();
+    for (_, client) in &candidates {
+        *shares.entry(client.address.ip()).or_default() += 1;
+    }
+    let victim = candidates.into_iter().min_by_key(|(number, client)| {
+        (Reverse(shares.get(&client.address.ip())), client.last_progress.load(Relaxed), **number)
+    });
+    victim.map(|(number, _)| *number)
 }
 
 impl Client {
@@ -109,10 +130,18 @@ impl Client {
         self.last_progress.store(self.opened.elapsed().as_micros() as u64, Relaxed);
     }
 
+    fn is_trusted(&self) -> bool {
+        self.known.load(Relaxed) || self.waiting.load(Relaxed)
+    }
+
+    fn evict(&self) {
+        tracing::debug!(peer = %self.address, "the listener is full; dropping a connection");
+        self.evicted.notify_one();
+    }
+
     async fn timed_out(&self) {
         loop {
-            let is_trusted = self.known.load(Relaxed) || self.waiting.load(Relaxed);
-            let timeout = if is_trusted { KNOWN_IDLE_TIMEOUT } else { UNKNOWN_IDLE_TIMEOUT };
+            let timeout = if self.is_trusted() { KNOWN_IDLE_TIMEOUT } else { UNKNOWN_IDLE_TIMEOUT };
             let deadline = self.opened + Duration::from_micros(self.last_progress.load(Relaxed)) + timeout;
             let now = Instant::now();
             if deadline <= now {

@@ -1,5 +1,5 @@
 use axum::body::Body;
-use axum::routing::get;
+use axum::routing::{get, post};
 use bytes::Bytes;
 use futures::{StreamExt, stream};
 use http::StatusCode;
@@ -8,7 +8,8 @@ use tokio::net::TcpStream;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::pool::{KNOWN_IDLE_TIMEOUT, UNKNOWN_IDLE_TIMEOUT};
+use super::body::{BODY_GRACE, BYTES_PER_SECOND};
+use super::pool::{KNOWN_IDLE_TIMEOUT, MAX_STRANGERS, UNKNOWN_IDLE_TIMEOUT};
 use super::*;
 
 const MINUTE: Duration = Duration::from_secs(60);
@@ -18,6 +19,8 @@ fn router() -> Router {
     let events = move || stream::repeat_with(chunk).then(|chunk| async { (sleep(MINUTE).await, chunk).1 });
     Router::new()
         .route("/ok", get(|| async {}))
+        .route("/public", get(|| async { (axum::Extension(Public), ()) }))
+        .route("/upload", post(|_: Bytes| async {}))
         .route("/slow-refusal", get(|| async { (sleep(10 * MINUTE).await, StatusCode::CONFLICT).1 }))
         .route("/endless", get(move || async move { Body::from_stream(stream::repeat_with(chunk)) }))
         .route("/events", get(move || async move { Body::from_stream(events()) }))
@@ -26,6 +29,10 @@ fn router() -> Router {
 /// The reply's status, leaving its body unread; `None` if the connection was closed.
 async fn ask(stream: &mut (impl AsyncRead + AsyncWrite + Unpin), path: &str) -> Option<u16> {
     stream.write_all(format!("GET {path} HTTP/1.1\r\nHost: a\r\n\r\n").as_bytes()).await.ok()?;
+    status(stream).await
+}
+
+async fn status(stream: &mut (impl AsyncRead + Unpin)) -> Option<u16> {
     let mut head = String::new();
     while !head.ends_with("\r\n\r\n") {
         head.push(stream.read_u8().await.ok()?.into());
@@ -148,4 +155,52 @@ async fn stopping_does_not_wait_for_idle_connections() {
     stop.cancel();
     timeout(MINUTE, server).await.unwrap().unwrap();
     assert_eq!(ask(&mut stream, "/ok").await, None);
+}
+
+/// Sends a body of `pieces` times `piece` bytes, a piece a second. Returns the status and how long it took to come.
+async fn upload(piece: usize, pieces: usize) -> (Option<u16>, Duration) {
+    let (mut reader, mut writer) = tokio::io::split(connect_in_memory().await.0);
+    let head = format!("POST /upload HTTP/1.1\r\nHost: a\r\nContent-Length: {}\r\n\r\n", piece * pieces);
+    let start = Instant::now();
+    writer.write_all(head.as_bytes()).await.unwrap();
+    tokio::spawn(async move {
+        for _ in 0..pieces {
+            writer.write_all(&vec![b'x'; piece]).await?;
+            sleep(Duration::from_secs(1)).await;
+        }
+        std::io::Result::Ok(())
+    });
+    (status(&mut reader).await, start.elapsed())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_body_may_take_a_slow_link_but_not_trickle() {
+    let (status, took) = upload(1, 100_000).await;
+    assert_eq!((status, took.as_secs()), (Some(400), BODY_GRACE.as_secs()));
+    let (status, took) = upload(BYTES_PER_SECOND as usize, 60).await;
+    assert_eq!((status, took.as_secs()), (Some(200), 59));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reply_that_anyone_can_have_earns_nothing() {
+    let (mut stream, lasted) = connect_in_memory().await;
+    assert_eq!(ask(&mut stream, "/public").await, Some(200));
+    assert_eq!(lasted.await.unwrap(), UNKNOWN_IDLE_TIMEOUT);
+}
+
+#[tokio::test(start_paused = true)]
+async fn strangers_are_few_however_large_the_listener() {
+    let (pool, mut slots) = (ConnectionPool::new(16_384), Vec::new());
+    for number in 0..MAX_STRANGERS + 5 {
+        let slot = pool.admit(([192, 0, 2, 1], 1).into()).await;
+        match number {
+            0 => slot.client().finish_request(true),
+            1 => slot.client().start_request(),
+            _ => {}
+        }
+        slots.push(slot);
+    }
+    let is_dropped =
+        |number: &usize| futures::FutureExt::now_or_never(slots[*number].run(std::future::pending())).is_some();
+    assert_eq!((0..slots.len()).filter(is_dropped).collect::<Vec<_>>(), [2, 3, 4]);
 }

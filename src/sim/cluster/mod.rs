@@ -244,6 +244,18 @@ impl SimCluster {
         }
     }
 
+    /// Both API servers answer their admin's next calls for `action` with this Status, a number of `times`.
+    pub fn fail(&self, action: &str, status: &Value, times: usize) {
+        for server in [&self.management, &self.hosted] {
+            server.state.lock().faults.insert(action.to_owned(), vec![status.clone(); times]);
+        }
+    }
+
+    /// The hosted cluster's tokens expire after this, whatever is asked for.
+    pub fn cap_tokens(&self, seconds: i64) {
+        self.hosted.state.lock().longest_token_seconds = Some(seconds);
+    }
+
     /// Every write by the hosted cluster's admin passes it, labelled like `create serviceaccounts/token NAME`.
     pub fn set_gate(&self, gate: Gate) {
         self.hosted.state.lock().gate = gate;

@@ -61,6 +61,10 @@ pub(super) struct State {
     /// How often the admin has asked for each action.
     pub calls: HashMap<String, usize>,
     pub gate: Gate,
+    /// By action, the Statuses that the admin's next calls get, last first.
+    pub faults: HashMap<String, Vec<Value>>,
+    /// As `--service-account-max-token-expiration`.
+    pub longest_token_seconds: Option<i64>,
 }
 
 pub(super) struct Target {
@@ -179,7 +183,11 @@ impl ApiServer {
 impl Handler for ApiServer {
     fn handle<'a>(&'a self, request: http::Request<Bytes>, peer: &'a Peer) -> BoxFuture<'a, Response> {
         let refuse = |status: Value| {
-            reply(status["code"].as_u64().and_then(|code| code.try_into().ok()).unwrap_or(500), &status)
+            let mut response =
+                reply(status["code"].as_u64().and_then(|code| code.try_into().ok()).unwrap_or(500), &status);
+            let wait = status["details"]["retryAfterSeconds"].as_u64();
+            response.headers_mut().extend(wait.map(|seconds| (header::RETRY_AFTER, seconds.into())));
+            response
         };
         self.answer(request, peer).map(move |answer| answer.unwrap_or_else(refuse)).boxed()
     }
@@ -191,6 +199,9 @@ impl State {
         let allowed = match (target.resource, target.verb) {
             _ if user.is_admin() => {
                 *self.calls.entry(action.clone()).or_default() += 1;
+                if let Some(fault) = self.faults.get_mut(&action).and_then(Vec::pop) {
+                    return Err(fault);
+                }
                 !self.forbidden.contains(&action)
             }
             (CSRS, "create" | "get" | "list" | "watch") => user.node_name().is_some() || self.may_bootstrap(user),

@@ -166,6 +166,7 @@ impl State {
                 "spec.expirationSeconds: may not specify a duration less than 10 minutes",
             ));
         }
+        let seconds = seconds.min(self.longest_token_seconds.unwrap_or(seconds));
         let expires = Timestamp::now() + SignedDuration::from_secs(seconds);
         let text = |field: &str| account["metadata"][field].as_str().unwrap_or_default().to_owned();
         let token = self.tokens.mint(Holder::Account {

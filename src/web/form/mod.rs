@@ -15,8 +15,8 @@ use http::{Method, StatusCode, Uri};
 pub use self::field::Choice;
 use super::parts;
 use crate::access::refusal::Refusal;
-use crate::edge::Upload;
 use crate::edge::problem::{Problem, Reply};
+use crate::edge::{BODY_LIMIT, Upload, small_part};
 use crate::model::code::Code;
 use crate::model::failure::Failure;
 use crate::model::node::Labels;
@@ -63,17 +63,23 @@ impl Form {
             return body.map(|body| Self::decode(&body)).map_err(|error| unreadable(error.status()));
         }
         let parts = Multipart::from_request(request, &()).await.map_err(|error| unreadable(error.status()))?;
-        Self::of_parts(parts).await.map_err(|error| unreadable(error.status()))
+        Self::of_parts(parts).await
     }
 
-    async fn of_parts(mut parts: Multipart) -> Result<Self, MultipartError> {
-        let mut form = Self::default();
+    async fn of_parts(mut parts: Multipart) -> Reply<Self> {
+        let broken = |error: MultipartError| unreadable(error.status());
+        let (mut form, mut room) = (Self::default(), BODY_LIMIT);
         for _ in 0..MAX_FIELDS {
-            let Some(part) = parts.next_field().await? else { break };
+            let Some(part) = parts.next_field().await.map_err(broken)? else { break };
             match part.file_name().map(str::to_owned) {
                 Some(name) if name.is_empty() => {}
-                Some(name) => form.upload = Some(Upload { name, bytes: part.bytes().await? }),
-                None => form.values.push((part.name().unwrap_or_default().to_owned(), part.text().await?)),
+                Some(name) => form.upload = Some(Upload { name, bytes: part.bytes().await.map_err(broken)? }),
+                None => {
+                    let name = part.name().unwrap_or_default().to_owned();
+                    let text = small_part(part, &mut room).await.map_err(broken)?;
+                    let text = text.ok_or_else(|| unreadable(StatusCode::PAYLOAD_TOO_LARGE))?;
+                    form.values.push((name, String::from_utf8_lossy(&text).into_owned()));
+                }
             }
         }
         Ok(form)

@@ -71,3 +71,11 @@ async fn a_wrong_or_missing_key_is_refused_and_nothing_is_altered() {
     assert!(!path.exists());
     assert_eq!(rows(&rig).await, before);
 }
+
+#[tokio::test]
+async fn a_backup_says_when_the_key_file_would_not_open_it() {
+    let rig = Rig::new().await;
+    assert!(!run_offline(&rig, "backup one.gz", 0).await.contains("warning"));
+    std::fs::write(rig.world.path("other"), Key::generate().expose()).unwrap();
+    assert!(run_offline(&rig, "backup two.gz --key-file other", 0).await.contains("will not open this backup"));
+}

@@ -105,3 +105,14 @@ async fn the_stream_gives_new_events_resumes_and_ends_with_its_token() {
     rig.delete("/tokens/limited").await.expect(204);
     assert_eq!(read_events(&mut stream, usize::MAX).await, Vec::<Value>::new());
 }
+
+#[tokio::test]
+async fn a_client_that_is_cut_off_before_its_first_event_misses_nothing() {
+    let rig = Rig::new().await;
+    let open = || rig.call(Method::GET, "/events/stream");
+    let opening = open().send().await.unwrap().chunk().await.unwrap().unwrap();
+    let id = str::from_utf8(&opening).unwrap().strip_prefix("id: ").unwrap().strip_suffix("\n\n").unwrap();
+    rig.patch("/clusters/hosted0", &json!({})).await.expect(200);
+    let mut resumed = open().header("Last-Event-ID", id).send().await.unwrap();
+    assert_eq!(read_events(&mut resumed, 1).await[0]["type"], "cluster.changed");
+}

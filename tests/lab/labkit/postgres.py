@@ -9,17 +9,18 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from labkit.pki import KeyPair
 from labkit.process import Process, free_port, run
 
 NOBODY = 65534
 
 
 @contextmanager
-def postgres(durable: bool = False) -> Iterator[str]:
+def postgres(durable: bool = False, defaults: Sequence[str] = (), tls: KeyPair | None = None) -> Iterator[str]:
     """Yields the URL of a superuser's connection."""
     programs = max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), key=lambda path: float(path.parts[-3])).parent
     port, password = free_port(), secrets.token_hex(16)
@@ -37,7 +38,13 @@ def postgres(durable: bool = False) -> Iterator[str]:
             "--unix_socket_directories=",
             "--max_connections=300",
             f"--fsync={'on' if durable else 'off'}",
+            *defaults,
         ]
+        if tls:
+            for name, source in {"server.crt": tls.certificate, "server.key": tls.key}.items():
+                run(*user, "install", "-m", "600", "/dev/null", folder / "data" / name)
+                (folder / "data" / name).write_bytes(source.read_bytes())
+            settings.append("--ssl=on")
         command = [*user, f"{programs}/postgres", "-D", f"{folder}/data", f"--port={port}", *settings]
         server = Process(command, folder / "postgres.log")
         try:
