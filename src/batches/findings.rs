@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use jiff::Timestamp;
+
 use super::upgrade;
 use crate::access::refusal::Refusal;
 use crate::enrollment::{Enrollment, Origin, checks, intake};
@@ -18,12 +20,24 @@ use crate::safety::Sighting;
 use crate::store::StoreError;
 
 /// The checks that fail because of another host, rather than because of this one.
-const CONFLICTS: [Code; 4] = [Code::AlreadyANode, Code::HostBusy, Code::NodeExists, Code::AddressTaken];
+const CONFLICTS: [Code; 5] =
+    [Code::AlreadyANode, Code::AlreadyEnrolled, Code::HostBusy, Code::NodeExists, Code::AddressTaken];
 
 pub(super) async fn for_row(service: &Service, plan: &Plan, row: &mut PlanRow) -> Result<Finding, StoreError> {
+    wait_for_pool(service, plan, &row.request).await;
     match &row.host {
         Some(host) => upgrade::finding(service, plan, host, &mut row.request).await,
         None => for_enrollment(service, plan, &row.request).await,
+    }
+}
+
+/// A pool is unsettled after every change, which is just when plans are made. The time counts from the plan's start, so
+/// that a pool which stays so is not waited for once a row.
+async fn wait_for_pool(service: &Service, plan: &Plan, request: &EnrollmentRequest) {
+    let seconds = request.timeouts.checking.unwrap_or(service.tuning.limits.checking);
+    let has_time = || Timestamp::now().duration_since(plan.created_at).as_secs() < i64::from(seconds);
+    while has_time() && checks::is_settling(service, request).await {
+        tokio::time::sleep(service.tuning.first_retry).await;
     }
 }
 
@@ -141,6 +155,7 @@ pub(super) async fn examine(service: &Service, draft: Enrollment, if_sound: Outc
         warnings: report.warnings().collect(),
         identity: report.identity,
         node_pool: report.node_pool,
+        forecast: report.forecast,
         error: report.error,
     }
 }

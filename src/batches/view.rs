@@ -10,6 +10,7 @@ use crate::model::batch::{Batch, Finding, Kind, Mode, Outcome, Plan, PlanRow, Pl
 use crate::model::bmc_address::BmcAddress;
 use crate::model::disk::DiskHints;
 use crate::model::failure::Failure;
+use crate::model::forecast::Forecast;
 use crate::model::id::Id;
 use crate::model::names::{Hostname, Name};
 use crate::model::state::State;
@@ -113,6 +114,8 @@ pub struct RowView {
     pub machine: Option<String>,
     /// What the enrollment will be bound to.
     pub identity: Option<String>,
+    /// What its enrollment would use.
+    pub forecast: Forecast,
     pub error: Option<Failure>,
     pub warnings: Vec<String>,
 }
@@ -120,7 +123,7 @@ pub struct RowView {
 impl RowView {
     pub(super) fn new(row: PlanRow) -> Self {
         let PlanRow { number, place, request, finding, .. } = row;
-        let Finding { outcome, machine, identity, node_pool, error, warnings } = finding;
+        let Finding { outcome, machine, identity, node_pool, forecast, error, warnings } = finding;
         Self {
             number,
             place,
@@ -132,6 +135,7 @@ impl RowView {
             outcome,
             machine,
             identity,
+            forecast,
             error,
             warnings,
         }

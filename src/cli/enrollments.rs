@@ -144,10 +144,12 @@ fn print_enrollment(it: &EnrollmentView) -> anyhow::Result<()> {
         ("Machine", it.machine.as_ref().map(Machine::describe)),
         ("BMC", it.bmc_address.as_ref().map(ToString::to_string)),
         ("Disk", Some([it.disk_state.as_str().to_owned()].into_iter().chain(disk).collect::<Vec<_>>().join(": "))),
+        ("Network", it.network.clone()),
         ("ISO URL", it.iso_url.as_ref().filter(|_| it.bmc_address.is_none()).map(ToString::to_string)),
         ("Last sign", it.last_sign.as_ref().map(|sign| format!("{}, {}", local_time(sign.at), sign.what))),
         ("Clean-up due", Some(joined(&it.cleanup))),
     ])?;
+    facts::settings("Asked for", it.request.facts())?;
     for warning in &it.warnings {
         output::print(format!("\nwarning: {warning}"))?;
     }

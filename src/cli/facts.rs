@@ -48,6 +48,19 @@ fn describe(drive: &Drive) -> String {
     parts.into_iter().flatten().collect::<Vec<_>>().join("  ")
 }
 
+pub fn titled(facts: impl IntoIterator<Item = (&'static str, String)>) -> anyhow::Result<()> {
+    output::print_table(&[], facts.into_iter().map(|(title, value)| vec![title.to_owned(), value]))
+}
+
+/// Under a heading, unless there are none.
+pub fn settings(heading: &str, facts: Vec<(&'static str, String)>) -> anyhow::Result<()> {
+    if facts.is_empty() {
+        return Ok(());
+    }
+    output::print(format!("\n{heading}:"))?;
+    titled(facts)
+}
+
 /// Fails if a check did.
 pub fn checks(report: &CheckReport, json: bool) -> anyhow::Result<()> {
     if json {
@@ -66,6 +79,10 @@ pub fn checks(report: &CheckReport, json: bool) -> anyhow::Result<()> {
             vec![check.name.clone(), status.to_owned(), check.message.clone()]
         });
         output::print_table(&["CHECK", "RESULT", "DETAIL"], rows)?;
+        if report.ok {
+            output::print("\nIt would use:")?;
+            titled(report.forecast.facts())?;
+        }
     }
     report.error.clone().map_or(Ok(()), |failure| Err(failure.into()))
 }

@@ -7,6 +7,7 @@ use clap::{Args, Subcommand};
 
 use super::{flags, input, output};
 use crate::inventory::{self, Defaults};
+use crate::model::check_name::IgnorableCheck;
 use crate::model::disk::DiskHints;
 use crate::model::names::Name;
 use crate::model::node::Taint;
@@ -49,6 +50,9 @@ pub struct DefaultArgs {
     /// A taint for the node; may be repeated
     #[arg(long = "taint", value_name = "KEY=VALUE:EFFECT")]
     taints: Vec<Taint>,
+    /// Make a check's failure a warning; may be repeated
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    ignore_check: Vec<IgnorableCheck>,
     /// Power off a running machine although its serial is not given
     #[arg(long)]
     force_power_off: bool,
@@ -68,6 +72,7 @@ impl From<DefaultArgs> for Defaults {
             install_disk: args.disk,
             labels: args.labels.into_iter().collect(),
             taints: args.taints,
+            ignore_checks: args.ignore_check,
             force_power_off: args.force_power_off,
             without_bmc: args.without_bmc,
         }

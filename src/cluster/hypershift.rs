@@ -39,6 +39,50 @@ const POOL_BLOCKERS: &[&str] = &[
     "IgnitionEndpointAvailable",
 ];
 
+/// How HyperShift words a registry that did not answer, for a pool and for a cluster. The condition's reason is the
+/// same as for a release that it refuses.
+const FAILED_LOOK_UPS: [&str; 2] = ["failed to look up release image", "failed to lookup release image"];
+
+/// Why no host can join now.
+struct Ailment {
+    words: String,
+    /// HyperShift gets past it by itself, as it does after every change to a pool.
+    is_passing: bool,
+}
+
+impl Ailment {
+    fn lasting(words: impl Into<String>) -> Self {
+        Self { words: words.into(), is_passing: false }
+    }
+
+    fn passing(words: impl Into<String>) -> Self {
+        Self { words: words.into(), is_passing: true }
+    }
+
+    /// Of a condition that is not True.
+    fn of(condition: &Condition) -> Self {
+        let is_passing = match (condition.r#type.as_str(), condition.status.as_str(), condition.reason.as_str()) {
+            // The new token Secret is not there yet, or the ignition server has not looked at it.
+            ("ValidGeneratedPayload", "False", "NotFound" | "FailedToGet")
+            | ("ValidGeneratedPayload", "Unknown", _) => true,
+            ("IgnitionEndpointAvailable", _, "IgnitionEndpointMissing" | "IgnitionCACertMissing") => true,
+            _ => FAILED_LOOK_UPS.iter().any(|words| condition.message.contains(words)),
+        };
+        Self { words: condition.in_words(), is_passing }
+    }
+
+    /// The first, save that one which will last is not hidden by one that may pass.
+    fn gravest(all: impl IntoIterator<Item = Self>) -> Option<Self> {
+        all.into_iter().min_by_key(|ailment| ailment.is_passing)
+    }
+
+    /// `kind` is as `oc` spells it.
+    fn hint(&self, kind: &str, Metadata { name, namespace, .. }: &Metadata) -> String {
+        let wait = if self.is_passing { "This tends to pass, and an enrollment waits for it. " } else { "" };
+        format!("{wait}See `oc describe {kind} -n {namespace} {name}` on the management cluster.")
+    }
+}
+
 #[derive(Deserialize)]
 pub(super) struct HostedCluster {
     metadata: Metadata,
@@ -159,19 +203,27 @@ impl HostedCluster {
         if self.metadata.annotations.contains_key(NO_IGNITION_ANNOTATION) {
             return unsupported(format!("has the annotation {NO_IGNITION_ANNOTATION}"));
         }
-        let hint = format!("See `oc describe hostedcluster -n {namespace} {name}` on the management cluster.");
-        self.ailment().map(|why| Failure::new(Code::ClusterUnhealthy, format!("{subject}: {why}"), hint))
+        let ailment = self.ailment()?;
+        let hint = ailment.hint("hostedcluster", &self.metadata);
+        Some(Failure::new(Code::ClusterUnhealthy, format!("{subject}: {}", ailment.words), hint))
     }
 
-    fn ailment(&self) -> Option<String> {
-        let conditions = &self.status.conditions;
+    pub fn is_settling(&self) -> bool {
+        self.problem().is_some_and(|problem| problem.code == Code::ClusterUnhealthy)
+            && self.ailment().is_some_and(|ailment| ailment.is_passing)
+    }
+
+    fn ailment(&self) -> Option<Ailment> {
         if self.metadata.deletion_timestamp.is_some() {
-            return Some("it is being deleted".into());
+            return Some(Ailment::lasting("it is being deleted"));
         }
-        if let Some(blocker) = first_false(conditions, CLUSTER_BLOCKERS) {
-            return Some(blocker);
-        }
-        if let Some(symptom) = unless_true(conditions, "Available") {
+        let blocker = Ailment::gravest(all_false(&self.status.conditions, CLUSTER_BLOCKERS).map(Ailment::of));
+        blocker.or_else(|| self.unavailability().map(Ailment::lasting))
+    }
+
+    fn unavailability(&self) -> Option<String> {
+        let conditions = &self.status.conditions;
+        if let Some(symptom) = unless_true(conditions, "Available").map(|symptom| symptom.words) {
             return Some(match first_false(conditions, CLUSTER_CAUSES) {
                 Some(cause) => format!("{cause}; {symptom}"),
                 None => symptom,
@@ -220,14 +272,20 @@ impl NodePool {
 
     /// What the pool says that would explain a payload not being served. A paused pool works until its token lapses.
     pub fn excuse(&self) -> Option<String> {
-        self.ailment().or_else(|| first_false(&self.status.conditions, &["ReconciliationActive"]))
+        self.ailment()
+            .map(|ailment| ailment.words)
+            .or_else(|| first_false(&self.status.conditions, &["ReconciliationActive"]))
     }
 
     pub fn into_facts(self) -> Option<PoolFacts> {
-        let Metadata { name, namespace, .. } = &self.metadata;
-        let hint = format!("See `oc describe nodepool -n {namespace} {name}` on the management cluster.");
-        let problem =
-            self.ailment().map(|why| Failure::new(Code::PoolUnhealthy, format!("NodePool {name}: {why}"), hint));
+        let (name, ailment) = (&self.metadata.name, self.ailment());
+        let problem = ailment.as_ref().map(|it| {
+            Failure::new(
+                Code::PoolUnhealthy,
+                format!("NodePool {name}: {}", it.words),
+                it.hint("nodepool", &self.metadata),
+            )
+        });
         let architecture = self.architecture().unwrap_or(Architecture::X86_64);
         let mut labels = self.spec.node_labels;
         // Pool names may be longer than a label's value.
@@ -241,6 +299,7 @@ impl NodePool {
             labels,
             taints: self.spec.taints.into_iter().filter_map(TaintObject::into_taint).collect(),
             problem,
+            settling: ailment.is_some_and(|ailment| ailment.is_passing),
         })
     }
 
@@ -248,17 +307,21 @@ impl NodePool {
         self.spec.arch.as_deref().unwrap_or("amd64").parse().ok()
     }
 
-    fn ailment(&self) -> Option<String> {
+    fn ailment(&self) -> Option<Ailment> {
         if self.metadata.deletion_timestamp.is_some() {
-            return Some("it is being deleted".into());
+            return Some(Ailment::lasting("it is being deleted"));
         }
         if self.spec.platform.r#type != "None" {
-            return Some(format!("it is on platform {}, not None", one_line(&self.spec.platform.r#type, 40)));
+            let platform = one_line(&self.spec.platform.r#type, 40);
+            return Some(Ailment::lasting(format!("it is on platform {platform}, not None")));
         }
-        first_false(&self.status.conditions, POOL_BLOCKERS)
-            .or_else(|| self.architecture().is_none().then(|| "its architecture is unknown to rackjoin".into()))
-            .or_else(|| unless_true(&self.status.conditions, "ValidGeneratedPayload"))
-            .or_else(|| self.hash().is_none().then(|| "HyperShift has not made its configuration yet".into()))
+        let conditions = &self.status.conditions;
+        let others = [
+            self.architecture().is_none().then(|| Ailment::lasting("its architecture is unknown to rackjoin")),
+            unless_true(conditions, "ValidGeneratedPayload"),
+            self.hash().is_none().then(|| Ailment::passing("HyperShift has not made its configuration yet")),
+        ];
+        Ailment::gravest(all_false(conditions, POOL_BLOCKERS).map(Ailment::of).chain(others.into_iter().flatten()))
     }
 }
 
@@ -266,15 +329,20 @@ fn networks(entries: &[Network]) -> impl Iterator<Item = IpNet> {
     entries.iter().filter_map(|entry| entry.cidr.parse::<IpNet>().ok()).map(|network| network.trunc())
 }
 
-fn first_false(conditions: &[Condition], types: &[&str]) -> Option<String> {
-    let is_false = |kind: &&str| conditions.iter().find(|found| found.r#type == *kind && found.status == "False");
-    types.iter().find_map(is_false).map(Condition::in_words)
+fn all_false<'a>(conditions: &'a [Condition], types: &[&str]) -> impl Iterator<Item = &'a Condition> {
+    types
+        .iter()
+        .filter_map(move |kind| conditions.iter().find(|found| found.r#type == *kind && found.status == "False"))
 }
 
-fn unless_true(conditions: &[Condition], kind: &str) -> Option<String> {
+fn first_false(conditions: &[Condition], types: &[&str]) -> Option<String> {
+    all_false(conditions, types).next().map(Condition::in_words)
+}
+
+fn unless_true(conditions: &[Condition], kind: &str) -> Option<Ailment> {
     match conditions.iter().find(|condition| condition.r#type == kind) {
         Some(condition) if condition.status == "True" => None,
-        Some(condition) => Some(condition.in_words()),
-        None => Some(format!("HyperShift has not reported {kind} yet")),
+        Some(condition) => Some(Ailment::of(condition)),
+        None => Some(Ailment::passing(format!("HyperShift has not reported {kind} yet"))),
     }
 }

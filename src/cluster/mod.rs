@@ -154,6 +154,7 @@ impl Cluster {
             machine_networks: cluster.machine_networks(),
             api_addresses,
             problem: cluster.problem(),
+            settling: cluster.is_settling(),
             pools: own.filter_map(NodePool::into_facts).collect(),
         })
     }

@@ -66,7 +66,12 @@ pub async fn dry_run(
 ) -> Result<CheckReport, Refusal> {
     authorize(caller, &request)?;
     Refusal::unless_empty(problems(service, &request).await?)?;
-    Ok(checks::dry_run(service, draft(service, request, origin(service, caller).await?, None), purpose).await)
+    let (origin, clash) = (origin(service, caller).await?, name_clash(service, &request).await?);
+    let mut report = checks::dry_run(service, draft(service, request, origin, None), purpose).await;
+    if let Some(Refusal::Conflict(failure)) = clash {
+        report.refuse("name", failure);
+    }
+    Ok(report)
 }
 
 pub fn authorize(caller: &Caller, request: &EnrollmentRequest) -> Result<(), Refusal> {

@@ -11,6 +11,7 @@ use crate::access::Caller;
 use crate::access::refusal::Refusal;
 use crate::hosts::takedown::{Reason, Takedown};
 use crate::hosts::{Host, find, require_confirmation, require_idle, validation};
+use crate::model::check_name::IgnorableCheck;
 use crate::model::disk::{Disk, DiskHints};
 use crate::model::kernel_arg::KernelArg;
 use crate::model::names::Name;
@@ -45,6 +46,7 @@ pub struct Reinstall {
     /// Never kept from an earlier install. Needed only if the machine cannot prove to be the host's node.
     pub force_power_off: bool,
     pub live_checks: Option<bool>,
+    pub ignore_checks: Option<Vec<IgnorableCheck>>,
     #[schema(value_type = Option<Vec<String>>)]
     pub addresses: Option<Vec<HostAddress>>,
     pub network: Option<Network>,
@@ -149,7 +151,7 @@ fn request(host: &Host, machine: &MachineRecord, asked: Reinstall) -> Enrollment
         serial: asked.serial.or_else(|| host.expected_serial(machine)),
         force_power_off: asked.force_power_off,
         live_checks: asked.live_checks.unwrap_or(old.live_checks),
-        ignore_checks: old.ignore_checks.clone(),
+        ignore_checks: asked.ignore_checks.unwrap_or(old.ignore_checks),
         addresses: asked.addresses.unwrap_or(old.addresses),
         network: asked.network.unwrap_or(old.network),
         labels: asked.labels,

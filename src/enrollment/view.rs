@@ -7,14 +7,17 @@ use utoipa::ToSchema;
 
 use super::record::Enrollment;
 use crate::access::Caller;
+use crate::hosts::view::BmcView;
 use crate::live::Sign;
 use crate::model::bmc_address::BmcAddress;
 use crate::model::disk::{Disk, DiskHints};
 use crate::model::failure::Failure;
 use crate::model::id::Id;
+use crate::model::links::Links;
 use crate::model::machine::Machine;
 use crate::model::names::{Hostname, Name};
 use crate::model::node::Labels;
+use crate::model::settings_view::SettingsView;
 use crate::model::state::{DiskState, State, Step};
 use crate::model::token::Role;
 
@@ -46,6 +49,9 @@ pub struct EnrollmentView {
     pub disk: Option<Disk>,
     #[schema(value_type = std::collections::BTreeMap<String, String>)]
     pub labels: Labels,
+    /// The network that the checks settled, such as `bond0.120 10.7.0.20/24 via 10.7.0.1` or `DHCP`.
+    pub network: Option<String>,
+    pub request: RequestView,
     pub error: Option<Failure>,
     /// A fault that is being waited out.
     pub delayed_by: Option<Failure>,
@@ -64,6 +70,33 @@ pub struct EnrollmentView {
     pub updated_at: Timestamp,
     pub state_since: Timestamp,
     pub deadline: Option<Timestamp>,
+}
+
+/// What was asked for, secrets aside.
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct RequestView {
+    pub cluster: Name,
+    pub hostname: Hostname,
+    pub bmc: Option<BmcView>,
+    pub identity: Option<String>,
+    pub force_power_off: bool,
+    #[serde(flatten)]
+    pub settings: SettingsView,
+}
+
+impl RequestView {
+    /// Those that are set, each with its title, save the name and the BMC's address.
+    pub fn facts(&self) -> Vec<(&'static str, String)> {
+        let bmc = self.bmc.as_ref();
+        let credential = bmc.and_then(|bmc| bmc.credential.as_ref()).map(|name| format!("credential {name}"));
+        let own = [
+            ("BMC login", credential.or(bmc.and_then(|bmc| bmc.username.clone()))),
+            ("BMC profile", bmc.and_then(|bmc| bmc.profile.as_ref()).map(Name::to_string)),
+            ("Identity", self.identity.clone()),
+            ("Power-off", self.force_power_off.then(|| "forced".to_owned())),
+        ];
+        own.into_iter().filter_map(|(title, value)| Some((title, value?))).chain(self.settings.facts()).collect()
+    }
 }
 
 impl EnrollmentView {
@@ -112,6 +145,15 @@ impl EnrollmentView {
             install_disk: request.install_disk.clone(),
             disk: enrollment.disk().cloned(),
             labels: request.labels.clone(),
+            network: prepared.as_ref().map(|prepared| Links::of(&prepared.setup).to_string()),
+            request: RequestView {
+                cluster: request.cluster.clone(),
+                hostname: request.hostname.clone(),
+                bmc: request.bmc.as_ref().map(|bmc| BmcView::new(bmc, enrollment.hardware())),
+                identity: request.identity.clone(),
+                force_power_off: request.force_power_off,
+                settings: SettingsView::of(request),
+            },
             error: enrollment.error.clone(),
             delayed_by: enrollment.delay.as_ref().map(|delay| delay.failure.clone()),
             warnings: enrollment.warnings.clone(),

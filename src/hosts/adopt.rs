@@ -11,6 +11,7 @@ use crate::access::refusal::Refusal;
 use crate::cluster::POOL_KEY;
 use crate::machines::identify;
 use crate::model::bmc::BmcRequest;
+use crate::model::check_name::IgnorableCheck;
 use crate::model::cluster_facts::PoolFacts;
 use crate::model::code::Code;
 use crate::model::disk::DiskHints;
@@ -41,15 +42,18 @@ pub struct Adopt {
     pub node_pool: Option<Name>,
     /// For a later reinstall.
     pub install_disk: Option<DiskHints>,
-    /// For a later reinstall.
+    /// For a later reinstall, which is refused until this sets the network up or says `dhcp`.
     #[serde(default)]
     pub network: Network,
+    /// For a later reinstall.
+    #[serde(default)]
+    pub ignore_checks: Vec<IgnorableCheck>,
 }
 
 impl Adopt {
     pub fn new(cluster: Name, hostname: Hostname) -> Self {
-        let (addresses, network) = Default::default();
-        Self { cluster, hostname, bmc: None, addresses, node_pool: None, install_disk: None, network }
+        let (addresses, network, ignore_checks) = Default::default();
+        Self { cluster, hostname, bmc: None, addresses, node_pool: None, install_disk: None, network, ignore_checks }
     }
 }
 
@@ -61,6 +65,7 @@ pub async fn adopt(service: &Service, caller: &Caller, asked: Adopt) -> Result<H
     let settings = &mut host.settings;
     (settings.addresses, settings.install_disk, settings.network) =
         (asked.addresses, asked.install_disk, asked.network);
+    settings.ignore_checks = asked.ignore_checks;
     require_valid(service, &host, asked.bmc.as_ref()).await?;
     declare_addresses(service, &mut host).await?;
 

@@ -10,6 +10,7 @@ use crate::access::refusal::Refusal;
 use crate::ignition;
 use crate::model::bmc::{BmcRequest, BmcTls};
 use crate::model::bmc_address::BmcAddress;
+use crate::model::check_name::IgnorableCheck;
 use crate::model::cluster::ClusterSpec;
 use crate::model::code::Code;
 use crate::model::disk::DiskHints;
@@ -41,6 +42,8 @@ pub struct HostChange {
     pub install_disk: Option<DiskHints>,
     /// For the next reinstall.
     pub network: Option<Network>,
+    /// For the next reinstall.
+    pub ignore_checks: Option<Vec<IgnorableCheck>>,
 }
 
 /// What is left out stays as it is, save that a credential and a username with its password replace each other.
@@ -78,19 +81,20 @@ pub async fn edit(service: &Service, caller: &Caller, id: &str, change: &HostCha
     caller.require(Role::Operator)?;
     retry_on_conflict(|| async {
         let mut host = find(service, caller, id).await?;
-        let HostChange { bmc, addresses, node_pool, install_disk, network } = change.clone();
+        let HostChange { bmc, addresses, node_pool, install_disk, network, ignore_checks } = change.clone();
         let given = [
             ("BMC", bmc.is_some()),
             ("addresses", addresses.is_some()),
             ("pool", node_pool.is_some()),
             ("disk hints", install_disk.is_some()),
             ("network", network.is_some()),
+            ("ignored checks", ignore_checks.is_some()),
         ];
         let changed: Vec<_> = given.into_iter().filter_map(|(name, is_given)| is_given.then_some(name)).collect();
         if changed.is_empty() {
             return Ok(());
         }
-        if node_pool.is_some() || install_disk.is_some() || network.is_some() || addresses.is_some() {
+        if changed != ["BMC"] {
             // These are in its ISO by then. Once it has its permit, new addresses still serve to free a held CSR.
             let before_the_permit = [State::Queued, State::Checking, State::Booting];
             if let Some(running) = service.store.enrollment_of(&host.id, &before_the_permit).await? {
@@ -111,6 +115,7 @@ pub async fn edit(service: &Service, caller: &Caller, id: &str, change: &HostCha
         settings.install_disk = install_disk.or(settings.install_disk.take());
         addresses.into_iter().for_each(|addresses| settings.addresses = addresses);
         network.into_iter().for_each(|network| settings.network = network);
+        ignore_checks.into_iter().for_each(|checks| settings.ignore_checks = checks);
         require_valid(service, &host, machine.bmc()).await?;
         if change.addresses.is_some() || change.network.is_some() {
             declare_addresses(service, &mut host).await?;

@@ -113,6 +113,11 @@ impl Host {
         Self { admitted: true, adopted: true, was_installed: true, generation: Generation::next(None), ..host }
     }
 
+    /// Whether its system is one that it was adopted with, even if a reinstall has taken its Node down since.
+    pub fn was_installed_by_others(&self) -> bool {
+        self.adopted || self.was_installed && self.version.is_none() && self.disk.is_none()
+    }
+
     pub fn named(&self) -> NamedHost {
         NamedHost { id: self.id.clone(), cluster: self.cluster.clone(), hostname: self.hostname.clone() }
     }

@@ -9,7 +9,7 @@ use crate::model::code::Code;
 use crate::model::credential::Credential;
 use crate::model::request::{EnrollmentRequest, LONGEST_TIMEOUT_SECONDS};
 use crate::model::text::FieldError;
-use crate::model::{kernel_arg, node};
+use crate::model::{kernel_arg, node, settings_view};
 use crate::registry::Service;
 use crate::store::StoreError;
 
@@ -43,6 +43,7 @@ pub async fn problems(service: &Service, request: &EnrollmentRequest) -> Result<
     if let Some(bmc) = &request.bmc {
         problems.extend(bmc_problems(service, bmc).await?);
     }
+    problems.extend(settings_view::stand_ins(request));
     problems.extend(node::problems(&request.labels, &request.taints));
     problems.extend(kernel_arg::problems(&request.kernel_args, &request.live_kernel_args));
     for (field, text) in [("serial", &request.serial), ("image", &request.image), ("identity", &request.identity)] {

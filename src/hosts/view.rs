@@ -22,6 +22,7 @@ use crate::model::id::Id;
 use crate::model::machine::Machine;
 use crate::model::names::{Hostname, Name};
 use crate::model::node::NodeFacts;
+use crate::model::settings_view::{SettingsView, redact_fields};
 use crate::registry::Service;
 use crate::runtime::error::WorkError;
 use crate::safety::MachineRecord;
@@ -57,6 +58,8 @@ pub struct HostView {
     pub addresses: Vec<IpAddr>,
     /// The hints that a reinstall uses.
     pub install_disk: Option<DiskHints>,
+    /// What a reinstall starts from. Its labels and taints are the last known, which those on its Node outrank.
+    pub settings: SettingsView,
     /// The disk last installed.
     pub disk: Option<Disk>,
     /// The one that is running, or else the last that claimed it.
@@ -104,6 +107,8 @@ pub struct BmcView {
     pub username: Option<String>,
     pub credential: Option<Name>,
     pub profile: Option<Name>,
+    #[schema(value_type = Option<Object>)]
+    pub profile_overrides: Option<serde_json::Map<String, serde_json::Value>>,
     /// `pin`, `fingerprint`, `ca` or `insecure`.
     pub tls: String,
     /// The certificate that was given, or else the one seen at the last enrollment.
@@ -111,7 +116,7 @@ pub struct BmcView {
 }
 
 impl BmcView {
-    fn new(bmc: &BmcRequest, machine: Option<&Machine>) -> Self {
+    pub fn new(bmc: &BmcRequest, machine: Option<&Machine>) -> Self {
         let seen = machine.and_then(|machine| machine.fingerprint.clone());
         let (tls, fingerprint) = match &bmc.tls {
             BmcTls::Pin => ("pin", seen),
@@ -119,8 +124,9 @@ impl BmcView {
             BmcTls::Ca(_) => ("ca", seen),
             BmcTls::Insecure => ("insecure", seen),
         };
-        let BmcRequest { address, username, credential, profile, .. } = bmc.clone();
-        Self { address, username, credential, profile, tls: tls.to_owned(), fingerprint }
+        let BmcRequest { address, username, credential, profile, mut profile_overrides, .. } = bmc.clone();
+        profile_overrides.iter_mut().for_each(redact_fields);
+        Self { address, username, credential, profile, profile_overrides, tls: tls.to_owned(), fingerprint }
     }
 }
 
@@ -194,6 +200,13 @@ impl ClusterReading {
             machine: hardware.cloned(),
             addresses: host.addresses.clone(),
             install_disk: host.settings.install_disk.clone(),
+            settings: SettingsView {
+                node_pool: host.node_pool.clone(),
+                wipe_disks: Vec::new(),
+                labels: host.marks.labels.clone(),
+                taints: host.marks.taints.clone(),
+                ..SettingsView::of(&host.settings)
+            },
             disk: host.disk.clone(),
             enrollment: running.or(host.enrollment.as_ref()).cloned(),
             created_at: host.created_at,

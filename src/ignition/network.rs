@@ -24,6 +24,9 @@ pub(super) fn problems(network: &Network) -> Vec<FieldError> {
     if let Some(Err(invalid)) = network.node_ip_hint.map(check_unicast) {
         problems.push(invalid.at("network.node_ip_hint"));
     }
+    if network.dhcp && (!network.addresses.is_empty() || !network.gateways.is_empty() || network.nmstate.is_some()) {
+        problems.push(FieldError::new("network.dhcp", "give either this, or static addresses, gateways or nmstate"));
+    }
     if network.nmstate.is_some() {
         if has_simple_fields(network) {
             let message = "only node_ip_hint and ntp_servers may stand beside it; move the rest into the document";
@@ -105,11 +108,11 @@ pub(super) fn resolve(request: &EnrollmentRequest, subnets: &[Subnet]) -> Result
     }
 
     let mut field = "network.addresses";
-    if network.addresses.is_empty() {
+    if network.addresses.is_empty() && !network.dhcp {
         // A declared address is also configured when there is a sign that no DHCP server will hand it out.
         let is_static = |address: &&HostAddress| {
             network.gateways.iter().any(|gateway| gateway.is_ipv4() == address.ip.is_ipv4())
-                || subnet_of(address.ip).is_some_and(|subnet| has_simple_fields(&defaults(subnet)))
+                || subnet_of(address.ip).is_some_and(Subnet::is_static)
         };
         network.addresses = request.addresses.iter().filter(is_static).copied().collect();
         field = "addresses";
@@ -202,7 +205,7 @@ fn defaults(subnet: &Subnet) -> Network {
 
 fn has_simple_fields(network: &Network) -> bool {
     let vlan = network.vlan.filter(|id| *id != 0);
-    Network { nmstate: None, node_ip_hint: None, ntp_servers: Vec::new(), vlan, ..network.clone() }
+    Network { dhcp: false, nmstate: None, node_ip_hint: None, ntp_servers: Vec::new(), vlan, ..network.clone() }
         != Network::default()
 }
 

@@ -7,6 +7,7 @@ use utoipa::ToSchema;
 
 use super::draft::{Draft, qualified};
 use super::problems::Problem;
+use crate::model::check_name::IgnorableCheck;
 use crate::model::disk::DiskHints;
 use crate::model::names::Name;
 use crate::model::node::{Labels, Taint};
@@ -30,6 +31,8 @@ pub struct Defaults {
     #[schema(value_type = std::collections::BTreeMap<String, String>)]
     pub labels: Labels,
     pub taints: Vec<Taint>,
+    /// Besides each host's own.
+    pub ignore_checks: Vec<IgnorableCheck>,
     pub force_power_off: bool,
     /// Accepts table rows that have no BMC address. A person or a hypervisor boots those hosts.
     pub without_bmc: bool,
@@ -71,6 +74,11 @@ impl Defaults {
         for taint in &self.taints {
             if !request.taints.iter().any(|own| own.replaces(taint)) {
                 request.taints.push(taint.clone());
+            }
+        }
+        for check in &self.ignore_checks {
+            if !request.ignore_checks.contains(check) {
+                request.ignore_checks.push(*check);
             }
         }
         request.force_power_off |= self.force_power_off && !draft.decided_power_off;

@@ -6,6 +6,7 @@ use utoipa::ToSchema;
 
 use super::event::Event;
 use super::failure::Failure;
+use super::forecast::Forecast;
 use super::id::Id;
 use super::names::Name;
 use super::request::EnrollmentRequest;
@@ -86,6 +87,8 @@ pub struct Finding {
     pub machine: Option<String>,
     pub identity: Option<String>,
     pub node_pool: Option<Name>,
+    #[serde(default)]
+    pub forecast: Forecast,
     pub error: Option<Failure>,
     pub warnings: Vec<String>,
 }

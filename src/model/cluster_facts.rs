@@ -22,6 +22,9 @@ pub struct ClusterFacts {
     pub api_addresses: Vec<IpAddr>,
     /// Why no host can join now.
     pub problem: Option<Failure>,
+    /// Whether the problem tends to pass by itself, so that an enrollment waits for it.
+    #[serde(default)]
+    pub settling: bool,
     pub pools: Vec<PoolFacts>,
 }
 
@@ -37,4 +40,7 @@ pub struct PoolFacts {
     pub taints: Vec<Taint>,
     /// Why no host can join this pool now.
     pub problem: Option<Failure>,
+    /// Whether the problem tends to pass by itself, so that an enrollment waits for it.
+    #[serde(default)]
+    pub settling: bool,
 }

@@ -7,12 +7,16 @@ use serde::de::value::{SeqAccessDeserializer, StrDeserializer};
 use serde::{Deserialize, Deserializer, Serialize, de};
 use utoipa::ToSchema;
 
+use super::serde_defaults::is_default;
 use super::text::{Invalid, checked_string, one_line};
 
 /// Either the simple fields or `nmstate`. Empty means DHCP, or the defaults of the cluster's subnet.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Network {
+    /// Says that the addresses come from DHCP, whatever the cluster's subnets hold.
+    #[serde(skip_serializing_if = "is_default")]
+    pub dhcp: bool,
     /// Static addresses, each with its prefix length unless a subnet of the cluster gives it.
     #[schema(value_type = Vec<String>)]
     #[serde(deserialize_with = "one_or_many", skip_serializing_if = "Vec::is_empty")]
@@ -78,6 +82,21 @@ pub struct Subnet {
     pub mtu: Option<u32>,
     #[serde(default, deserialize_with = "one_or_many", skip_serializing_if = "Vec::is_empty")]
     pub ntp_servers: Vec<String>,
+}
+
+impl Network {
+    pub fn by_dhcp() -> Self {
+        Self { dhcp: true, ..Self::default() }
+    }
+}
+
+impl Subnet {
+    /// Whether the addresses in it are configured, rather than left to DHCP.
+    pub fn is_static(&self) -> bool {
+        let Self { cidr: _, ntp_servers: _, gateway, dns, interface, bond, vlan, mtu } = self;
+        let has_link = interface.is_some() || bond.is_some() || vlan.is_some_and(|id| id != 0) || mtu.is_some();
+        has_link || gateway.is_some() || !dns.is_empty()
+    }
 }
 
 /// Takes a lone string for a list of one.

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use url::Url;
 use utoipa::ToSchema;
 
+use super::check_name::IgnorableCheck;
 use super::disk::DiskHints;
 use super::names::Name;
 use super::secret::Secret;
@@ -49,6 +50,9 @@ pub struct SourceSettings {
     /// The disk to erase, by the device type's slug or model; `*` stands for every other type.
     #[serde(default)]
     pub install_disks: BTreeMap<String, DiskHints>,
+    /// Checks whose failure is to be a warning, for every device.
+    #[serde(default)]
+    pub ignore_checks: Vec<IgnorableCheck>,
     /// The Linux bonding mode of a LAG interface.
     #[serde(default = "lacp")]
     #[schema(default = "802.3ad")]

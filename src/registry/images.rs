@@ -9,9 +9,10 @@ use super::Service;
 use super::clusters::Registered;
 use crate::access::Caller;
 use crate::access::refusal::Refusal;
-use crate::image::{Image, stream};
+use crate::image::Image;
+use crate::image::stream::{self, Fit, Lineage};
 use crate::model::cluster::ClusterSpec;
-use crate::model::cluster_facts::PoolFacts;
+use crate::model::cluster_facts::{ClusterFacts, PoolFacts};
 use crate::model::code::Code;
 use crate::model::event::Event;
 use crate::model::failure::{Explain, Failure};
@@ -41,67 +42,138 @@ pub enum Choice {
     ToDownload(KnownImage),
 }
 
+impl Choice {
+    pub fn sha256(&self) -> &str {
+        match self {
+            Self::Here(image) => image.sha256(),
+            Self::ToDownload(image) => image.source.sha256.as_str(),
+        }
+    }
+
+    fn lineage(&self) -> Lineage {
+        match self {
+            Self::Here(image) => Lineage::of_image(image.volume_id()),
+            Self::ToDownload(image) => Lineage::of_image(&image.source.file_name()),
+        }
+    }
+}
+
+/// An image that could be used, and what it was built for.
+type Candidate = (Choice, Lineage);
+
 impl Service {
-    /// The request's image, else the pool's or the cluster's default, else the only one that a person supplied, else
-    /// the one that the cluster's release names.
+    /// The request's image, else the pool's or the cluster's default, else the one that fits the pool best. With it
+    /// comes a warning if it was built for another release or OS stream than the pool's.
     pub async fn choose_image(
         &self,
         named: Option<&str>,
-        cluster: &Registered,
+        (cluster, facts): (&Registered, &ClusterFacts),
         pool: &PoolFacts,
-    ) -> Result<Choice, WorkError> {
+    ) -> Result<(Choice, Option<String>), WorkError> {
         let pinned = cluster.spec.pool_images.get(pool.name.as_str()).or(cluster.spec.image.as_ref());
         let known = self.store.all::<KnownImage>().await?;
         let rejected = self.library.scan().await;
         self.fetch_added(&known);
-        if let Some(reference) = named.or(pinned.map(String::as_str)) {
-            let elsewhere = known.iter().find(|image| {
-                let sha256 = image.source.sha256.as_str();
-                self.library.get(sha256).is_none()
-                    && (sha256.eq_ignore_ascii_case(reference)
-                        || image.source.url.path().ends_with(&format!("/{reference}")))
-            });
-            return match (self.library.choose(Some(reference), pool.architecture).await, elsewhere) {
-                (Ok(Some(image)), _) => Ok(Choice::Here(image)),
-                (_, Some(image)) => Ok(Choice::ToDownload(image.record.clone())),
-                (outcome, None) => Err(outcome.err().map_or_else(|| no_image(pool, ""), WorkError::from)),
-            };
+        // The check of the pool's ignition reports a Secret that cannot be read.
+        let os_stream = cluster.api.os_stream(&pool.name).await.ok().flatten();
+        let wanted = Lineage::of_pool(pool.version.as_deref(), os_stream.as_deref());
+        let (choice, lineage) = match named.or(pinned.map(String::as_str)) {
+            Some(reference) => candidate(self.named_image(reference, &known, pool).await?),
+            None => self.fittest_image((&known, rejected), (cluster, facts), pool, &wanted).await?,
+        };
+        let warning = (lineage.fit(&wanted) > Fit::Plausible).then(|| {
+            format!(
+                "the image is for {lineage}, but the pool {} runs {wanted}; if the first boot fails, add the pool's own \
+                 image and make it the pool's default",
+                pool.name
+            )
+        });
+        Ok((choice, warning))
+    }
+
+    async fn named_image(
+        &self,
+        reference: &str,
+        known: &[Stored<KnownImage>],
+        pool: &PoolFacts,
+    ) -> Result<Choice, WorkError> {
+        let elsewhere = known.iter().find(|image| {
+            let sha256 = image.source.sha256.as_str();
+            self.library.get(sha256).is_none()
+                && (sha256.eq_ignore_ascii_case(reference)
+                    || image.source.url.path().ends_with(&format!("/{reference}")))
+        });
+        match (self.library.choose(Some(reference), pool.architecture).await, elsewhere) {
+            (Ok(Some(image)), _) => Ok(Choice::Here(image)),
+            (_, Some(image)) => Ok(Choice::ToDownload(image.record.clone())),
+            (outcome, None) => Err(outcome.err().map_or_else(|| no_image(pool, ""), WorkError::from)),
         }
-        let is_automatic =
-            |sha256: &str| known.iter().any(|image| image.automatic && image.source.sha256.as_str() == sha256);
-        let supplied: Vec<_> = (self.library.list().into_iter())
-            .filter(|info| info.state != ImageState::Failed && !info.replaced && !is_automatic(info.sha256.as_str()))
+    }
+
+    /// Among those that a person supplied and the one that the cluster lists, which follows the control plane's
+    /// release and not the pool's.
+    async fn fittest_image(
+        &self,
+        (known, rejected): (&[Stored<KnownImage>], Vec<Rejected>),
+        (cluster, facts): (&Registered, &ClusterFacts),
+        pool: &PoolFacts,
+        wanted: &Lineage,
+    ) -> Result<Candidate, WorkError> {
+        let (listed, source_of) =
+            (self.library.list(), |sha256: &str| known.iter().find(|image| image.source.sha256.as_str() == sha256));
+        let fit = |info: &ImageInfo| Lineage::of_image(info.volume_id.as_ref().unwrap_or(&info.name)).fit(wanted);
+        let mut supplied: Vec<_> = (listed.iter())
+            .filter(|info| info.state != ImageState::Failed && !info.replaced)
+            .filter(|info| source_of(&info.sha256).is_none_or(|image| !image.automatic))
             .filter(|info| info.architecture.is_none_or(|architecture| architecture == pool.architecture))
             .collect();
-        if let [only] = supplied.as_slice() {
-            let source = known.iter().find(|image| image.source.sha256.as_str() == only.sha256.as_str());
-            let choice = self.library.get(only.sha256.as_str()).map(Choice::Here);
-            if let Some(choice) = choice.or(source.map(|image| Choice::ToDownload(image.record.clone()))) {
-                return Ok(choice);
-            }
-        }
+        let best = supplied.iter().map(|info| fit(info)).min();
+        supplied.retain(|info| Some(fit(info)) == best);
+        let only = supplied.first().filter(|_| supplied.len() == 1).and_then(|info| {
+            let here = self.library.get(&info.sha256).map(Choice::Here);
+            here.or(source_of(&info.sha256).map(|image| Choice::ToDownload(image.record.clone()))).map(candidate)
+        });
+        let only = match only {
+            Some(only) if best <= Some(Fit::Plausible) => return Ok(only),
+            only => only,
+        };
         // Someone meant to supply an image, so a download in its place would be a surprise.
         if let Some(file) = rejected.into_iter().next().filter(|_| supplied.is_empty()) {
             return Err(file.error.into());
         }
-        let is_lost = |info: &ImageInfo| {
+        let is_lost = |info: &&ImageInfo| {
             !info.replaced
-                && !is_automatic(&info.sha256)
+                && source_of(&info.sha256).is_none_or(|image| !image.automatic)
                 && info.architecture.is_none_or(|own| own == pool.architecture)
         };
-        let mut errors = self.library.list().into_iter().filter(is_lost).filter_map(|info| info.error);
+        let mut errors = listed.iter().filter(is_lost).filter_map(|info| info.error.clone());
         if let Some(damage) = errors.find(|error| error.code == Code::ImageDamaged).filter(|_| supplied.is_empty()) {
             return Err(damage.into());
         }
-        let released = release_image(cluster, pool).await;
-        if let Some(image) = released.as_ref().ok().and_then(|source| self.library.get(source.sha256.as_str())) {
-            return Ok(Choice::Here(image));
-        }
+        let released = release_image(cluster, pool).await.map(|source| {
+            let here = self.library.get(source.sha256.as_str()).map(Choice::Here);
+            let (choice, lineage) =
+                candidate(here.unwrap_or(Choice::ToDownload(KnownImage { source, automatic: true })));
+            (choice, lineage.listed_by(facts.version.as_deref()))
+        });
+        let is_preferred = |(choice, lineage): &Candidate| match (best, choice) {
+            (None, _) => true,
+            (Some(best), Choice::Here(_)) => {
+                lineage.fit(wanted) < best || only.is_none() && lineage.fit(wanted) <= best
+            }
+            // A site that supplies images may be unable to download, so that is tried only for a grave misfit, and once.
+            (Some(best), Choice::ToDownload(_)) => {
+                let has_failed = listed.iter().any(|it| it.sha256 == choice.sha256() && it.state == ImageState::Failed);
+                best == Fit::OtherStream && lineage.fit(wanted) < best && !has_failed
+            }
+        };
         match released {
-            _ if !supplied.is_empty() => Err(several_images(&supplied)),
-            Ok(source) => Ok(Choice::ToDownload(KnownImage { source, automatic: true })),
-            Err(error) if error.transient => Err(error),
-            Err(error) => Err(no_image(pool, &format!(", and the cluster names none: {}", error.failure.message))),
+            Ok(released) if is_preferred(&released) => Ok(released),
+            Err(error) if supplied.is_empty() && error.transient => Err(error),
+            Err(error) if supplied.is_empty() => {
+                Err(no_image(pool, &format!(", and the cluster names none: {}", error.failure.message)))
+            }
+            _ => only.ok_or_else(|| several_images(&supplied)),
         }
     }
 
@@ -190,6 +262,11 @@ impl Service {
     }
 }
 
+fn candidate(choice: Choice) -> Candidate {
+    let lineage = choice.lineage();
+    (choice, lineage)
+}
+
 async fn release_image(cluster: &Registered, pool: &PoolFacts) -> Result<ImageSource, WorkError> {
     let (streams, os_stream) = tokio::try_join!(cluster.api.boot_images(), cluster.api.os_stream(&pool.name))?;
     Ok(stream::boot_image(&streams, pool.architecture, os_stream.as_deref())?)
@@ -203,7 +280,7 @@ fn no_image(pool: &PoolFacts, more: &str) -> WorkError {
     )
 }
 
-fn several_images(images: &[ImageInfo]) -> WorkError {
+fn several_images(images: &[&ImageInfo]) -> WorkError {
     let names: Vec<_> = images.iter().map(|info| info.name.as_str()).collect();
     WorkError::permanent(
         Code::ImageAmbiguous,

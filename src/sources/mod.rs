@@ -1,6 +1,7 @@
 //! NetBox as a source of hosts: its settings, and what has become of its devices.
 
 mod hold;
+mod preview;
 pub mod pull;
 pub mod store;
 pub mod worker;
@@ -18,6 +19,7 @@ use crate::ignition::bond_mode;
 use crate::model::code::Code;
 use crate::model::event::Event;
 use crate::model::failure::Failure;
+use crate::model::forecast::Forecast;
 use crate::model::id::Id;
 use crate::model::names::Name;
 use crate::model::page::Page;
@@ -95,6 +97,9 @@ pub struct DeviceView {
     /// Stands for this device with this `request`, in a later pull's `digests`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub digest: Option<String>,
+    /// Only from a dry run, for a device that lacks nothing in NetBox.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub checked: Option<DeviceChecks>,
     pub enrollment: Option<Id>,
     /// The enrollment's.
     pub state: Option<State>,
@@ -102,6 +107,17 @@ pub struct DeviceView {
     pub written: Option<String>,
     /// Why NetBox refuses the result.
     pub write_error: Option<Failure>,
+}
+
+/// What the checks of an enrollment made of a device.
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct DeviceChecks {
+    /// The machine that answered, in words.
+    pub machine: Option<String>,
+    pub forecast: Forecast,
+    /// What its enrollment would fail with.
+    pub error: Option<Failure>,
+    pub warnings: Vec<String>,
 }
 
 async fn device_view(service: &Service, device: SourceDevice) -> Result<DeviceView, StoreError> {
@@ -114,7 +130,19 @@ async fn device_view(service: &Service, device: SourceDevice) -> Result<DeviceVi
     };
     let SourceDevice { id, name, lacks, enrollment, written, write_delay, .. } = device;
     let write_error = write_delay.map(|delay| delay.failure);
-    Ok(DeviceView { id, name, outcome, lacks, request: None, digest: None, enrollment, state, written, write_error })
+    Ok(DeviceView {
+        id,
+        name,
+        outcome,
+        lacks,
+        request: None,
+        digest: None,
+        checked: None,
+        enrollment,
+        state,
+        written,
+        write_error,
+    })
 }
 
 /// It enrolls nothing by itself unless it has a pull interval.

@@ -1,12 +1,12 @@
 //! Looking devices up in NetBox, and enrolling each of them once.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{DeviceOutcome, DeviceView, device_view, find, hold, note};
+use super::{DeviceOutcome, DeviceView, device_view, find, hold, note, preview};
 use crate::access::Caller;
 use crate::access::refusal::Refusal;
 use crate::crypto::sha256_hex;
@@ -28,7 +28,7 @@ use crate::store::{StoreError, Stored};
 #[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct PullRequest {
-    /// Say what would be enrolled, and change nothing.
+    /// Say what would be enrolled, after an enrollment's checks, and change nothing.
     pub dry_run: bool,
     /// Only these, by NetBox's id: the ones that a dry run showed, say.
     pub devices: Option<Vec<u64>>,
@@ -109,18 +109,25 @@ impl Pull<'_> {
             }
         }
         netbox.wire(&source.netbox, &mut fresh).await?;
-        for device in &fresh {
-            let request = device.request(&source.devices).and_then(|request| {
-                match shared.contains(&(request.cluster.clone(), request.hostname.clone())) {
-                    true => Err(vec!["another device gives the same hostname".to_owned()]),
-                    false => Ok(request),
-                }
-            });
+        let request_of = |device: &Device| {
+            let request = device.request(&source.devices)?;
+            match shared.contains(&(request.cluster.clone(), request.hostname.clone())) {
+                true => Err(vec!["another device gives the same hostname".to_owned()]),
+                false => Ok(EnrollmentRequest { ignore_checks: source.devices.ignore_checks.clone(), ..request }),
+            }
+        };
+        let mut requests: Vec<_> = fresh.iter().map(request_of).collect();
+        refuse_rivals(&mut requests);
+        let (mut origins, asked) = (HashMap::new(), service.store.seq().await?);
+        for (device, request) in fresh.iter().zip(requests) {
             let record =
                 known.remove(&device.id).unwrap_or_else(|| Stored::new(SourceDevice::new(&source.name, device.id)));
+            origins.extend(self.dry_run.then(|| (device.id, self.origin(&record, asked))));
             views.extend(self.take(device, request, record).await?);
         }
-        if !self.dry_run {
+        if self.dry_run {
+            preview::check(service, &mut views, origins).await;
+        } else {
             // What has left the filter or the status is no longer listed as lacking.
             for gone in known.values_mut().filter(|record| record.is_listed() && !record.is_settled()) {
                 let mut commit = service.store.begin();
@@ -137,6 +144,12 @@ impl Pull<'_> {
         }
         views.sort_by_key(|view| view.id);
         Ok(views)
+    }
+
+    fn origin(&self, record: &SourceDevice, asked: Seq) -> Origin {
+        let actor = self.person.map_or_else(|| format!("source:{}", self.source.name), str::to_owned);
+        let source = Some(safety::Source { forgotten: record.forgotten });
+        Origin { actor, scope: Scope::EVERY_CLUSTER, asked, source }
     }
 
     async fn take(
@@ -164,12 +177,9 @@ impl Pull<'_> {
         let (is_news, was_due) = (record.lacks != lacks || record.name != device.name(), record.due);
         (record.name, record.lacks, record.due) = (device.name(), lacks, false);
         if !self.dry_run && (request.is_some() || is_news || was_due) {
-            let mut enrollment = request.clone().map(|request| {
-                let actor = self.person.map_or_else(|| format!("source:{}", self.source.name), str::to_owned);
-                let source = Some(safety::Source { forgotten: record.forgotten });
-                let origin = Origin { actor, scope: Scope::EVERY_CLUSTER, asked, source };
-                Stored::new(intake::draft(service, request, origin, None))
-            });
+            let mut enrollment = request
+                .clone()
+                .map(|request| Stored::new(intake::draft(service, request, self.origin(&record, asked), None)));
             record.enrollment = enrollment.as_ref().map(|enrollment| enrollment.id.clone());
             // One commit, so that no crash and no second pull can enroll a device without its record saying so.
             let mut commit = service.store.begin();
@@ -209,6 +219,22 @@ fn shared_names(devices: &[Device], source: &SourceSpec) -> HashSet<(Name, Hostn
     let mut seen = HashSet::new();
     let names = devices.iter().filter_map(|device| device.node_name(&source.devices));
     names.filter(|name| !seen.insert(name.clone())).collect()
+}
+
+/// Turns away all that share a BMC or an address, since nothing says which of them is right.
+fn refuse_rivals(requests: &mut [Result<EnrollmentRequest, Vec<String>>]) {
+    let claims = |request: &EnrollmentRequest| -> BTreeSet<String> {
+        let bmc = request.bmc.iter().map(|bmc| format!("the BMC {}", bmc.address));
+        bmc.chain(request.addresses.iter().map(|address| format!("the address {} in {}", address.ip, request.cluster)))
+            .collect()
+    };
+    let mut seen = HashSet::new();
+    let shared: HashSet<_> = requests.iter().flatten().flat_map(claims).filter(|it| !seen.insert(it.clone())).collect();
+    for request in requests {
+        if let Some(claim) = request.iter().flat_map(claims).find(|claim| shared.contains(claim)) {
+            *request = Err(vec![format!("another device has {claim} too")]);
+        }
+    }
 }
 
 /// Short, since a form carries one for each device.

@@ -95,9 +95,9 @@ pub struct ReinstallArgs {
 
 #[derive(clap::Args)]
 pub struct Consent {
-    /// Apply the plan without asking
+    /// Go ahead without asking
     #[arg(long, short)]
-    yes: bool,
+    pub yes: bool,
     /// Go ahead without the hosts that conflict or fail a check
     #[arg(long)]
     skip_problems: bool,

@@ -114,16 +114,15 @@ fn decide(plan: &PlanView, wishes: &Wishes, json: bool) -> anyhow::Result<bool> 
 
 fn print_plan(plan: &PlanView, rows: &[RowView]) -> anyhow::Result<()> {
     let cells = rows.iter().map(|row| {
-        let disk = match &row.install_disk {
-            _ if row.outcome != Outcome::erasing(plan.kind) => String::new(),
-            Some(hints) => hints.to_string(),
-            None => "its only disk".to_owned(),
-        };
+        let if_erased =
+            |fact: &Option<String>| joined(fact.iter().filter(|_| row.outcome == Outcome::erasing(plan.kind)));
+        let (disk, network) = (if_erased(&row.forecast.disk), if_erased(&row.forecast.network));
         let bmc = row.bmc_address.as_ref().map_or("none".to_owned(), ToString::to_string);
         let detail = row.error.as_ref().map_or_else(|| row.summary(), |error| error.code.to_string());
-        vec![row.hostname.to_string(), bmc, row.outcome.as_str().replace('_', " "), disk, detail]
+        vec![row.hostname.to_string(), bmc, row.outcome.as_str().replace('_', " "), disk, network, detail]
     });
-    output::print_table(&["HOSTNAME", "BMC", "PLAN", "DISK TO ERASE", "DETAIL"], cells)?;
+    output::print_table(&["HOSTNAME", "BMC", "PLAN", "DISK TO ERASE", "NETWORK", "DETAIL"], cells)?;
+    print_software(plan, rows)?;
     let mut remarks = BTreeMap::<_, Vec<_>>::new();
     for row in rows {
         let warnings = row.warnings.iter().map(|warning| ("warning", warning.clone()));
@@ -134,10 +133,27 @@ fn print_plan(plan: &PlanView, rows: &[RowView]) -> anyhow::Result<()> {
     let mut remarks: Vec<_> = remarks.into_iter().collect();
     remarks.sort_by_key(|((level, _), rows)| (*level == "problem", rows[0].number));
     for ((level, text), rows) in remarks {
-        let names = joined(rows.iter().take(HOSTS_NAMED).map(|row| format!("{} ({})", row.hostname, row.place)));
-        let more = rows.len().saturating_sub(HOSTS_NAMED);
-        let more = if more > 0 { format!(" and {more} more") } else { String::new() };
-        output::print(format!("\n{level} with {names}{more}:\n  {}", text.replace('\n', "\n  ")))?;
+        output::print(format!("\n{level} with {}:\n  {}", names(&rows), text.replace('\n', "\n  ")))?;
     }
     output::print(format!("\nPlan for {} in {}: {}.", plan.title, joined(&plan.clusters), plan.counts.summary()))
+}
+
+/// Most racks have one pool and one image, which two more columns would only repeat.
+fn print_software(plan: &PlanView, rows: &[RowView]) -> anyhow::Result<()> {
+    let mut users = BTreeMap::<_, Vec<_>>::new();
+    for row in rows.iter().filter(|row| row.outcome == Outcome::erasing(plan.kind)) {
+        users.entry((joined(&row.node_pool), joined(&row.forecast.image))).or_default().push(row);
+    }
+    users.iter().try_for_each(|((pool, image), rows)| {
+        let whose = if users.len() == 1 { String::new() } else { format!(", for {}", names(rows)) };
+        output::print(format!("\nPool {pool}, image {image}{whose}."))
+    })
+}
+
+fn names(rows: &[&RowView]) -> String {
+    let names = joined(rows.iter().take(HOSTS_NAMED).map(|row| format!("{} ({})", row.hostname, row.place)));
+    match rows.len().saturating_sub(HOSTS_NAMED) {
+        0 => names,
+        more => format!("{names} and {more} more"),
+    }
 }

@@ -1,5 +1,6 @@
 //! `rackjoin enroll`.
 
+mod confirm;
 mod options;
 
 use std::path::PathBuf;
@@ -9,7 +10,7 @@ use anyhow::{Context, bail};
 use self::options::{HostArgs, NetworkArgs};
 use super::client::Client;
 use super::flags::{BmcArgs, ClusterArg};
-use super::output::{self, Usage};
+use super::output::Usage;
 use super::{batch, enrollments, facts};
 use crate::enrollment::checks::CheckReport;
 use crate::enrollment::view::EnrollmentView;
@@ -17,7 +18,7 @@ use crate::inventory::Defaults;
 use crate::model::names::{Hostname, Name};
 use crate::model::request::EnrollmentRequest;
 
-const FILE_ONLY: [&str; 7] = ["file", "domain", "without_bmc", "yes", "skip_problems", "max_in_flight", "max_failures"];
+const FILE_ONLY: [&str; 6] = ["file", "domain", "without_bmc", "skip_problems", "max_in_flight", "max_failures"];
 /// What differs from host to host belongs in the file.
 const ONE_HOST_ONLY: [&str; 11] = [
     "bmc",
@@ -64,7 +65,8 @@ pub struct Args {
 #[command(next_help_heading = "Whole racks")]
 struct FileArgs {
     /// Plan to enroll every host in a CSV, xlsx, JSON or YAML file, then ask; - for standard input. --cluster,
-    /// --credential, --disk, --pool, --image, --label, --taint and --force-power-off supply what the file lacks
+    /// --credential, --disk, --pool, --image, --label, --taint, --ignore-check and --force-power-off supply what the
+    /// file lacks
     #[arg(long, short, conflicts_with_all = ONE_HOST_ONLY)]
     file: Option<PathBuf>,
     /// Appended to hostnames that have no dot
@@ -90,14 +92,10 @@ pub async fn run(client: &Client, args: Args, json: bool) -> anyhow::Result<()> 
     request.bmc = args.bmc.request()?;
     if args.dry_run {
         let report: CheckReport = client.post(&["checks"], &request).await?;
-        facts::checks(&report, json)?;
-        let drives = report.machine.map_or(0, |machine| machine.drives.len());
-        if drives > 1 && request.install_disk.is_none() {
-            output::remark(format!(
-                "note: the BMC lists {drives} drives; unless the host sees them as one, give --disk"
-            ));
-        }
-        return Ok(());
+        return facts::checks(&report, json);
+    }
+    if !args.file.consent.yes && !json && confirm::is_at_a_terminal() {
+        request.identity = confirm::ask(client, &request).await?;
     }
     let enrollment: EnrollmentView = client.post(&["enrollments"], &request).await?;
     enrollments::conclude(client, enrollment, args.wait, json).await
@@ -115,6 +113,7 @@ async fn from_file(client: &Client, args: Args, json: bool) -> anyhow::Result<()
         install_disk: host.disk,
         labels: host.label.into_iter().collect(),
         taints: host.taint,
+        ignore_checks: host.ignore_check,
         force_power_off: host.force_power_off,
         without_bmc: file.without_bmc,
     };

@@ -4,6 +4,7 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 
 use crate::cli::{flags, input};
+use crate::model::check_name::IgnorableCheck;
 use crate::model::disk::DiskHints;
 use crate::model::names::Name;
 use crate::model::network::{Bond, HostAddress, Network};
@@ -28,6 +29,10 @@ pub struct HostArgs {
     /// Install without the live system's check-in; --disk must then be a path
     #[arg(long)]
     no_live_checks: bool,
+    /// Make a check's failure a warning: drive_count, node_networks, saved_labels, api_server, registry or
+    /// duplicate_address
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    pub ignore_check: Vec<IgnorableCheck>,
     /// The pool to join [default: the only one that fits]
     #[arg(long, visible_alias = "node-pool", value_name = "NAME")]
     pub pool: Option<Name>,
@@ -60,6 +65,9 @@ pub struct NetworkArgs {
     /// The node's address. It is made static with --interface, --bond or --gateway, or in a subnet of the cluster
     #[arg(long, value_name = "IP[/PREFIX]", value_delimiter = ',')]
     address: Vec<HostAddress>,
+    /// Use DHCP, whatever the cluster's subnets hold; --address then names what it hands out
+    #[arg(long, conflicts_with_all = ["gateway", "nmstate"])]
+    dhcp: bool,
     /// The interface to set up, by MAC address or name
     #[arg(long, conflicts_with = "bond")]
     interface: Option<String>,
@@ -98,7 +106,7 @@ impl HostArgs {
         request.live_kernel_args = flags::kernel_args("--live-karg", &self.live_karg)?;
         (request.install_disk, request.wipe_disks) = (self.disk, self.wipe_disk);
         (request.serial, request.force_power_off) = (self.serial, self.force_power_off);
-        request.live_checks = !self.no_live_checks;
+        (request.live_checks, request.ignore_checks) = (!self.no_live_checks, self.ignore_check);
         (request.node_pool, request.image) = (self.pool, self.image);
         (request.labels, request.taints) = (self.label.into_iter().collect(), self.taint);
         request.ssh_keys = input::ssh_keys(&self.ssh_key)?;
@@ -110,6 +118,7 @@ impl HostArgs {
 impl NetworkArgs {
     pub fn fill(self, request: &mut EnrollmentRequest) -> anyhow::Result<()> {
         request.network = Network {
+            dhcp: self.dhcp,
             addresses: Vec::new(),
             gateways: self.gateway,
             dns: self.dns,
@@ -123,7 +132,7 @@ impl NetworkArgs {
         };
         let network = &mut request.network;
         let is_static = network.interface.is_some() || network.bond.is_some() || !network.gateways.is_empty();
-        *(if is_static { &mut network.addresses } else { &mut request.addresses }) = self.address;
+        *(if is_static && !network.dhcp { &mut network.addresses } else { &mut request.addresses }) = self.address;
         Ok(())
     }
 }

@@ -176,9 +176,10 @@ pub async fn run(client: &Client, command: Command, json: bool) -> anyhow::Resul
         }
         Command::Adopt { hostname, cluster, settings, bmc } => {
             let cluster = cluster.or_the_only_one(client).await?;
-            let HostChange { addresses, node_pool, install_disk, network, .. } = settings.change()?;
+            let HostChange { addresses, node_pool, install_disk, network, ignore_checks, .. } = settings.change()?;
             let (addresses, network) = (addresses.unwrap_or_default(), network.unwrap_or_default());
-            let asked = Adopt { cluster, hostname, bmc: bmc.request()?, addresses, node_pool, install_disk, network };
+            let (bmc, ignore_checks) = (bmc.request()?, ignore_checks.unwrap_or_default());
+            let asked = Adopt { cluster, hostname, bmc, addresses, node_pool, install_disk, network, ignore_checks };
             client.post(&["hosts"], &asked).await?
         }
         Command::Change { target, settings, no_bmc, bmc } => {

@@ -8,9 +8,10 @@ use crate::enrollment::reinstall::Reinstall;
 use crate::hosts::edit::{BmcChange, HostChange};
 use crate::model::bmc::BmcTls;
 use crate::model::bmc_address::BmcAddress;
+use crate::model::check_name::IgnorableCheck;
 use crate::model::disk::DiskHints;
 use crate::model::names::Name;
-use crate::model::network::HostAddress;
+use crate::model::network::{HostAddress, Network};
 use crate::model::node::Taint;
 
 #[derive(clap::Args)]
@@ -31,6 +32,16 @@ pub struct SettingsArgs {
     /// The network that a reinstall sets up: an enrollment's `network`, in YAML or JSON
     #[arg(long, value_name = "FILE")]
     network: Option<PathBuf>,
+    /// Leave the network to DHCP at a reinstall, in place of any other network settings
+    #[arg(long, conflicts_with = "network")]
+    dhcp: bool,
+    /// Make a check's failure a warning: drive_count, node_networks, saved_labels, api_server, registry or
+    /// duplicate_address
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    ignore_check: Vec<IgnorableCheck>,
+    /// Ignore no check any more
+    #[arg(long, conflicts_with = "ignore_check")]
+    ignore_no_checks: bool,
 }
 
 impl SettingsArgs {
@@ -40,7 +51,13 @@ impl SettingsArgs {
             addresses: (self.no_addresses || !self.address.is_empty()).then_some(self.address),
             node_pool: self.pool,
             install_disk: self.disk,
-            network: self.network.as_deref().map(input::read_document).transpose()?,
+            network: self
+                .network
+                .as_deref()
+                .map(input::read_document)
+                .transpose()?
+                .or(self.dhcp.then(Network::by_dhcp)),
+            ignore_checks: (self.ignore_no_checks || !self.ignore_check.is_empty()).then_some(self.ignore_check),
         })
     }
 }
@@ -131,7 +148,7 @@ pub struct ReinstallArgs {
 impl ReinstallArgs {
     /// Not confirmed yet.
     pub fn request(self) -> anyhow::Result<Reinstall> {
-        let HostChange { addresses, node_pool, install_disk, network, .. } = self.settings.change()?;
+        let HostChange { addresses, node_pool, install_disk, network, ignore_checks, .. } = self.settings.change()?;
         Ok(Reinstall {
             confirm: String::new(),
             force: self.force,
@@ -144,6 +161,7 @@ impl ReinstallArgs {
             serial: self.serial,
             force_power_off: self.force_power_off,
             live_checks: self.live_checks,
+            ignore_checks,
             addresses,
             network,
             labels: self.label.into_iter().collect(),

@@ -40,11 +40,12 @@ pub async fn host(client: &Client, host: &HostView) -> anyhow::Result<()> {
         ("Machine", host.machine.as_ref().map(Machine::describe)),
         ("BMC", host.bmc.as_ref().map(|bmc| bmc.address.to_string())),
         ("BMC login", host.bmc.as_ref().and_then(login)),
+        ("BMC profile", host.bmc.as_ref().map(|bmc| joined(&bmc.profile))),
         ("BMC certificate", host.bmc.as_ref().map(certificate)),
         ("Installed on", host.disk.as_ref().map(ToString::to_string)),
-        ("Disk hints", host.install_disk.as_ref().map(ToString::to_string)),
         ("Enrollment", host.enrollment.as_ref().map(ToString::to_string)),
     ])?;
+    facts::settings("A reinstall starts from", host.settings.facts())?;
     if let Some(failure) = &host.cluster_error {
         output::print(format!("\nwarning: {failure}"))?;
     }

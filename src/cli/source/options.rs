@@ -6,6 +6,7 @@ use serde_json::{Map, Value, json};
 use crate::app::settings::parse_seconds;
 use crate::cli::output::Usage;
 use crate::cli::{client, input};
+use crate::model::check_name::IgnorableCheck;
 use crate::model::disk::DiskHints;
 use crate::model::names::Name;
 use crate::model::source::{DeviceFilter, DeviceStatus, Mapping};
@@ -56,6 +57,9 @@ pub struct Settings {
     /// The image to boot, by file name or SHA-256
     #[arg(long, value_parser = or_null::<String>)]
     image: Option<Value>,
+    /// Checks whose failure is to be a warning, such as drive_count,registry
+    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = or_null::<IgnorableCheck>)]
+    ignore_check: Option<Vec<Value>>,
     /// The bonding mode of LAG interfaces [default: 802.3ad]
     #[arg(long, value_name = "MODE")]
     bond_mode: Option<String>,
@@ -99,6 +103,7 @@ impl Settings {
             ("bmc_field", self.bmc_field),
             ("domain", self.domain),
             ("image", self.image),
+            ("ignore_checks", self.ignore_check.map(|names| names.into_iter().filter(|it| !it.is_null()).collect())),
             ("bond_mode", self.bond_mode.map(Value::from)),
             ("pull_interval_seconds", self.pull_every),
         ]);

@@ -1,10 +1,10 @@
 //! Sources and their devices on the terminal.
 
+use crate::cli::facts;
 use crate::cli::output::{self, local_time};
-use crate::model::disk::DiskHints;
 use crate::model::source::{DeviceStatus, Mapping};
 use crate::model::text::joined;
-use crate::sources::{DeviceOutcome, DeviceView, SourceView};
+use crate::sources::{DeviceChecks, DeviceOutcome, DeviceView, SourceView};
 
 pub fn health(source: &SourceView) -> String {
     source.error.as_ref().map_or("ok".to_owned(), |error| error.message.clone())
@@ -27,6 +27,7 @@ pub fn print_source(source: &SourceView) -> anyhow::Result<()> {
         ("Pool", settings.node_pool.as_ref().map(Mapping::to_string)),
         ("Credential", Some(settings.credential.to_string())),
         ("Disks", Some(disks).filter(|disks| !disks.is_empty())),
+        ("Ignored checks", Some(joined(&settings.ignore_checks))),
         ("Webhook", Some(webhook)),
         ("Pulls every", settings.pull_interval_seconds.map(|seconds| format!("{seconds} s"))),
         ("Last pull", source.pulled_at.map(local_time)),
@@ -50,12 +51,21 @@ pub fn print_devices(devices: &[DeviceView]) -> anyhow::Result<()> {
         let mut details = device.lacks.clone();
         details.extend(device.request.iter().map(|request| {
             let bmc = request.bmc.as_ref().map(|bmc| bmc.address.to_string()).unwrap_or_default();
-            let disk = request.install_disk.as_ref().map_or("its only disk".to_owned(), DiskHints::to_string);
-            format!("{} in {}, BMC {bmc}, erases {disk}", request.hostname, request.cluster)
+            format!("{} in {}, BMC {bmc}", request.hostname, request.cluster)
         }));
         details.extend(device.enrollment.iter().map(ToString::to_string));
         details.extend(device.write_error.iter().map(|error| error.message.clone()));
         vec![device.id.to_string(), device.name.clone().unwrap_or_default(), outcome, details.join("; ")]
     });
-    output::print_table(&["ID", "DEVICE", "OUTCOME", "DETAIL"], rows)
+    output::print_table(&["ID", "DEVICE", "OUTCOME", "DETAIL"], rows)?;
+    devices.iter().try_for_each(print_checks)
+}
+
+fn print_checks(device: &DeviceView) -> anyhow::Result<()> {
+    let Some(DeviceChecks { machine, forecast, error, warnings }) = device.checked.clone() else { return Ok(()) };
+    let mut found = Vec::from_iter(machine.map(|machine| ("Machine", machine)));
+    found
+        .extend(error.map_or_else(|| forecast.facts(), |error| vec![("Problem", error.message), ("Hint", error.hint)]));
+    found.extend(warnings.into_iter().map(|warning| ("Warning", warning)));
+    facts::settings(&format!("Device {} ({})", device.id, joined(&device.name)), found)
 }

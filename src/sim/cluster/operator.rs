@@ -200,6 +200,11 @@ impl SimCluster {
 }
 
 fn condition(kind: &str, status: &str, message: &str) -> Value {
-    let reason = if status == "True" { "AsExpected" } else { "ValidationFailed" };
+    let reason = match (kind, status) {
+        (_, "True") => "AsExpected",
+        ("ValidGeneratedPayload", "False") => "NotFound",
+        ("ValidGeneratedPayload", "Unknown") => "",
+        _ => "ValidationFailed",
+    };
     json!({"type": kind, "status": status, "reason": reason, "message": message, "lastTransitionTime": "2026-01-01T00:00:00Z"})
 }

@@ -56,6 +56,7 @@ fn read_defaults(form: &mut Form) -> Option<Defaults> {
         install_disk: form.optional("install_disk"),
         labels: form.labels("labels"),
         taints: form.list("taints"),
+        ignore_checks: form.list("ignore_checks"),
         force_power_off: form.flag("force_power_off"),
         without_bmc: form.flag("without_bmc"),
     };
@@ -98,6 +99,10 @@ struct Detail<'a> {
 }
 
 impl Detail<'_> {
+    fn would_erase(&self, row: &RowView) -> bool {
+        row.outcome == Outcome::erasing(self.it.kind)
+    }
+
     /// The outcomes that occur, and how often.
     fn outcomes(&self) -> Vec<(Outcome, u32)> {
         let counts = &self.it.counts;

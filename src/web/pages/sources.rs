@@ -4,6 +4,7 @@ use askama::Template;
 use serde_json::{Map, Value, json};
 
 use crate::access::refusal::Refusal;
+use crate::model::check_name::IgnorableCheck;
 use crate::model::disk::DiskHints;
 use crate::model::names::Name;
 use crate::model::page::{DEFAULT_PAGE_SIZE, Page};
@@ -58,6 +59,7 @@ fn read(form: &mut Form) -> Option<Value> {
         "domain": form.optional::<Name>("devices.domain"),
         "bmc_field": form.text("devices.bmc_field"),
         "install_disks": form.with("devices.install_disks", read_disks).unwrap_or_default(),
+        "ignore_checks": form.list::<IgnorableCheck>("devices.ignore_checks"),
         "pull_interval_seconds": form.number::<u32>("devices.pull_interval_seconds"),
     });
     form.sound(json!({"netbox": netbox, "devices": devices}))
@@ -115,6 +117,7 @@ async fn page(mut visit: Visit, devices: Page<DeviceView>, is_dry_run: bool) -> 
         ("devices.domain", parts::or_blank(&settings.domain)),
         ("devices.bmc_field", parts::or_blank(&settings.bmc_field)),
         ("devices.install_disks", disks.join("\n")),
+        ("devices.ignore_checks", parts::joined(&settings.ignore_checks, "")),
         ("devices.pull_interval_seconds", parts::or_blank(&settings.pull_interval_seconds)),
     ]);
     let detail = Detail { visit: &visit, form: &visit.form, it, devices, is_dry_run };

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::enrollment::checks::{Check, CheckReport, CheckStatus};
+use crate::model::check_name::IgnorableCheck;
 use crate::model::code::Code;
 use crate::model::id::Id;
 use crate::model::machine::Drive;
@@ -19,6 +20,15 @@ pub struct Checked {
 }
 
 impl Checked {
+    pub fn new(request: EnrollmentRequest, report: CheckReport) -> Self {
+        let mut checked = Self { key: Id::generate(), request, report };
+        // The page asks for the drive, and does not start without one.
+        if checked.offers_drives() {
+            checked.report.checks.retain(|check| check.error.as_ref().is_none_or(|it| it.code != Code::DiskAmbiguous));
+        }
+        checked
+    }
+
     fn failures(&self) -> impl Iterator<Item = &Check> {
         self.report.checks.iter().filter(|check| check.status == CheckStatus::Failed)
     }
@@ -29,7 +39,7 @@ impl Checked {
     }
 
     pub fn may_start(&self) -> bool {
-        self.report.ok || self.is_powered_on() && self.failures().count() == 1
+        self.failures().count() == usize::from(self.is_powered_on())
     }
 
     pub fn drives(&self) -> &[Drive] {
@@ -38,7 +48,11 @@ impl Checked {
 
     /// Whether the disk is chosen from the machine's drives, rather than by hints that were typed.
     pub fn offers_drives(&self) -> bool {
-        self.request.install_disk.is_none() && self.drives().iter().any(|drive| drive.hints().is_some())
+        let is_left_to_the_host =
+            self.drives().len() > 1 && self.request.ignore_checks.contains(&IgnorableCheck::DriveCount);
+        self.request.install_disk.is_none()
+            && !is_left_to_the_host
+            && self.drives().iter().any(|drive| drive.hints().is_some())
     }
 
     pub fn machine(&self) -> String {
@@ -54,7 +68,7 @@ impl Checked {
             (Some(hints), _) => format!("the disk {hints}"),
             (None, Some(drive)) => describe(drive),
             (None, None) if self.offers_drives() => "the drive that you choose above".to_owned(),
-            (None, None) => "the only disk".to_owned(),
+            (None, None) => "the disk, if the host finds just one,".to_owned(),
         }
     }
 
@@ -63,7 +77,7 @@ impl Checked {
     }
 
     fn chosen(&self, form: &Form) -> Option<&Drive> {
-        let mut named = self.drives().iter().filter(|drive| drive.hints().is_some());
+        let mut named = self.drives().iter().filter(|drive| self.offers_drives() && drive.hints().is_some());
         if self.drives().len() == 1 { named.next() } else { named.find(|drive| value_of(drive) == form.value("drive")) }
     }
 

@@ -8,7 +8,6 @@ use askama::Template;
 use self::checked::Checked;
 use crate::enrollment::checks::{CheckReport, CheckStatus};
 use crate::enrollment::intake;
-use crate::model::id::Id;
 use crate::registry::logins::Purpose;
 use crate::web::choices::Choices;
 use crate::web::form::Form;
@@ -82,7 +81,7 @@ pub async fn submit(mut visit: Visit) -> Shown {
             if wants_to_start && report.is_some() {
                 visit.form.reject("", "the form had changed, so it was checked again; read the result and confirm it");
             }
-            (report.map(|report| Checked { key: Id::generate(), request, report }), earlier)
+            (report.map(|report| Checked::new(request, report)), earlier)
         }
     };
     page(&visit, Choices::of(&visit).await?, current, stale)

@@ -18,6 +18,7 @@ pub fn read(form: &mut Form, earlier: Option<&EnrollmentRequest>) -> Option<Enro
     let (node_pool, install_disk) = (form.optional("node_pool"), form.optional("install_disk"));
     let (addresses, network) = (form.list("addresses"), read_network(form));
     let (labels, taints) = (form.labels("labels"), form.list("taints"));
+    let ignore_checks = form.list("ignore_checks");
     let kernel_args = form.with("kernel_args", KernelArg::split).unwrap_or_default();
     let live_kernel_args = form.with("live_kernel_args", KernelArg::split).unwrap_or_default();
     form.sound(EnrollmentRequest {
@@ -28,6 +29,7 @@ pub fn read(form: &mut Form, earlier: Option<&EnrollmentRequest>) -> Option<Enro
         network,
         labels,
         taints,
+        ignore_checks,
         kernel_args,
         live_kernel_args,
         image: form.text("image"),
@@ -57,9 +59,18 @@ pub fn read_tls(form: &mut Form) -> Option<BmcTls> {
     })
 }
 
+/// The short form on a host's pages: a tick for DHCP, or a document. `None` if neither is given.
+pub fn read_host_network(form: &mut Form) -> Option<Network> {
+    if form.flag("dhcp") && form.flag("network") {
+        form.reject("dhcp", "choose either DHCP or the network below");
+    }
+    form.document("network").or(form.flag("dhcp").then(Network::by_dhcp))
+}
+
 fn read_network(form: &mut Form) -> Network {
     let bond = Bond { ports: form.list("network.bond.ports"), mode: form.text("network.bond.mode") };
     Network {
+        dhcp: form.flag("network.dhcp"),
         addresses: form.list("network.addresses"),
         gateways: form.list("network.gateways"),
         dns: form.list("network.dns"),

@@ -10,7 +10,7 @@ use crate::removal::{self, Remove};
 use crate::web::choices::Choices;
 use crate::web::form::Form;
 use crate::web::layout::Section;
-use crate::web::pages::enroll::{self, request::read_tls};
+use crate::web::pages::enroll::{self, request::read_host_network, request::read_tls};
 use crate::web::parts;
 use crate::web::visit::{Shown, Visit};
 
@@ -60,7 +60,7 @@ async fn page(mut visit: Visit, action: HostAction, it: HostView, report: Option
     visit.page(Section::Hosts, &page.title, &page)
 }
 
-fn settings(host: &HostView) -> [(&'static str, String); 7] {
+fn settings(host: &HostView) -> [(&'static str, String); 8] {
     let bmc = host.bmc.as_ref();
     [
         ("bmc.address", parts::or_blank(&bmc.map(|bmc| &bmc.address))),
@@ -70,6 +70,7 @@ fn settings(host: &HostView) -> [(&'static str, String); 7] {
         ("addresses", parts::joined(&host.addresses, "")),
         ("node_pool", parts::or_blank(&host.node_pool)),
         ("install_disk", parts::or_blank(&host.install_disk)),
+        ("ignore_checks", parts::joined(&host.settings.ignore_checks, "")),
     ]
 }
 
@@ -88,7 +89,9 @@ fn read_edit(form: &mut Form, host: &HostView) -> Option<HostChange> {
     let addresses = is_edited("addresses").then(|| form.list("addresses"));
     let node_pool = is_edited("node_pool").then(|| form.optional("node_pool")).flatten();
     let install_disk = is_edited("install_disk").then(|| form.optional("install_disk").unwrap_or_default());
-    form.sound(HostChange { bmc, addresses, node_pool, install_disk, network: None })
+    let ignore_checks = is_edited("ignore_checks").then(|| form.list("ignore_checks"));
+    let network = read_host_network(form);
+    form.sound(HostChange { bmc, addresses, node_pool, install_disk, network, ignore_checks })
 }
 
 fn read_bmc(form: &mut Form, is_new_login: bool) -> BmcChange {
@@ -128,6 +131,8 @@ fn read_reinstall(form: &mut Form, host: &HostView) -> Option<Reinstall> {
         node_pool: form.optional("node_pool"),
         image: form.text("image"),
         install_disk: form.optional("install_disk"),
+        network: read_host_network(form),
+        ignore_checks: form.flag("ignore_checks").then(|| form.list("ignore_checks")),
         ..Reinstall::default()
     };
     form.sound(asked)

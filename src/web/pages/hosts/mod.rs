@@ -4,7 +4,7 @@ pub mod changes;
 
 use askama::Template;
 
-use super::enroll::request::read_bmc;
+use super::enroll::request::{read_bmc, read_host_network};
 use crate::access::refusal::Refusal;
 use crate::enrollment::{self, EnrollmentFilter, view::EnrollmentView};
 use crate::hosts::adopt::{self, Adopt};
@@ -85,7 +85,16 @@ fn read_adoption(form: &mut Form) -> Option<Adopt> {
     let bmc = if form.flag("bmc.address") { read_bmc(form) } else { None };
     let (addresses, node_pool) = (form.list("addresses"), form.optional("node_pool"));
     let install_disk = form.optional("install_disk");
-    form.sound(Adopt { bmc, addresses, node_pool, install_disk, ..Adopt::new(cluster?, hostname?) })
+    let (network, ignore_checks) = (read_host_network(form).unwrap_or_default(), form.list("ignore_checks"));
+    form.sound(Adopt {
+        bmc,
+        addresses,
+        node_pool,
+        install_disk,
+        network,
+        ignore_checks,
+        ..Adopt::new(cluster?, hostname?)
+    })
 }
 
 #[derive(Template)]

@@ -1,27 +1,29 @@
-//! The read-only checks, which an enrollment and a dry run share.
+//! The read-only checks. A dry run, the form, a plan's row, a source's preview and the enrollment itself all run these.
+
+mod disk;
+mod network;
+mod report;
+mod software;
 
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
-
+pub use self::report::{Check, CheckReport, CheckStatus};
+use self::software::Software;
+pub use self::software::is_settling;
 use super::claim::{Claim, Records};
 use super::prepare::{self, Preparation};
 use super::record::Enrollment;
 use crate::hosts::{Host, node_named};
-use crate::ignition;
 use crate::image::Image;
-use crate::live::check_in;
 use crate::machines::{self, Job};
 use crate::model::bmc::BmcRequest;
-use crate::model::cluster_facts::{ClusterFacts, PoolFacts};
+use crate::model::check_name::IgnorableCheck;
+use crate::model::cluster_facts::PoolFacts;
 use crate::model::code::Code;
-use crate::model::failure::Failure;
 use crate::model::host_setup::HostSetup;
-use crate::model::machine::{Architecture, Machine};
-use crate::model::names::Name;
-use crate::model::network::{Mac, Network};
+use crate::model::machine::Machine;
+use crate::model::text::listed;
 use crate::registry::Service;
 use crate::registry::clusters::Registered;
 use crate::registry::images::Choice;
@@ -31,44 +33,6 @@ use crate::safety::{Denial, MachineRecord, NodeSearch, Sighting, check_named};
 use crate::store::tables::KnownImage;
 
 const NO_UUID: &str = "the BMC gives no System UUID, so it cannot be checked against the clusters' nodes";
-
-#[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
-pub struct CheckReport {
-    /// Whether no check failed.
-    pub ok: bool,
-    /// A check that depends on a failed one is left out.
-    pub checks: Vec<Check>,
-    /// The first failure, which an enrollment would end with.
-    pub error: Option<Failure>,
-    pub machine: Option<Machine>,
-    /// Put it in the request to bind the enrollment to this machine.
-    pub identity: Option<String>,
-    pub node_pool: Option<Name>,
-    /// The image's SHA-256.
-    pub image: Option<String>,
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
-pub struct Check {
-    pub name: String,
-    pub status: CheckStatus,
-    pub message: String,
-    pub error: Option<Failure>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum CheckStatus {
-    Passed,
-    Warning,
-    Failed,
-}
-
-impl CheckReport {
-    pub fn warnings(&self) -> impl Iterator<Item = String> {
-        self.checks.iter().filter(|check| check.status == CheckStatus::Warning).map(|check| check.message.clone())
-    }
-}
 
 pub enum Verdict {
     Go(Box<Preparation>),
@@ -134,65 +98,29 @@ impl Examination<'_> {
             Some((cluster, facts)) => self.software(cluster, facts).await,
             None => None,
         };
-        let is_downloading = matches!(software, Some((.., Choice::ToDownload(_))));
+        let is_downloading = matches!(software, Some(Software { choice: Choice::ToDownload(_), .. }));
         // A person wants every answer at once; an enrollment leaves the BMC alone until the rest is in order.
         if !needs_machine_first && (self.purpose != Purpose::Enroll || self.errors.is_empty() && !is_downloading) {
             self.machine().await;
         }
         let machine = self.report.machine.clone();
         if let Some(machine) = &machine {
-            self.fit(machine, software.as_ref().map(|(pool, ..)| pool));
+            self.fit(machine, software.as_ref().map(|software| &software.pool));
         }
+        // Which machine it is and whose comes first: that explains a disk or an address that is in use.
         if machine.is_some() || software.is_some() && !enrollment.uses_bmc() {
-            self.claim(software.as_ref().map_or(&[], |(_, setup, _)| &setup.addresses)).await;
+            self.claim(software.as_ref().map_or(&[], |software| &software.setup.addresses)).await;
+            self.saved_labels().await;
+            self.disk(machine.as_ref()).await;
+            if let Some(((cluster, facts), software)) = found.as_ref().zip(software.as_ref()) {
+                self.addresses(cluster, facts, &software.setup).await;
+            }
         }
-        let ((cluster, _), (pool, setup, choice)) = found.zip(software)?;
+        let ((cluster, _), Software { pool, setup, choice }) = found.zip(software)?;
         match choice {
             Choice::ToDownload(image) => Some(Verdict::Download(image)),
             Choice::Here(image) => self.overlay(&cluster, pool, setup, &image, machine).map(Box::new).map(Verdict::Go),
         }
-    }
-
-    async fn cluster(&mut self) -> Option<(Registered, ClusterFacts)> {
-        let name = &self.enrollment.request.cluster;
-        let outcome = async {
-            let cluster = self.service.cluster(name).await?;
-            let facts = cluster.api.describe().await?;
-            facts.problem.clone().map_or(Ok((cluster, facts)), |problem| Err(problem.into()))
-        };
-        self.record("cluster", outcome.await, |_| format!("{name} is available"))
-    }
-
-    async fn software(&mut self, cluster: &Registered, facts: &ClusterFacts) -> Option<(PoolFacts, HostSetup, Choice)> {
-        let request = &self.enrollment.request;
-        let architecture = self.report.machine.as_ref().and_then(|machine| machine.architecture);
-        let pool =
-            self.record("pool", choose_pool(&facts.pools, request.node_pool.as_ref(), architecture), |pool| {
-                format!(
-                    "{} ({}, version {})",
-                    pool.name,
-                    pool.architecture,
-                    pool.version.as_deref().unwrap_or("unknown")
-                )
-            })?;
-        self.report.node_pool = Some(pool.name.clone());
-        let payload = cluster.api.payload(&pool.name).await.map_err(WorkError::from);
-        self.record("ignition", payload, |_| "the pool's ignition can be fetched".into());
-        let setup = ignition::host_setup(request, &cluster.spec).map_err(|problem| {
-            WorkError::permanent(Code::InvalidRequest, problem.to_string(), "Correct it and enroll again.")
-        });
-        let setup = self.record("network", setup, |_| "the network settings are complete".into());
-        let service = self.service;
-        let choice = service.choose_image(request.image.as_deref(), cluster, &pool).await;
-        let choice = self.record("image", choice, |choice| match choice {
-            Choice::Here(image) => describe_image(service, image),
-            Choice::ToDownload(_) => "it will be downloaded first".into(),
-        })?;
-        self.report.image = Some(match &choice {
-            Choice::Here(image) => image.sha256().to_owned(),
-            Choice::ToDownload(image) => image.source.sha256.to_string(),
-        });
-        Some((pool, setup?, choice))
     }
 
     async fn machine(&mut self) {
@@ -219,10 +147,29 @@ impl Examination<'_> {
         let enrollment = self.enrollment;
         let named = check_named(&enrollment.order(self.service.clock.now()), &MachineRecord::blank(), &self.seen);
         let fits = named.map_err(WorkError::from).and_then(|()| same_architecture(machine, pool));
-        self.record("machine", fits.and_then(|()| disk_is_clear(enrollment, machine)), |()| machine.describe());
-        let hints = enrollment.request.install_disk.iter();
-        self.warn("disk", hints.filter_map(|hints| check_in::doubt_about(hints, &machine.drives)).collect());
-        self.warn("network", doubts_about_macs(&enrollment.request.network, machine));
+        self.record("machine", fits, |()| machine.describe());
+        self.warn("network", network::doubts_about_macs(&enrollment.request.network, machine));
+    }
+
+    /// A fresh enrollment starts from its request alone, which must not quietly lose what a reinstall was to keep.
+    async fn saved_labels(&mut self) {
+        match dropped_marks(self.service, self.enrollment).await {
+            Ok(dropped) if dropped.is_empty() => {}
+            Ok(dropped) => {
+                let hostname = &self.enrollment.request.hostname;
+                let error = WorkError::permanent(
+                    Code::AlreadyEnrolled,
+                    format!(
+                        "a reinstall of {hostname} did not finish, and enrolling it afresh drops {}",
+                        listed(&dropped)
+                    ),
+                    "Reinstall the host, which keeps its labels and taints. Or give them here, or ignore the check \
+                     `saved_labels`.",
+                );
+                self.fail_unless_ignored("labels", IgnorableCheck::SavedLabels, error);
+            }
+            Err(error) => self.fail("labels", error),
+        }
     }
 
     /// Whether the host and the machine can be taken. A clash with other work explains why a machine is running, so the
@@ -292,16 +239,53 @@ impl Examination<'_> {
         outcome.map_err(|error| self.errors.push(error)).ok()
     }
 
+    fn fail(&mut self, name: &str, error: WorkError) {
+        self.record(name, Err(error), |()| String::new());
+    }
+
+    fn fail_unless_ignored(&mut self, name: &str, check: IgnorableCheck, error: WorkError) {
+        match self.enrollment.request.ignore_checks.contains(&check) {
+            true => self.warn(name, vec![format!("{} (the check {check} is ignored)", error.failure.message)]),
+            false => self.fail(name, error),
+        }
+    }
+
     fn warn(&mut self, name: &str, warnings: Vec<String>) {
         let check = |message| Check { name: name.to_owned(), status: CheckStatus::Warning, message, error: None };
         self.report.checks.extend(warnings.into_iter().map(check));
     }
 }
 
+/// The host that a reinstall names, or that an earlier attempt claimed.
+async fn own_host(service: &Service, enrollment: &Enrollment) -> Result<Option<Host>, WorkError> {
+    let Some(host) = &enrollment.host else { return Ok(None) };
+    Ok(service.store.get::<Host>(host.as_str()).await?.map(|host| host.record))
+}
+
+async fn last_enrollment(service: &Service, host: &Host) -> Result<Option<Enrollment>, WorkError> {
+    let Some(id) = &host.enrollment else { return Ok(None) };
+    Ok(service.store.get::<Enrollment>(id.as_str()).await?.map(|enrollment| enrollment.record))
+}
+
+/// The labels and taints that an unfinished reinstall saved under this name, and that the request does not mention.
+async fn dropped_marks(service: &Service, enrollment: &Enrollment) -> Result<Vec<String>, WorkError> {
+    let request = &enrollment.request;
+    if enrollment.replaces.is_some() {
+        return Ok(Vec::new());
+    }
+    let host = service.store.host_named(&request.cluster, &request.hostname).await?;
+    let Some(host) = host.filter(|host| host.was_installed && !host.admitted) else { return Ok(Vec::new()) };
+    if last_enrollment(service, &host).await?.is_some_and(|last| last.replaces.is_none()) {
+        return Ok(Vec::new());
+    }
+    let labels = host.marks.labels.iter().filter(|(key, _)| !request.labels.contains_key(*key));
+    let taints = host.marks.taints.iter().filter(|taint| !request.taints.iter().any(|given| given.replaces(taint)));
+    Ok(labels.map(|(key, value)| format!("{key}={value}")).chain(taints.map(ToString::to_string)).collect())
+}
+
 /// A host's BMC settings may have been corrected since the request.
 async fn bmc_on_record(service: &Service, enrollment: &Enrollment) -> Result<Option<BmcRequest>, WorkError> {
-    let Some(host) = &enrollment.host else { return Ok(None) };
-    let Some(host) = service.store.get::<Host>(host.as_str()).await? else { return Ok(None) };
+    let Some(host) = own_host(service, enrollment).await? else { return Ok(None) };
     Ok(service.store.machine(&host.machine).await?.bmc().cloned())
 }
 
@@ -322,70 +306,6 @@ async fn name_is_free(service: &Service, enrollment: &Enrollment, claim: &Claim)
             "Check the host's BMC address. If its hardware was replaced, say so with `rackjoin host replace`.",
         )),
         _ => Ok(()),
-    }
-}
-
-/// The live system would find this out too, but only once a reinstall has taken the old node down.
-fn disk_is_clear(enrollment: &Enrollment, machine: &Machine) -> Result<(), WorkError> {
-    let is_unknown = enrollment.replaces.as_ref().is_some_and(|old| !old.disk.is_recorded());
-    let is_named = enrollment.request.install_disk.as_ref().is_some_and(|hints| !hints.is_empty());
-    if !is_unknown || is_named || machine.drives.len() < 2 {
-        return Ok(());
-    }
-    Err(WorkError::permanent(
-        Code::DiskAmbiguous,
-        format!("the BMC lists {} disks and install_disk is not given", machine.drives.len()),
-        "Name one in `install_disk`, best by `serial` or `wwn`; a dry run lists them. Nothing was changed.",
-    ))
-}
-
-/// A BMC may leave add-in cards out, so an address that it does not list is no reason to stop.
-fn doubts_about_macs(network: &Network, machine: &Machine) -> Vec<String> {
-    let ports = network.interface.iter().chain(network.bond.iter().flat_map(|bond| &bond.ports));
-    let macs = ports.filter_map(|port| port.parse::<Mac>().ok());
-    macs.filter(|mac| !machine.macs.is_empty() && !machine.macs.contains(mac))
-        .map(|mac| {
-            format!("the BMC does not list the MAC address {mac}; if that is mistyped, the host gets no network there")
-        })
-        .collect()
-}
-
-/// By the name that lists of images show, and by its version.
-fn describe_image(service: &Service, image: &Image) -> String {
-    match service.library.list().into_iter().find(|listed| listed.sha256.as_str() == image.sha256()) {
-        Some(listed) => format!("{} ({})", listed.name, image.volume_id()),
-        None => image.volume_id().to_owned(),
-    }
-}
-
-fn choose_pool(
-    pools: &[PoolFacts],
-    named: Option<&Name>,
-    architecture: Option<Architecture>,
-) -> Result<PoolFacts, WorkError> {
-    let fits = |pool: &&PoolFacts| match named {
-        Some(name) => pool.name == *name,
-        None => architecture.is_none_or(|architecture| architecture == pool.architecture),
-    };
-    let all = || match pools.iter().map(|pool| format!("{} ({})", pool.name, pool.architecture)).collect::<Vec<_>>() {
-        names if names.is_empty() => "none".to_owned(),
-        names => names.join(", "),
-    };
-    match pools.iter().filter(fits).collect::<Vec<_>>().as_slice() {
-        [pool] => pool.problem.clone().map_or_else(|| Ok((*pool).clone()), |problem| Err(problem.into())),
-        [] => Err(WorkError::permanent(
-            Code::PoolNotFound,
-            match named {
-                Some(name) => format!("the cluster has no NodePool {name}; it has {}", all()),
-                None => format!("no NodePool of the cluster fits; it has {}", all()),
-            },
-            "Name one as `node_pool`, or create a NodePool with platform None (replicas may be 0).",
-        )),
-        _ => Err(WorkError::permanent(
-            Code::PoolAmbiguous,
-            format!("several NodePools fit: {}", all()),
-            "Name one as `node_pool`.",
-        )),
     }
 }
 

@@ -1,0 +1,134 @@
+//! What the BMC's list of drives foretells. Only the live system chooses the disk, and it may see other ones.
+
+use super::{Examination, last_enrollment, own_host};
+use crate::live::check_in;
+use crate::model::check_name::IgnorableCheck;
+use crate::model::code::Code;
+use crate::model::disk::{Disk, DiskHints};
+use crate::model::machine::{Drive, Machine};
+use crate::model::text::{joined, listed};
+use crate::runtime::error::WorkError;
+
+impl Examination<'_> {
+    pub(super) async fn disk(&mut self, machine: Option<&Machine>) {
+        let drives = machine.map_or(&[][..], |machine| &machine.drives);
+        let hints = self.enrollment.request.install_disk.as_ref().filter(|hints| !hints.is_empty());
+        let forecast = match (hints, drives) {
+            (Some(hints), _) => {
+                let (forecast, doubt) = foretell(hints, drives);
+                self.warn("disk", Vec::from_iter(doubt));
+                Some(forecast)
+            }
+            (None, [only]) => Some(format!("its only disk ({})", describe(only))),
+            (None, []) => Some(UNSEEN.to_owned()),
+            (None, several) => self.choose_among(several).await.then(|| UNSEEN.to_owned()),
+        };
+        self.report.forecast.disk = forecast;
+    }
+
+    /// Whether it may go on although no disk is named.
+    async fn choose_among(&mut self, drives: &[Drive]) -> bool {
+        let all: Vec<_> = drives.iter().map(|drive| format!("[{}]", describe(drive))).collect();
+        let message = format!("the BMC lists {} drives and install_disk is not given: {}", drives.len(), listed(&all));
+        let hint = "Name one in `install_disk`, best by `serial` or `wwn`. If the host sees them as one disk, ignore the \
+                    check `drive_count`. Nothing was changed.";
+        let failures = self.errors.len();
+        match self.was_seen_as_one(drives).await {
+            Ok(true) => self.warn("disk", vec![format!("{message}; at its last install the host saw one disk")]),
+            Ok(false) => {
+                let error = WorkError::permanent(Code::DiskAmbiguous, message, hint);
+                self.fail_unless_ignored("disk", IgnorableCheck::DriveCount, error);
+            }
+            Err(error) => self.fail("disk", error),
+        }
+        self.errors.len() == failures
+    }
+
+    /// Whether the host was installed with no hints while its BMC listed these very drives.
+    async fn was_seen_as_one(&self, drives: &[Drive]) -> Result<bool, WorkError> {
+        let Some(host) = own_host(self.service, self.enrollment).await? else { return Ok(false) };
+        Ok(last_enrollment(self.service, &host).await?.is_some_and(|last| {
+            let had_no_hints = last.request.install_disk.as_ref().is_none_or(DiskHints::is_empty);
+            had_no_hints && last.disk().is_some() && last.hardware().is_some_and(|then| then.drives == drives)
+        }))
+    }
+}
+
+const UNSEEN: &str = "its disk, if it finds just one";
+
+/// The disk in words, and a warning if the hints do not pick exactly one of the drives.
+fn foretell(hints: &DiskHints, drives: &[Drive]) -> (String, Option<String>) {
+    let DiskHints { wwn, serial, model, min_size_gigabytes, rotational, .. } = hints.clone();
+    // A BMC knows nothing of paths, and the rest may be what narrows the choice.
+    let is_judged = *hints == DiskHints { wwn, serial, model, min_size_gigabytes, rotational, ..DiskHints::default() };
+    let matching: Vec<_> = drives.iter().filter(|drive| may_match(hints, drive)).collect();
+    let outcome = "it will write nothing and fail";
+    match matching.as_slice() {
+        _ if drives.is_empty() => (hints.to_string(), None),
+        [] => {
+            let doubt = format!("the BMC lists no drive with {hints}; if the host sees none either, {outcome}");
+            (hints.to_string(), Some(doubt))
+        }
+        [only] if is_judged && is_certain(hints, only) => (format!("{hints} ({})", describe(only)), None),
+        several if is_judged && several.iter().filter(|drive| is_certain(hints, drive)).count() > 1 => {
+            let doubt =
+                format!("several drives that the BMC lists match {hints}; if the host sees the same, {outcome}");
+            (hints.to_string(), Some(doubt))
+        }
+        _ => (hints.to_string(), None),
+    }
+}
+
+/// What the BMC does not say of a drive does not count against it.
+fn may_match(hints: &DiskHints, drive: &Drive) -> bool {
+    let has_model = |(wanted, own): (&String, &String)| own.to_lowercase().contains(&wanted.to_lowercase());
+    check_in::doubt_about(hints, std::slice::from_ref(drive)).is_none()
+        && hints.model.as_ref().zip(drive.model.as_ref()).is_none_or(has_model)
+        && hints.min_size_gigabytes.zip(drive.size_bytes).is_none_or(|(least, bytes)| bytes >> 30 >= least)
+        && hints.rotational.zip(drive.rotational).is_none_or(|(wanted, own)| wanted == own)
+}
+
+/// Whether the BMC says of the drive all that the hints ask about.
+fn is_certain(hints: &DiskHints, drive: &Drive) -> bool {
+    (hints.wwn.is_none() || drive.wwn.is_some())
+        && (hints.serial.is_none() || drive.serial.is_some())
+        && (hints.model.is_none() || drive.model.is_some())
+        && (hints.min_size_gigabytes.is_none() || drive.size_bytes.is_some())
+        && (hints.rotational.is_none() || drive.rotational.is_some())
+}
+
+/// "480 GB, Samsung PM893, serial=S6EK".
+fn describe(drive: &Drive) -> String {
+    let size = drive.size_bytes.map(|size_bytes| Disk { size_bytes, ..Disk::default() }.size());
+    let facts = [size, drive.model.clone().or(drive.name.clone()), drive.hints().map(|hints| hints.to_string())];
+    Some(joined(facts.into_iter().flatten())).filter(|text| !text.is_empty()).unwrap_or_else(|| "unnamed".to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn hints_are_held_against_the_drives_that_the_bmc_lists() {
+        let drive = |serial: &str, size_bytes| Drive {
+            serial: Some(serial.into()),
+            model: Some("PM893".into()),
+            size_bytes: Some(size_bytes),
+            ..Drive::default()
+        };
+        let drives = [drive("AAA", 480_000_000_000), drive("BBB", 3_840_000_000_000)];
+        for (hints, forecast, doubt) in [
+            ("serial=AAA", "serial=AAA (480 GB, PM893, serial=AAA)", ""),
+            ("min_size_gigabytes=1000", "min_size_gigabytes=1000 (3.84 TB, PM893, serial=BBB)", ""),
+            ("serial=CCC", "serial=CCC", "the BMC lists no drive"),
+            ("model=BOSS", "model=BOSS", "the BMC lists no drive"),
+            ("model=pm893", "model=pm893", "several drives"),
+            ("/dev/sda", "/dev/sda", ""),
+            ("wwn=0x5", "wwn=0x5", ""),
+        ] {
+            let (found, warning) = foretell(&hints.parse().unwrap(), &drives);
+            assert_eq!((found.as_str(), warning.is_some()), (forecast, !doubt.is_empty()), "{hints}");
+            assert!(warning.unwrap_or_default().starts_with(doubt), "{hints}");
+        }
+    }
+}
