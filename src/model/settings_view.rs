@@ -146,8 +146,11 @@ fn is_secret_name(name: &str) -> bool {
 fn shown_argument(argument: &KernelArg) -> String {
     let Some((name, value)) = argument.as_str().split_once('=') else { return argument.to_string() };
     let sets_secret = value.rsplit_once('=').is_some_and(|(inner, _)| is_secret_name(inner));
-    // `iommu.passthrough` is common, and no secret.
-    match is_secret_name(&name.replace("passthrough", "")) || sets_secret || value.contains(['@', '?']) {
+    // `iommu.passthrough` and `vconsole.keymap` are common, and no secrets.
+    match is_secret_name(&name.replace("passthrough", "").replace("keymap", ""))
+        || sets_secret
+        || value.contains(['@', '?'])
+    {
         true => format!("{name}={REDACTED}"),
         false => argument.to_string(),
     }

@@ -1,5 +1,6 @@
 //! Whole racks: plans, and the batches that carry them out.
 
+mod agreeing;
 mod cli;
 mod planning;
 mod running;

@@ -6,6 +6,7 @@ mod guarding;
 mod records;
 mod reinstalling;
 mod removing;
+mod settings;
 
 use rackjoin::hosts::Host;
 use rackjoin::sim::bmc::{BmcSpec, Booted, Vendor};
@@ -36,7 +37,8 @@ impl Known {
         let server = running_server(index, HostSpec::new(index)).await;
         let name = server.spec().hostname.to_string();
         rig.cluster().add_node(&name, &server.bmc().spec().uuid);
-        let body = json!({"cluster": "hosted0", "hostname": name, "bmc": request(&server)["bmc"]});
+        let bmc = request(&server)["bmc"].take();
+        let body = json!({"cluster": "hosted0", "hostname": name, "bmc": bmc, "network": {"dhcp": true}});
         Self { id: text(&rig.post("/hosts", &body).await.expect(201)["id"]), name, server }
     }
 

@@ -3,6 +3,7 @@
 mod access;
 mod batches;
 mod browser;
+mod checks;
 mod enrolling;
 mod fleet;
 mod hosts;

@@ -3,5 +3,6 @@
 mod enrolling;
 mod guarding;
 mod outbox;
+mod previewing;
 mod results;
 mod site;

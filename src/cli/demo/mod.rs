@@ -150,16 +150,15 @@ impl Introduction<'_> {
         output::print_table(&["BMC", "KIND", "SERIAL", "DISKS", ""], self.spares.iter().map(rack::as_row))?;
         let program = std::env::args().next().unwrap_or_default();
         let (hostname, address) = (&first.spec().hostname, first.bmc().address());
-        if let Some(server) = self.spares.iter().find(|server| server.spec().disks.len() > 1) {
-            let (hostname, address) = (&server.spec().hostname, server.bmc().address());
-            print("\nSee the checks stop one that has two drives, until you add --disk:\n")?;
-            print(format!("  {program} enroll {hostname} --bmc {address} --credential {CREDENTIAL} --dry-run"))?;
-        }
         print("\nEnroll one, or all that are sound from their inventory file:\n")?;
         print(format!(
             "  {program} enroll {hostname} --bmc {address} --credential {CREDENTIAL} --disk /dev/sda --wait"
         ))?;
-        print(format!("  {program} enroll --file {} --skip-problems --wait\n", inventory.display()))
+        print(format!("  {program} enroll --file {} --skip-problems --wait\n", inventory.display()))?;
+        let Some(server) = self.spares.iter().find(|server| server.spec().disks.len() > 1) else { return Ok(()) };
+        let (hostname, address) = (&server.spec().hostname, server.bmc().address());
+        print("Before that, see the checks stop one that has two drives, until you add --disk:\n")?;
+        print(format!("  {program} enroll {hostname} --bmc {address} --credential {CREDENTIAL} --dry-run\n"))
     }
 }
 

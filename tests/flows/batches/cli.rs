@@ -24,9 +24,12 @@ async fn a_spreadsheet_is_planned_applied_resumed_and_exported_with_useful_statu
     let cli = async |words: &str, status| run(&mut rig.command(), words, status).await;
     let enroll = format!("enroll --file {} --credential rack --domain example.com", path.display());
 
-    for wrong in
-        [&format!("{enroll} w0"), &format!("{enroll} --vlan 7"), "enroll w0 --yes", "enroll w0 --credential rack"]
-    {
+    for wrong in [
+        &format!("{enroll} w0"),
+        &format!("{enroll} --vlan 7"),
+        "enroll w0 --skip-problems",
+        "enroll w0 --credential rack",
+    ] {
         cli(wrong, 2).await;
     }
     assert!(cli("enroll rack7.csv", 2).await.1.contains("--file rack7.csv"));

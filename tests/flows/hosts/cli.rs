@@ -21,6 +21,8 @@ async fn a_node_is_adopted_edited_reinstalled_and_removed() {
     cli("edit w0", 2).await;
     let edit = format!("edit w0 --bmc {} --bmc-username {}", server.bmc().address(), server.bmc().spec().username);
     assert!(cli(&edit, 0).await.0.contains("127.0.0.1"));
+    assert!(cli("reinstall w0 --dry-run", 1).await.1.contains("--dhcp"));
+    cli("edit w0 --dhcp", 0).await;
     assert!(cli("reinstall w0 --dry-run", 0).await.0.contains("SIM0000000"));
     for unconfirmed in ["reinstall w0", "remove w0", "replace w0"] {
         assert!(cli(unconfirmed, 2).await.1.contains("--confirm w0"));

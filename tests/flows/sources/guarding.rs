@@ -137,6 +137,7 @@ async fn after_a_restore_only_a_person_enrolls_what_was_staged() {
     site.rig.patch("/sources/dc1", &json!({"devices": {"pull_interval_seconds": 3600}})).await.expect(200);
     assert_eq!(site.notify(1).await, 202);
     assert_eq!(column(&site.pull(json!({"dry_run": true})).await, "outcome"), json!(["would_enroll", "would_enroll"]));
+    let previewed = servers[0].bmc().requests();
     // Gives the source's worker ample time to act.
     site.rig.node(9).await;
     assert_eq!(site.rig.get("/sources/dc1").await.expect(200)["error"]["code"], "source_held");
@@ -148,6 +149,6 @@ async fn after_a_restore_only_a_person_enrolls_what_was_staged() {
     site.add(3, &servers[2]);
     assert_eq!((site.notify(1).await, site.notify(3).await), (202, 202));
     site.written(3, "Ready").await;
-    assert_eq!(servers[0].bmc().requests(), 0);
+    assert_eq!(servers[0].bmc().requests(), previewed);
     assert_eq!(column(&site.pull(json!({"devices": [1]})).await, "outcome"), json!(["enrolled"]));
 }

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use crate::rig::{Reply, Rig, eventually, send};
 
 pub const SECRET: &str = "the-secret-of-netboxs-webhook";
-const PASSWORD: &str = "the-password-of-the-rack";
+pub const PASSWORD: &str = "the-password-of-the-rack";
 
 /// A sound server that takes the credential `rack`.
 pub async fn server(index: u32) -> SimServer {

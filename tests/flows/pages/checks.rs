@@ -1,0 +1,47 @@
+//! What the pages foretell, and the settings that they show back.
+
+use serde_json::json;
+
+use super::browser::Browser;
+use crate::checks::server_with_two_drives;
+use crate::hosts::Known;
+use crate::rig::Rig;
+
+#[tokio::test]
+async fn the_form_shows_the_network_refuses_a_stray_address_and_ignores_a_check() {
+    let (rig, server) = (Rig::new().await, server_with_two_drives(0).await);
+    let subnet = json!({"cidr": "10.7.0.0/24", "gateway": "10.7.0.1", "interface": "eno1", "vlan": 120});
+    rig.patch("/clusters/hosted0", &json!({"subnets": [subnet]})).await.expect(200);
+    let (browser, address, bmc) = (Browser::admin(&rig).await, server.bmc().address(), server.bmc().spec());
+    let check = async |more: &[(&str, &str)]| {
+        let login = [("bmc.address", &*address), ("bmc.username", &bmc.username), ("bmc.password", &bmc.password)];
+        let fields = [&[("cluster", "hosted0"), ("hostname", "w0")][..], &login, more].concat();
+        browser.clone().post("/enroll", &fields).await
+    };
+    check(&[("addresses", "10.7.0.20")])
+        .await
+        .shows("eno1.120 10.7.0.20/24 via 10.7.0.1")
+        .shows("Drive to erase")
+        .lacks("Failed:");
+    check(&[("addresses", "10.70.0.20")]).await.shows("A check failed").lacks("Erase and enroll");
+    check(&[("addresses", "10.70.0.20"), ("network.dhcp", "on")]).await.shows("Ready to enroll");
+    check(&[("ignore_checks", "drive_count")]).await.shows("drive_count is ignored").lacks("Drive to erase");
+    check(&[("ignore_checks", "nodes")]).await.shows("not a check that can be ignored");
+}
+
+#[tokio::test]
+async fn an_adopted_nodes_network_is_chosen_in_its_forms_and_shown_back() {
+    let rig = Rig::new().await;
+    let (host, mut browser) = (Known::adopted(&rig, 0).await, Browser::admin(&rig).await);
+    rig.patch(&host.path(""), &json!({"network": {}})).await.expect(200);
+    let reinstall = host.path("/reinstall");
+    browser.post(&reinstall, &[]).await.shows("its network is not known");
+    browser.post(&reinstall, &[("dhcp", "on")]).await.lacks("Failed:");
+
+    let network = "{addresses: 192.0.2.11/24, gateway: 192.0.2.1, interface: eno1, vlan: 120}";
+    let address = rig.get(&host.path("")).await.expect(200)["bmc"]["address"].take();
+    let login = [("bmc.address", address.as_str().unwrap()), ("bmc.username", "admin")];
+    let fields = [&login[..], &[("network", network), ("ignore_checks", "registry")]].concat();
+    browser.post(&host.path("/edit"), &fields).await.shows("<dt>VLAN</dt>").shows(">192.0.2.1<").shows(">registry<");
+    browser.post(&reinstall, &[]).await.lacks("Failed:").shows("eno1.120 192.0.2.11/24 via 192.0.2.1");
+}
