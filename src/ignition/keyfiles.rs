@@ -4,6 +4,7 @@ use std::net::IpAddr;
 
 use serde_json::{Value, json};
 
+use super::nmstate_checks::{check_meaning, check_text, is_up};
 use crate::model::network::{HostAddress, Mac, Network};
 use crate::model::text::{FieldError, Invalid, one_line};
 
@@ -25,34 +26,40 @@ pub(super) fn generate(network: &Network) -> Result<Vec<(String, String)>, Field
 }
 
 pub(super) fn static_addresses(document: &Value) -> Vec<IpAddr> {
+    let Ok((_, document)) = read(document) else { return Vec::new() };
     let interfaces = document["interfaces"].as_array().into_iter().flatten();
     interfaces
-        .filter(|interface| interface["state"].as_str().is_none_or(|state| state == "up"))
+        .filter(|interface| is_up(interface))
         .flat_map(|interface| [&interface["ipv4"], &interface["ipv6"]])
-        .filter(|family| family["enabled"] != false)
+        .filter(|family| family["enabled"] == true)
         .flat_map(|family| family["address"].as_array().into_iter().flatten())
         .filter_map(|address| Some(address["ip"].as_str()?.parse::<HostAddress>().ok()?.ip))
         .collect()
 }
 
-fn from_nmstate(document: &Value) -> Result<Vec<(String, String)>, Invalid> {
-    let text = document.to_string();
-    if !document.is_object() || text.len() > NMSTATE_LIMIT {
+/// The library's reading of a document, and that reading as JSON.
+fn read(document: &Value) -> Result<(nmstate::NetworkState, Value), Invalid> {
+    if !document.is_object() || document.to_string().len() > NMSTATE_LIMIT {
         return Err(Invalid(format!("give the nmstate document as an object of at most {NMSTATE_LIMIT} bytes")));
     }
-    // nmstate copies strings into keyfiles unescaped, where a line break would start another setting.
-    if has_control_character(document) {
-        return Err(Invalid::new("a value contains a line break or another control character"));
-    }
-    let state: nmstate::NetworkState =
-        serde_json::from_value(document.clone()).map_err(|error| Invalid(one_line(&error.to_string(), 400)))?;
+    check_text(document)?;
+    let invalid = |error: serde_json::Error| Invalid(one_line(&error.to_string(), 400));
+    let state: nmstate::NetworkState = serde_json::from_value(document.clone()).map_err(invalid)?;
+    let understood = serde_json::to_value(&state).map_err(invalid)?;
+    Ok((state, understood))
+}
+
+fn from_nmstate(document: &Value) -> Result<Vec<(String, String)>, Invalid> {
+    let (state, understood) = read(document)?;
+    check_meaning(&understood)?;
     let mut backends = state.gen_conf().map_err(|error| Invalid(one_line(error.msg(), 400)))?;
     let mut keyfiles = backends.remove("NetworkManager").unwrap_or_default();
     keyfiles.sort();
     if keyfiles.is_empty() {
         return Err(Invalid::new("the document configures no interface"));
     }
-    for (name, _) in &mut keyfiles {
+    for (name, text) in &mut keyfiles {
+        *text = text.lines().map(escape).collect();
         *name = name.replace(|c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c), "_");
         if name.starts_with('.') || name.len() > 100 {
             return Err(Invalid(format!("\"{}\" cannot be the name of a profile's file", one_line(name, 60))));
@@ -65,15 +72,11 @@ fn from_nmstate(document: &Value) -> Result<Vec<(String, String)>, Invalid> {
     }
 }
 
-fn has_control_character(value: &Value) -> bool {
-    match value {
-        Value::String(text) => text.contains(char::is_control),
-        Value::Array(items) => items.iter().any(has_control_character),
-        Value::Object(map) => {
-            map.iter().any(|(key, item)| key.contains(char::is_control) || has_control_character(item))
-        }
-        _ => false,
-    }
+/// nmstate copies values as they are, but NetworkManager takes a backslash for an escape and drops leading spaces.
+fn escape(line: &str) -> String {
+    let Some((key, value)) = line.split_once('=') else { return format!("{line}\n") };
+    let rest = value.trim_start_matches(' ');
+    format!("{key}={}{}\n", r"\s".repeat(value.len() - rest.len()), rest.replace('\\', r"\\"))
 }
 
 /// Stacks ports, bond and VLAN, and puts the addresses on whichever is on top.

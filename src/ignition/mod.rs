@@ -7,6 +7,7 @@ mod kubeconfig;
 mod lists;
 mod live;
 mod network;
+mod nmstate_checks;
 mod payload;
 mod personalize;
 mod setup;

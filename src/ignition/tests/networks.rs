@@ -77,6 +77,54 @@ fn an_nmstate_document_gives_keyfiles_and_declared_addresses() {
     assert!(setup.keyfiles.iter().all(|(name, _)| !name.contains('/')));
 }
 
+fn ethernet(mut settings: Value) -> Value {
+    settings["name"] = json!("eno1");
+    settings["type"] = json!("ethernet");
+    settings
+}
+
+fn with_interface(interface: Value) -> Result<HostSetup, FieldError> {
+    setup(json!({"network": {"nmstate": {"interfaces": [interface]}}}))
+}
+
+#[test]
+fn backslashes_and_leading_spaces_are_escaped_in_keyfiles() {
+    let login = json!({"identity": r"CORP\svc-node", "eap-methods": ["peap"], "password": r"  a=b; c\"});
+    let text = keyfiles(&with_interface(ethernet(json!({"802.1x": login, "description": r"\n"}))).unwrap());
+    for line in [r"identity=CORP\\svc-node", r"password=\s\sa=b; c\\", "eap=peap;", r"description=\\n"] {
+        assert!(text.contains(&format!("{line}\n")), "{line}: {text}");
+    }
+}
+
+#[test]
+fn an_address_of_a_family_that_is_turned_off_is_not_declared() {
+    let ipv4 = json!({"enabled": "no", "address": [{"ip": "192.0.2.11", "prefix-length": 24}]});
+    assert!(with_interface(ethernet(json!({"ipv4": ipv4}))).unwrap().addresses.is_empty());
+}
+
+#[test]
+fn a_small_document_that_would_expand_without_bound_is_refused() {
+    let bridge = |kind: &str, ports: usize, max: Value| {
+        let vlan = json!({"mode": "trunk", "trunk-tags": [{"id-range": {"min": 1, "max": max}}]});
+        let ports: Vec<_> = (0..ports).map(|port| json!({"name": format!("eno{port}"), "vlan": vlan})).collect();
+        json!({"name": "br0", "type": kind, "bridge": {"port": ports}})
+    };
+    let functions = |settings: Value| ethernet(json!({"ethernet": {"sr-iov": settings}}));
+    assert!(keyfiles(&with_interface(bridge("linux-bridge", 8, json!(4094))).unwrap()).contains("4094"));
+    assert!(with_interface(functions(json!({"total-vfs": 64, "vfs": [{"id": 1, "trust": true}]}))).is_ok());
+    for (interface, cause) in [
+        (bridge("linux-bridge", 300, json!(4094)), "1228200 VLANs in all, and the limit is 32768"),
+        (bridge("linux-bridge", 9, json!("4094")), "the limit is 32768"),
+        (bridge("ovs-bridge", 9, json!(4094)), "the limit is 32768"),
+        (bridge("linux-bridge", 1, json!(65535)), "not a range"),
+        (functions(json!({"total-vfs": u32::MAX, "vfs": [{"id": 0}]})), "the limit is 4096"),
+        (functions(json!({"vfs": [{"id": u32::MAX}]})), "the limit is 4096"),
+    ] {
+        let problem = with_interface(interface).unwrap_err();
+        assert!(problem.message.contains(cause), "{cause}: {problem}");
+    }
+}
+
 #[test]
 fn bad_networks_are_refused_by_field() {
     let on_eno1 = |mut network: Value| {
@@ -109,6 +157,15 @@ fn bad_networks_are_refused_by_field() {
         (json!({"nmstate": {}, "vlan": 7}), "nmstate", "beside it"),
         (nmstate(json!({"name": "eno1", "type": "ethernet", "ipv5": {}})), "nmstate", "ipv5"),
         (nmstate(json!({"name": "eno1", "type": "ethernet", "description": "a\nb=c"})), "nmstate", "line break"),
+        (nmstate(ethernet(json!({"802.1x": {"eap-methods": ["tls;md5"]}}))), "nmstate", "semicolon"),
+        (nmstate(ethernet(json!({"ovs-db": {"external_ids": {"a=b": "c"}}}))), "nmstate", "name of a setting"),
+        (
+            nmstate(ethernet(json!({"ipv4": {"address": [{"ip": "10.0.0.5", "prefix-length": 8}]}}))),
+            "nmstate",
+            "ipv4 of eno1",
+        ),
+        (nmstate(ethernet(json!({"ipv4": {"dhcp": "yes"}}))), "nmstate", "add `enabled: true`"),
+        (nmstate(ethernet(json!({"ipv6": {"autoconf": true}}))), "nmstate", "ipv6 of eno1 would be turned off"),
     ] {
         let problem = with_subnets(json!({"network": network})).unwrap_err();
         assert!(problem.field == format!("network.{field}") && problem.message.contains(cause), "{network}: {problem}");
