@@ -15,6 +15,7 @@ use crate::model::machine::Architecture;
 use crate::model::text::one_line;
 
 const ROOTFS: &str = "images/pxeboot/rootfs.img";
+const GZIP: &[u8] = b"\x1f\x8b";
 const JSON_LIMIT: u64 = 64 << 10;
 /// The kernel's command line holds no more.
 const KERNEL_AREA_LIMIT: u64 = 2048;
@@ -257,13 +258,20 @@ impl KernelArea {
     }
 }
 
-/// An ISO does not state its architecture. The kernel's header gives it away, and failing that the boot loader does.
+/// An ISO does not state its architecture. Its kernel gives it away, and the boot loaders do for a kernel that UEFI
+/// cannot start. They come second because aarch64 ISOs carry an `isolinux.cfg` too.
 async fn architecture(volume: &mut Volume<'_, impl ReadRange>) -> Result<Option<Architecture>, IsoError> {
-    if let Some(start) = volume.file("images/pxeboot/vmlinuz").await?.and_then(|kernel| kernel.part(0, 1024)) {
+    let kernel = volume.file("images/pxeboot/vmlinuz").await?;
+    if let Some(start) = kernel.and_then(|kernel| kernel.part(0, kernel.length.min(1024))) {
         let header = volume.read(start, start.length, "the kernel").await?;
-        match header.get(number::<4>(&header, 0x3c) as usize..).and_then(|pe| pe.get(..6)) {
+        let pe = header.get(0x3c..0x40).and_then(|at| header.get(number::<4>(at, 0) as usize..)?.get(..6));
+        match pe {
             Some(b"PE\0\0\x64\x86") => return Ok(Some(Architecture::X86_64)),
             Some(b"PE\0\0\x64\xaa") => return Ok(Some(Architecture::Aarch64)),
+            // An x86 kernel unpacks itself. Only on aarch64 is gzip left to the boot loader.
+            _ if header.starts_with(GZIP) && volume.file("images/efiboot.img").await?.is_some() => {
+                return Ok(Some(Architecture::Aarch64));
+            }
             _ => {}
         }
     }

@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
-use std::io;
+use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
@@ -100,8 +100,10 @@ fn loaders(architecture: Architecture) -> &'static [(&'static str, &'static str)
     const GRUB: &str = "menuentry 'CoreOS (Live)' {\n\tlinux /images/pxeboot/vmlinuz ";
     const ISOLINUX: &str = "label linux\n  append initrd=/images/pxeboot/initrd.img,/images/ignition.img ";
     match architecture {
-        Architecture::X86_64 => &[("EFI/redhat/grub.cfg", GRUB), ("isolinux/isolinux.cfg", ISOLINUX)],
-        Architecture::Aarch64 => &[("EFI/redhat/grub.cfg", GRUB)],
+        // CoreOS's builder leaves ISOLINUX's config in aarch64 ISOs, where nothing reads it.
+        Architecture::X86_64 | Architecture::Aarch64 => {
+            &[("EFI/redhat/grub.cfg", GRUB), ("isolinux/isolinux.cfg", ISOLINUX)]
+        }
         Architecture::Ppc64le => &[("boot/grub/grub.cfg", GRUB)],
         Architecture::S390x => &[("images/cdboot.img", "kernel ")],
     }
@@ -114,7 +116,7 @@ fn files(spec: &IsoSpec, volume_id: &str) -> BTreeMap<&'static str, Vec<u8>> {
     let mut files: BTreeMap<_, Vec<u8>> =
         loaders.iter().map(|(path, before)| (*path, format!("{before}{area}\n").into())).collect();
     files.insert("images/ignition.img", vec![0; IGNITION_AREA]);
-    files.insert("images/pxeboot/vmlinuz", b"kernel".into());
+    files.insert("images/pxeboot/vmlinuz", kernel(spec.architecture));
     files.insert("images/pxeboot/initrd.img", b"initrd".into());
     if matches!(spec.architecture, Architecture::X86_64 | Architecture::Aarch64) {
         files.insert("images/efiboot.img", b"efiboot".into());
@@ -136,6 +138,19 @@ fn files(spec: &IsoSpec, volume_id: &str) -> BTreeMap<&'static str, Vec<u8>> {
         files.insert("coreos/igninfo.json", json!({"file": "images/ignition.img"}).to_string().into());
     }
     files
+}
+
+/// On aarch64, RHEL's kernel is a plain gzip file, so its header does not show.
+fn kernel(architecture: Architecture) -> Vec<u8> {
+    let mut packed = Vec::new();
+    match architecture {
+        Architecture::Aarch64 => {
+            let mut encoder = flate2::read::GzEncoder::new(&b"kernel"[..], flate2::Compression::fast());
+            encoder.read_to_end(&mut packed).expect("reading from memory cannot fail");
+        }
+        _ => packed.extend(b"kernel"),
+    }
+    packed
 }
 
 #[derive(Clone, Copy)]
