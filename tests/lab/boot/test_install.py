@@ -91,7 +91,7 @@ def test_one_post_leads_to_a_ready_node_that_is_reinstalled_and_removed(
 
     # Each new system booted through its UEFI entry. Without that entry, the decoy would have.
     console = server.machine.console()
-    assert len(re.findall(r'starting Boot\w{4} "CoreOS \(rackjoin\)"', console)) == 2
+    assert len(re.findall(r'starting Boot\w{4} "CoreOS \(rackjoin\)" from \S*\\EFI\\redhat\\shimx64', console)) == 2
     assert DECOY_BOOTED not in console
     with server.with_factory_firmware() as machine:
         machine.power_on()

@@ -15,7 +15,9 @@ use serde_json::{Value, json};
 use crate::ignition::{live_config, request};
 
 const HARMLESS: [&str; 8] = ["jq", "cat", "cut", "tail", "mkdir", "rm", "readlink", "touch"];
-const FAKED: [&str; 12] = [
+const FAKED: [&str; 14] = [
+    "mount",
+    "umount",
     "curl",
     "lsblk",
     "udevadm",
@@ -275,8 +277,8 @@ fn installed_under_uefi(order_afterwards: &str) -> Machine {
     let machine = Machine::new(json!({}));
     machine.write("sys/firmware/efi/fw_platform_size", "64");
     machine.write("run/rackjoin/device", "/dev/nvme0n1\n");
-    let esp = json!({"name": "nvme0n1p2", "parttype": "c12a7328-f81f-11d2-ba4b-00a0c93ec93b"});
-    machine.answer("lsblk", 0, json!({"blockdevices": [{"name": "nvme0n1", "parttype": null}, esp]}));
+    let esp = json!({"name": "/dev/nvme0n1p2", "parttype": "c12a7328-f81f-11d2-ba4b-00a0c93ec93b"});
+    machine.answer("lsblk", 0, json!({"blockdevices": [{"name": "/dev/nvme0n1", "parttype": null}, esp]}));
     let theirs = format!("Boot0001* {HOSTILE}\nBoot0002* Not CoreOS (rackjoin)\n");
     machine.answer(
         "efibootmgr.1",
@@ -291,15 +293,30 @@ fn installed_under_uefi(order_afterwards: &str) -> Machine {
 fn the_new_disk_goes_first_in_the_uefi_boot_order() {
     let machine = installed_under_uefi("0003,0001");
     machine.answer("uname", 0, "aarch64");
+    for loader in ["BOOT/BOOTAA64.EFI", "boot/shimaa64.efi", "centos/shimaa64.efi", "other/shimx64.efi"] {
+        machine.write(&format!("run/rackjoin/esp/EFI/{loader}"), "");
+    }
     assert!(machine.run("rackjoin-finish").0);
     assert_eq!(
         machine.calls("efibootmgr --quiet"),
         [
             "--delete-bootnum --bootnum 000A",
-            r"--create --disk /dev/nvme0n1 --part 2 --label CoreOS (rackjoin) --loader \EFI\BOOT\BOOTAA64.EFI"
+            r"--create --disk /dev/nvme0n1 --part 2 --label CoreOS (rackjoin) --loader \EFI\centos\shimaa64.efi"
         ]
     );
     assert_eq!(machine.posted::<Report>(1).event, ReportEvent::InstallFinished);
+}
+
+#[test]
+fn without_a_vendors_shim_the_entry_starts_the_default_loader() {
+    for mount_status in [0, 32] {
+        let machine = installed_under_uefi("0003,0001");
+        machine.answer("mount", mount_status, "");
+        assert!(machine.run("rackjoin-finish").0);
+        assert!(machine.calls("mount")[0].starts_with("--read-only /dev/nvme0n1p2 "));
+        assert_eq!(machine.calls("umount").len(), usize::from(mount_status == 0));
+        assert!(machine.calls("efibootmgr --quiet")[1].ends_with(r"--loader \EFI\BOOT\BOOTX64.EFI"));
+    }
 }
 
 #[test]
