@@ -33,6 +33,7 @@ pub fn host(service: Arc<Service>) -> Router {
     Router::new()
         // A HEAD would otherwise run the same handler, and could use up the permit.
         .route("/h/{secret}/ignition", get(ignition).post(ignition).head(StatusCode::METHOD_NOT_ALLOWED))
+        .route("/h/{secret}/targets", post(targets))
         .route("/h/{secret}/check-in", post(check_in).layer(DefaultBodyLimit::max(CHECK_IN_LIMIT)))
         .route("/h/{secret}/report", post(report).layer(DefaultBodyLimit::max(REPORT_LIMIT)))
         .route("/h/{secret}/probe", get(probe::answer))
@@ -68,6 +69,10 @@ impl FromRequestParts<Arc<Service>> for Caller {
 async fn ignition(State(service): State<Arc<Service>>, Caller { secret, key }: Caller) -> Result<Response, CallError> {
     let config = host_calls::ignition(&service, &secret, key.as_deref()).await?;
     Ok(([(CACHE_CONTROL, "no-store")], Json(config)).into_response())
+}
+
+async fn targets(State(service): State<Arc<Service>>, Caller { secret, .. }: Caller) -> Response {
+    host_calls::targets(&service, &secret).await.map(Json).into_response()
 }
 
 async fn check_in(State(service): State<Arc<Service>>, Caller { secret, .. }: Caller, body: Bytes) -> Response {

@@ -23,6 +23,16 @@ impl Kubeconfig {
         Ok(kubeconfig)
     }
 
+    /// That of its current context, or of its only cluster.
+    pub(super) fn server(&self) -> Option<&str> {
+        let named = |list: &str, name: &Value| self.0[list].as_array()?.iter().find(|entry| entry["name"] == *name);
+        let cluster = match self.0["clusters"].as_array()?.as_slice() {
+            [only] => only,
+            _ => named("clusters", &named("contexts", &self.0["current-context"])?["context"]["cluster"])?,
+        };
+        cluster["cluster"]["server"].as_str()
+    }
+
     /// Its text, with `token` as every user's only credential.
     pub(super) fn with_token(&self, token: &str) -> Result<String, IgnitionError> {
         let mut document = self.0.clone();

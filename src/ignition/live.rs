@@ -37,7 +37,7 @@ pub fn live(setup: &HostSetup, callback: &Callback) -> Result<Live, IgnitionErro
         files.push(file("/etc/rackjoin/device", PUBLIC, path));
     }
     if setup.live_checks {
-        files.push(script!("rackjoin-check-in"));
+        files.extend([script!("rackjoin-check-in"), script!("rackjoin-probe")]);
         units.extend([unit!("rackjoin-check-in.service"), unit!("rackjoin-alive.service")]);
         dropins.push(unit!("installer-check-in.conf"));
     } else {

@@ -2,14 +2,18 @@
 //! cluster's ignition. The scripts and units that run on it are in `host/`. Nothing here does I/O.
 
 mod config;
+mod early_network;
+mod endpoints;
 mod keyfiles;
 mod kubeconfig;
 mod lists;
 mod live;
+mod needs;
 mod network;
 mod nmstate_checks;
 mod payload;
 mod personalize;
+mod profiles;
 mod setup;
 mod ssh_key;
 #[cfg(test)]
@@ -18,10 +22,14 @@ mod tests;
 use url::Url;
 
 pub use self::config::decode_contents;
+pub use self::early_network::{early_network_args, is_network_arg};
+pub use self::endpoints::Endpoint;
 pub use self::keyfiles::bond_mode;
 pub use self::live::{Live, live};
+pub use self::needs::{KeptFilesystem, PoolNeeds, neighbour};
 pub use self::payload::Payload;
 pub use self::personalize::{HostConfig, personalize};
+pub use self::profiles::bond_ports;
 pub use self::setup::{cluster_problems, host_setup, problems};
 use crate::model::code::Code;
 use crate::model::failure::Explain;

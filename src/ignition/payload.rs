@@ -10,7 +10,7 @@ use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Map, Value, json};
 
 use super::IgnitionError;
-use super::config::{PRIVATE, contents};
+use super::config::{PRIVATE, contents, decode_contents};
 use super::kubeconfig::{self, Kubeconfig};
 use crate::model::text::one_line;
 
@@ -70,6 +70,35 @@ impl Payload {
             systemd,
             passwd,
         })
+    }
+
+    pub(super) fn api_server(&self) -> Option<&str> {
+        self.kubeconfig.server()
+    }
+
+    /// Those of its files and links.
+    pub(super) fn paths(&self) -> impl Iterator<Item = &str> {
+        self.files.entries.iter().chain(&self.links.entries).map(|(path, _)| &**path)
+    }
+
+    /// Only if it is inline and nothing is appended to it.
+    pub(super) fn file_text(&self, path: &str) -> Option<String> {
+        let entry: Value = read(self.files.get(path)?, "a file").ok()?;
+        decode_contents(&entry["contents"]).filter(|_| entry["append"].as_array().is_none_or(Vec::is_empty))
+    }
+
+    pub(super) fn unit_text(&self, name: &str) -> Option<String> {
+        read::<Value>(self.units.get(name)?, "a unit").ok()?["contents"].as_str().map(str::to_owned)
+    }
+
+    /// A list such as `luks`. One of the wrong shape is Ignition's to refuse.
+    pub(super) fn storage_list(&self, name: &str) -> Vec<Value> {
+        self.storage.get(name).and_then(|raw| read(raw, name).ok()).unwrap_or_default()
+    }
+
+    pub(super) fn merges_others(&self) -> bool {
+        let header = self.root.get("ignition").and_then(|raw| read::<Value>(raw, "ignition").ok());
+        header.is_some_and(|header| header["config"]["merge"].as_array().is_some_and(|others| !others.is_empty()))
     }
 
     /// A copy with `token` in place of the cluster's shared certificate. Call it before any file is added.

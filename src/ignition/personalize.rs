@@ -4,6 +4,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::config::{PRIVATE, PUBLIC, common_files, file, script, unit};
+use super::needs::{NODE_IP_FILE, neighbour};
 use super::{Callback, IgnitionError, Payload};
 use crate::model::host_setup::HostSetup;
 use crate::model::secret::Secret;
@@ -45,7 +46,9 @@ fn installed_files(setup: &HostSetup, callback: &Callback) -> Vec<Value> {
         files.push(file(&format!("/etc/NetworkManager/system-connections/{name}"), PRIVATE, text));
     }
     if let Some(address) = setup.node_ip_hint {
-        files.push(file("/etc/default/nodeip-configuration", PUBLIC, &format!("NODEIP_HINT={address}\n")));
+        // The node passes over an address of its own that equals the hint.
+        let address = if setup.addresses.contains(&address) { neighbour(address) } else { address };
+        files.push(file(NODE_IP_FILE, PUBLIC, &format!("NODEIP_HINT={address}\n")));
     }
     if !setup.ntp_servers.is_empty() {
         let servers: String = setup.ntp_servers.iter().map(|server| format!("server {server} iburst\n")).collect();

@@ -15,6 +15,7 @@ mod flags;
 mod guards;
 mod hosts;
 mod intake;
+mod live_checks;
 mod logins;
 mod operations;
 mod pages;

@@ -5,6 +5,7 @@ mod reports;
 
 use jiff::{SignedDuration, Timestamp};
 
+pub use self::orders::targets;
 pub use self::reports::report;
 use super::amend;
 use super::claim::{Claim, Records};
@@ -12,10 +13,10 @@ use super::record::{Enrollment, Prepared};
 use crate::crypto::random_secret;
 use crate::hosts::Host;
 use crate::ignition::{self, Callback, HostConfig};
-use crate::live::check_in;
+use crate::live::check_in::{self, Verdict};
 use crate::live::{Permit, PermitHolder};
 use crate::machines::{Identified, Job, search_nodes};
-use crate::model::host_report::{CheckIn, CheckInReply, InstallOrder};
+use crate::model::host_report::{CheckIn, CheckInReply};
 use crate::model::state::State;
 use crate::registry::Service;
 use crate::runtime::error::WorkError;
@@ -71,7 +72,9 @@ pub async fn check_in(service: &Service, secret: &str, check_in: &CheckIn) -> Re
                 enrollment.release_old_node(approval).map_err(|_| CallError::NotYet)?;
                 Err(CallError::NotYet)
             }
-            Ok((mut claim, approval, order)) => {
+            Ok((mut claim, approval, verdict)) => {
+                verdict.warnings().for_each(|warning| enrollment.warn(warning));
+                let order = verdict.order;
                 let key = Some(random_secret());
                 let reply = CheckInReply::install(&order, key.clone(), now);
                 let (uuid, serial) = (check_in.uuid(), check_in.serial().map(str::to_owned));
@@ -128,7 +131,7 @@ async fn vet(
     enrollment: &Enrollment,
     prepared: &Prepared,
     check_in: &CheckIn,
-) -> Result<(Claim, Approval, InstallOrder), WorkError> {
+) -> Result<(Claim, Approval, Verdict), WorkError> {
     check_in::check_identity(check_in, enrollment.request.serial.as_deref(), prepared.hardware.as_ref())?;
     let (claim, approval) = approve_write(service, enrollment, prepared, Sighting::in_live_system(check_in)).await?;
     Ok((claim, approval, orders::judge(service, enrollment, prepared, check_in).await?))
@@ -192,6 +195,7 @@ pub async fn ignition(service: &Service, secret: &str, key: Option<&str>) -> Res
                 commit.put_enrollment(&mut current).finish().await?;
                 return Err(CallError::NotYet);
             }
+            orders::doubts(service, &current, &prepared).await.into_iter().for_each(|doubt| current.warn(doubt));
             claim.grant_permit(&mut current, (approval, None), now).map_err(|_| CallError::NotYet)?;
             claim.store(&mut commit);
         }
@@ -238,5 +242,5 @@ async fn personal_config(
     };
     let key = enrollment.permit.as_ref().and_then(Permit::key);
     let callback = Callback { base_url: &prepared.callback_url, ca_pem: service.authority.certificate(), key };
-    Ok(ignition::personalize(&payload, &prepared.setup, &callback, token.as_ref())?)
+    Ok(ignition::personalize(&payload, &orders::setup_as_ordered(enrollment, prepared), &callback, token.as_ref())?)
 }

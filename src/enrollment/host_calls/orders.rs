@@ -2,19 +2,60 @@
 
 use std::net::IpAddr;
 
+use super::{CallError, caller};
+use crate::enrollment::amend;
 use crate::enrollment::record::{Enrollment, Prepared};
-use crate::live::check_in::{self, Expected};
-use crate::model::host_report::{CheckIn, InstallOrder};
+use crate::ignition::PoolNeeds;
+use crate::live::check_in::{self, Expected, Outlook, Verdict};
+use crate::model::host_report::{CheckIn, Targets};
+use crate::model::host_setup::HostSetup;
 use crate::model::node_address::{Surroundings, address_is_acceptable, is_family_constrained};
 use crate::registry::Service;
 use crate::runtime::error::WorkError;
+
+/// What a live system is to probe before it checks in. Where the check-in will refuse it anyway, that is nothing.
+pub async fn targets(service: &Service, secret: &str) -> Result<Targets, CallError> {
+    let (enrollment, prepared) = caller(service, secret).await?;
+    if enrollment.permit.is_some() || !enrollment.request.live_checks {
+        return Ok(Targets::default());
+    }
+    if !enrollment.is_armed() {
+        return Err(CallError::NotYet);
+    }
+    match pool_needs(service, &enrollment, &prepared).await {
+        Ok(needs) => Ok(needs.targets()),
+        Err(error) if error.transient => {
+            amend(service, &enrollment, |it| it.meet(&error, service.tuning.step_backoff(), service.clock.now()))
+                .await?;
+            Err(CallError::NotYet)
+        }
+        Err(_) => Ok(Targets::default()),
+    }
+}
+
+async fn pool_needs(service: &Service, enrollment: &Enrollment, prepared: &Prepared) -> Result<PoolNeeds, WorkError> {
+    let payload = service.cluster(&enrollment.request.cluster).await?.api.payload(&prepared.pool).await?;
+    Ok(PoolNeeds::of(&payload))
+}
+
+/// Warnings for a host that makes no check-in.
+pub async fn doubts(service: &Service, enrollment: &Enrollment, prepared: &Prepared) -> Vec<String> {
+    pool_needs(service, enrollment, prepared).await.unwrap_or_default().doubts_without_live_checks(&prepared.setup)
+}
+
+/// The host's settings, with what its check-in added to them.
+pub fn setup_as_ordered(enrollment: &Enrollment, prepared: &Prepared) -> HostSetup {
+    let ordered = enrollment.permit.as_ref().and_then(|permit| permit.holder.as_ref()?.order.node_ip_hint);
+    HostSetup { node_ip_hint: ordered.or(prepared.setup.node_ip_hint), ..prepared.setup.clone() }
+}
 
 pub async fn judge(
     service: &Service,
     enrollment: &Enrollment,
     prepared: &Prepared,
     check_in: &CheckIn,
-) -> Result<InstallOrder, WorkError> {
+) -> Result<Verdict, WorkError> {
+    let pool = pool_needs(service, enrollment, prepared).await?;
     let cluster = service.cluster(&enrollment.request.cluster).await?;
     let facts = cluster.api.describe().await?;
     let own: Vec<_> = enrollment.host.iter().collect();
@@ -36,5 +77,12 @@ pub async fn judge(
         },
         previous_disk: enrollment.replaces.as_ref().map(|old| &old.disk),
     };
-    Ok(check_in::judge(check_in, &expected)?)
+    let outlook = Outlook {
+        setup: &prepared.setup,
+        pool: &pool,
+        ignored: &enrollment.request.ignore_checks,
+        node_networks: around.node_networks,
+        acceptable_address: expected.acceptable_address,
+    };
+    Ok(check_in::foretell(check_in, &outlook, check_in::judge(check_in, &expected)?)?)
 }

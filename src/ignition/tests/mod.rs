@@ -7,6 +7,7 @@ use crate::model::request::EnrollmentRequest;
 use crate::model::secret::Secret;
 use crate::model::text::FieldError;
 
+mod needs;
 mod networks;
 
 const KEY: &str = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAABAgMEBQYHCAkKCwwNDg8QERITFBUWFxgZGhscHR4f ops";

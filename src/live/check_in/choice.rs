@@ -1,6 +1,7 @@
 //! Picks the one disk to install and those to wipe, or refuses.
 
 use super::disks::{Seen, bare_wwn, names_hardware, table};
+use super::saved::Saved;
 use crate::model::code::Code;
 use crate::model::disk::{Disk, DiskHints};
 use crate::model::failure::Failure;
@@ -79,10 +80,21 @@ pub(super) fn choose(
         ));
     }
 
+    // Or the partitions before the busy one would be wiped, and then nothing installed.
+    if let Some((busy, holder)) = wiped.iter().chain([&target]).find_map(|seen| Some((seen, seen.holder()?))) {
+        return Err(refuse(
+            Code::DiskNotFound,
+            format!("{} cannot be written, as it is in use by {}", busy.disk, one_line(&holder.name, 100)),
+            "Keep the live system from starting it, as with rd.md=0 or rd.lvm=0 in `live_kernel_args`, or pick another.",
+        ));
+    }
+
     Ok(InstallOrder {
         disk: disk.clone(),
         wipe_disks: wiped.iter().map(|other| other.disk.clone()).collect(),
-        wipe_devices: wiped.iter().flat_map(|other| other.devices()).collect(),
+        wipe_devices: wiped.iter().flat_map(|other| other.devices(&Saved::default())).collect(),
+        clear_devices: target.devices(&Saved::by(&request.live_kernel_args)),
+        node_ip_hint: None,
         kernel_args: if target.is_mapped() { MULTIPATH_ARGS.map(str::to_owned).to_vec() } else { Vec::new() },
     })
 }

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use comfy_table::{Table, presets};
 
+use super::saved::Saved;
 use crate::model::disk::{Disk, DiskHints};
 use crate::model::host_report::{BlockDevice, CheckIn};
 use crate::model::text::one_line;
@@ -77,7 +78,21 @@ fn is_hardware(device: &BlockDevice) -> bool {
 }
 
 fn anywhere(device: &BlockDevice, test: &impl Fn(&BlockDevice) -> bool) -> bool {
-    test(device) || device.children.iter().any(|child| anywhere(child, test))
+    find(device, test).is_some()
+}
+
+fn find<'a>(device: &'a BlockDevice, test: &impl Fn(&BlockDevice) -> bool) -> Option<&'a BlockDevice> {
+    test(device).then_some(device).or_else(|| device.children.iter().find_map(|child| find(child, test)))
+}
+
+/// Whether `path`, as an Ignition config gives it, would lead to `device`.
+pub(super) fn leads_to(path: &str, device: &BlockDevice, check_in: &CheckIn) -> bool {
+    let by = |folder, own: &Option<String>| own.is_some() && path.strip_prefix(folder) == own.as_deref();
+    let target = check_in.links.get(path).map_or(path, String::as_str);
+    device.name == target
+        || device.kname.as_deref() == Some(target)
+        || by("/dev/disk/by-label/", &device.label)
+        || by("/dev/disk/by-partlabel/", &device.partlabel)
 }
 
 impl Seen<'_> {
@@ -97,10 +112,21 @@ impl Seen<'_> {
         })
     }
 
-    /// Its partitions, then itself: a partition's signature would outlive the table and could be found again.
-    pub fn devices(&self) -> impl Iterator<Item = String> {
-        let partitions = self.device.children.iter().filter(|child| is(child, "part"));
-        partitions.chain([self.device]).map(|device| device.name.clone())
+    /// Itself or anything on it.
+    pub fn find(&self, test: &impl Fn(&BlockDevice) -> bool) -> Option<&BlockDevice> {
+        find(self.device, test)
+    }
+
+    /// An active array or volume. Neither wipefs nor the installer would write below it.
+    pub fn holder(&self) -> Option<&BlockDevice> {
+        self.find(&|device| device.kind.as_deref().is_some_and(|kind| !["disk", "part", "mpath"].contains(&kind)))
+    }
+
+    /// Its partitions, then itself: a partition's signature would outlive the table and could be found again. The table
+    /// stays if the installer is to look in it for partitions to save.
+    pub fn devices(&self, saved: &Saved) -> Vec<String> {
+        let partitions = self.device.children.iter().filter(|child| is(child, "part") && !saved.may_keep(child));
+        partitions.chain(saved.is_empty().then_some(self.device)).map(|device| device.name.clone()).collect()
     }
 
     /// Why it cannot be written, given the hints that would pick it.

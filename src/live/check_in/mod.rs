@@ -2,12 +2,21 @@
 
 mod choice;
 mod disks;
+mod finding;
+mod forecast;
+#[cfg(test)]
+mod forecast_tests;
 mod identity;
+mod node_ip;
+mod reach;
+mod saved;
 #[cfg(test)]
 mod tests;
 
 use std::net::IpAddr;
 
+pub use self::finding::{Finding, FindingOutcome, Verdict};
+pub use self::forecast::{Outlook, foretell};
 pub use self::identity::check as check_identity;
 use crate::model::code::Code;
 use crate::model::disk::{Disk, DiskHints};
@@ -28,6 +37,7 @@ pub struct Expected<'a> {
     pub previous_disk: Option<&'a Disk>,
 }
 
+/// The guards that no request can overrule. `foretell` comes after them.
 pub fn judge(check_in: &CheckIn, expected: &Expected) -> Result<InstallOrder, Failure> {
     identity::check(check_in, expected.request.serial.as_deref(), expected.machine)?;
     let order = choice::choose(&disks::seen(check_in), expected.request, expected.previous_disk)?;

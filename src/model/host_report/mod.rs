@@ -2,14 +2,17 @@
 //! added but never changed, and unknown ones are ignored.
 
 mod log;
+mod probes;
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
+use ipnet::IpNet;
 use jiff::Timestamp;
 use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::Value;
 
+pub use self::probes::{AddressProbe, DefaultRoute, Targets, UrlProbe};
 use super::disk::Disk;
 use super::machine::{real_serial, system_uuid};
 use super::secret::Secret;
@@ -29,6 +32,15 @@ pub struct CheckIn {
     pub links: BTreeMap<String, String>,
     #[serde(default)]
     pub interfaces: Vec<Interface>,
+    /// Counting each thread. This and what follows is missing where the live system could not find it out.
+    pub cores: Option<u32>,
+    pub memory_bytes: Option<u64>,
+    pub default_routes: Option<Vec<DefaultRoute>>,
+    /// In the order of trying.
+    #[serde(default)]
+    pub url_probes: Vec<UrlProbe>,
+    #[serde(default)]
+    pub address_probes: Vec<AddressProbe>,
 }
 
 impl CheckIn {
@@ -103,6 +115,8 @@ pub struct BlockDevice {
     #[serde(deserialize_with = "text")]
     pub label: Option<String>,
     #[serde(deserialize_with = "text")]
+    pub partlabel: Option<String>,
+    #[serde(deserialize_with = "text")]
     pub mountpoint: Option<String>,
     pub children: Vec<BlockDevice>,
 }
@@ -113,7 +127,19 @@ pub struct Interface {
     pub name: String,
     #[serde(deserialize_with = "text")]
     pub mac: Option<String>,
+    /// It differs from the permanent `mac` in a bond, or where the settings give another.
+    #[serde(deserialize_with = "text")]
+    pub current_mac: Option<String>,
     pub addresses: Vec<IpAddr>,
+    /// The same, with their prefix lengths.
+    pub networks: Vec<IpNet>,
+    pub carrier: Option<bool>,
+    /// Such as `bond` or `vlan`. A physical port has none.
+    #[serde(deserialize_with = "text")]
+    pub kind: Option<String>,
+    /// The bond of which it is a port.
+    #[serde(deserialize_with = "text")]
+    pub bond: Option<String>,
 }
 
 impl Interface {
@@ -134,8 +160,12 @@ pub struct InstallOrder {
     pub wipe_disks: Vec<Disk>,
     /// Those disks' partitions and then the disks themselves, in the order of erasing.
     pub wipe_devices: Vec<String>,
-    /// What the installed system needs in order to find `disk`.
+    /// The same for `disk`, less any partitions that the installer is to save.
+    pub clear_devices: Vec<String>,
+    /// What the installed system needs in order to find and unlock `disk`.
     pub kernel_args: Vec<String>,
+    /// Takes the place of the request's.
+    pub node_ip_hint: Option<IpAddr>,
 }
 
 /// `time` is in seconds since the Unix epoch.
@@ -146,6 +176,9 @@ pub enum CheckInReply {
     Install {
         device: String,
         wipe: Vec<String>,
+        /// Apart from `wipe`, which an ISO of 0.1.0 erases before it has its ignition.
+        #[serde(default)]
+        clear: Vec<String>,
         kernel_args: Vec<String>,
         key: Option<Secret>,
         time: i64,
@@ -161,6 +194,7 @@ impl CheckInReply {
         Self::Install {
             device: order.disk.name.clone(),
             wipe: order.wipe_devices.clone(),
+            clear: order.clear_devices.clone(),
             kernel_args: order.kernel_args.clone(),
             key,
             time: now.as_second(),

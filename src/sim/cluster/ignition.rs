@@ -12,10 +12,13 @@ use parking_lot::Mutex;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
+use super::SimCluster;
 use super::listener::{Handler, Peer};
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 const PADDING: &str = "~padding~";
+const PULL_UNIT: &str = "[Service]\nType=oneshot\nExecStart=/bin/sh -c \"while ! /usr/bin/podman pull \
+    --authfile=/var/lib/kubelet/config.json 'registry.example.com/release/art-dev@sha256:0123'; do sleep 1; done\"\n";
 const SSH_KEY: &str = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAABAgMEBQYHCAkKCwwNDg8QERITFBUWFxgZGhscHR4f cluster";
 
 #[derive(Default)]
@@ -28,9 +31,32 @@ pub(super) struct Served {
     /// A status, and how many more requests get it.
     pub failure: (u16, usize),
     pub requests: usize,
+    /// Entries for the lists of `storage`.
+    additions: Vec<(&'static str, Value)>,
+}
+
+impl SimCluster {
+    /// Adds `entry` to a list of `storage`, such as `files` or `luks`, in every payload served from now on.
+    pub fn add_to_payloads(&self, list: &'static str, entry: Value) {
+        self.ignition.0.lock().additions.push((list, entry));
+    }
 }
 
 impl Served {
+    fn with_additions(&self, payload: &Bytes) -> Bytes {
+        if self.additions.is_empty() {
+            return payload.clone();
+        }
+        let mut payload: Value = serde_json::from_slice(payload).unwrap_or_default();
+        for (list, entry) in &self.additions {
+            match &mut payload["storage"][list] {
+                Value::Array(entries) => entries.push(entry.clone()),
+                absent => *absent = json!([entry]),
+            }
+        }
+        payload.to_string().into()
+    }
+
     fn answer(&mut self, request: &http::Request<Bytes>) -> Response {
         self.requests += 1;
         if let (status, times @ 1..) = self.failure {
@@ -47,7 +73,7 @@ impl Served {
             return (StatusCode::UNAUTHORIZED, "Unauthorized").into_response();
         };
         match self.payloads.get(String::from_utf8_lossy(&token).as_ref()) {
-            Some(payload) => payload.clone().into_response(),
+            Some(payload) => self.with_additions(payload).into_response(),
             None => (StatusCode::NETWORK_AUTHENTICATION_REQUIRED, "Token not found").into_response(),
         }
     }
@@ -77,11 +103,12 @@ impl Ingredients {
             file("/etc/pki/ca-trust/source/anchors/openshift-config-user-ca-bundle.crt", 0o644, PADDING),
         ];
         let kubelet = json!({"name": "kubelet.service", "enabled": true, "contents": include_str!("kubelet.service")});
+        let pull = json!({"name": "machine-config-daemon-pull.service", "enabled": true, "contents": PULL_UNIT});
         let payload = json!({
             "ignition": {"version": "3.2.0", "config": {"replace": {"verification": {}}}, "proxy": {}, "timeouts": {}},
             "passwd": {"users": [{"name": "core", "sshAuthorizedKeys": [SSH_KEY]}]},
             "storage": {"files": files},
-            "systemd": {"units": [kubelet]},
+            "systemd": {"units": [kubelet, pull]},
         })
         .to_string();
         let padding = "A".repeat(self.size.saturating_sub(payload.len() - PADDING.len()));

@@ -25,6 +25,13 @@ struct Live {
     keyfiles: Vec<String>,
 }
 
+struct Order {
+    device: String,
+    wipe: Vec<String>,
+    clear: Vec<String>,
+    kernel_args: Vec<String>,
+}
+
 impl Live {
     fn argument(&self, name: &str) -> Option<&str> {
         self.kernel_line.split_whitespace().rev().find_map(|word| word.strip_prefix(name)?.strip_prefix('='))
@@ -54,10 +61,10 @@ impl Machine {
         self.take_time().await;
         let mut ignition = None;
         if live.config.has_unit("rackjoin-check-in.service") {
-            let (ordered, wipe) = self.check_in(&live, &mut line).await?;
-            device = device.or(Some(ordered));
+            let order = self.check_in(&live, &mut line).await?;
+            device = device.or(Some(order.device.clone()));
             self.enter(Stage::Fetch).await;
-            ignition = Some(self.fetch_and_wipe(&line, &wipe).await?);
+            ignition = Some(self.fetch_and_wipe(&line, order).await?);
         } else {
             self.enter(Stage::Fetch).await;
         }
@@ -94,8 +101,7 @@ impl Machine {
         })
     }
 
-    /// The device that it is ordered to install on, and those to wipe.
-    async fn check_in(&self, live: &Live, line: &mut Line) -> Result<(String, Vec<String>), Problem> {
+    async fn check_in(&self, live: &Live, line: &mut Line) -> Result<Order, Problem> {
         let disks = self.state.borrow().disks.clone();
         let cd = BlockDevice {
             name: "/dev/sr0".to_owned(),
@@ -113,28 +119,36 @@ impl Machine {
                 name: "eno1".to_owned(),
                 mac: self.bmc.spec().macs.first().map(ToString::to_string),
                 addresses: self.addresses(live.keyfiles.iter().map(String::as_str)),
+                ..Interface::default()
             }],
+            ..CheckIn::default()
         };
+        let check_in = self.probe(line, check_in).await?;
         let reply = line.post("check-in", &check_in, usize::MAX).await?;
         match serde_json::from_slice(reply.body()).ok().filter(|_| reply.status().is_success()) {
-            Some(CheckInReply::Install { device, wipe, key, .. }) => {
+            Some(CheckInReply::Install { device, wipe, clear, kernel_args, key, .. }) => {
                 line.key = key.map(|key| key.expose().to_owned());
-                Ok((device, wipe))
+                Ok(Order { device, wipe, clear, kernel_args })
             }
             Some(CheckInReply::Refuse { reason, .. }) => Err(format!("refused: {reason}")),
             None => Err(format!("the check-in was answered with {} and no order", reply.status())),
         }
     }
 
-    async fn fetch_and_wipe(&self, line: &Line, wipe: &[String]) -> Result<Bytes, Problem> {
+    async fn fetch_and_wipe(&self, line: &Line, order: Order) -> Result<Bytes, Problem> {
         let reply = line.post("ignition", &(), usize::MAX).await?;
         if reply.status() != StatusCode::OK {
             return Err(format!("the ignition was answered with {}", reply.status()));
         }
         self.state.send_modify(|state| {
-            for serial in wipe.iter().filter_map(|name| relabel(state, name, None)).collect::<Vec<_>>() {
+            for serial in order.wipe.iter().filter_map(|name| relabel(state, name, None)).collect::<Vec<_>>() {
                 state.wipes.push(serial);
             }
+            for name in &order.clear {
+                relabel(state, name, None);
+            }
+            state.cleared = order.clear;
+            state.kernel_args = order.kernel_args;
         });
         Ok(reply.into_body())
     }

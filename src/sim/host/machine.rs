@@ -27,6 +27,9 @@ pub(super) struct State {
     pub system: Option<System>,
     pub installs: Vec<String>,
     pub wipes: Vec<String>,
+    /// Those of the last order.
+    pub cleared: Vec<String>,
+    pub kernel_args: Vec<String>,
 }
 
 impl State {
@@ -40,6 +43,8 @@ impl State {
             system: None,
             installs: Vec::new(),
             wipes: Vec::new(),
+            cleared: Vec::new(),
+            kernel_args: Vec::new(),
         }
     }
 }

@@ -6,6 +6,7 @@ mod config;
 mod installed;
 mod live;
 mod machine;
+mod probes;
 mod spec;
 #[cfg(test)]
 mod tests;
@@ -84,6 +85,21 @@ impl SimServer {
     /// The serials of the other disks that it was ordered to wipe.
     pub fn wipes(&self) -> Vec<String> {
         self.machine.state.borrow().wipes.clone()
+    }
+
+    /// The devices of the install disk that it last wiped before the installer ran.
+    pub fn cleared(&self) -> Vec<String> {
+        self.machine.state.borrow().cleared.clone()
+    }
+
+    /// What its last order added to the installed system's kernel line.
+    pub fn ordered_kernel_args(&self) -> Vec<String> {
+        self.machine.state.borrow().kernel_args.clone()
+    }
+
+    /// `/etc/default/nodeip-configuration` in the ignition that it installed.
+    pub fn installed_node_ip_file(&self) -> Option<String> {
+        self.machine.state.borrow().system.as_ref()?.node_ip_file.clone()
     }
 
     pub fn stage(&self) -> Stage {

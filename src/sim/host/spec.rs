@@ -13,6 +13,8 @@ pub struct HostSpec {
     pub disks: Vec<SimDisk>,
     /// What DHCP gives it. Static addresses in its keyfiles take their place.
     pub addresses: Vec<IpAddr>,
+    pub cores: u32,
+    pub memory_bytes: u64,
     pub pace: Pace,
     pub faults: HostFaults,
 }
@@ -25,6 +27,8 @@ impl HostSpec {
             hostname: format!("worker-{index}.example.com").parse().expect("a valid name"),
             disks: vec![SimDisk::new("/dev/sda", &format!("DISK{index:06}A"))],
             addresses: vec![Ipv4Addr::from_bits(address).into()],
+            cores: 32,
+            memory_bytes: 256 << 30,
             pace: Pace::INSTANT,
             faults: HostFaults::default(),
         }
@@ -103,6 +107,12 @@ pub struct HostFaults {
     pub other_identity: bool,
     /// Its firmware gives no UUID, though its BMC does.
     pub hides_uuid: bool,
+    /// Its live system gets no connection to a URL that contains one of these. It dials none of them for real.
+    pub cannot_reach: Vec<String>,
+    /// Another machine answers for its addresses.
+    pub address_is_taken: bool,
+    /// Its live system has none of the programs for the probes.
+    pub never_probes: bool,
 }
 
 /// Where a machine is. From `Firmware` to `Kubelet` they come in this order, and it can be held at each.

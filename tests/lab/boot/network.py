@@ -134,6 +134,8 @@ class ImageServer(ThreadingHTTPServer):
     def __init__(self, image: Path) -> None:
         self.registry_is_up = True
         self.downloads = 0
+        # Pings of the registry before the first download, which only the live system's probe makes.
+        self.probes = 0
         # When set, a download breaks off after this many bytes.
         self.breaks_after: int | None = None
         self.before_download: Callable[[], object] = lambda: None
@@ -144,6 +146,7 @@ class ImageServer(ThreadingHTTPServer):
                 if self.path == server.PATH:
                     self.send_image()
                 elif self.path == "/v2/":
+                    server.probes += server.downloads == 0
                     self.send_response(HTTPStatus.OK if server.registry_is_up else HTTPStatus.SERVICE_UNAVAILABLE)
                     self.end_headers()
                 else:

@@ -5,6 +5,7 @@ import itertools
 import os
 import re
 import ssl
+import subprocess
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -30,6 +31,9 @@ DECOY_BOOTED = "lab: the decoy has booted"
 # The kernel's last line of an orderly shutdown.
 SHUT_DOWN = "reboot: Power down"
 
+# In MiB. It lies beyond the end of the image, so the installer by itself leaves it as it is.
+OLD_VAR_START, OLD_VAR_SIZE = 448, 32
+
 _numbers = itertools.count(1)
 
 
@@ -47,8 +51,13 @@ def _digest(disk: Disk) -> bytes:
         return hashlib.file_digest(content, "sha256").digest()
 
 
+def _make_old_var(disk: Disk) -> None:
+    run("sgdisk", "-n", f"5:{OLD_VAR_START}M:+{OLD_VAR_SIZE}M", "-c", "5:var", disk.file)
+    run("mke2fs", "-qF", "-t", "ext4", "-L", "var", "-E", f"offset={OLD_VAR_START << 20}", disk.file, f"{OLD_VAR_SIZE}M")
+
+
 class Server:
-    """Has two disks of one model and size: a bootable decoy and a blank target."""
+    """Has two disks of one model and size: a bootable decoy, and a target that is blank unless it has an old /var."""
 
     def __init__(
         self,
@@ -60,6 +69,8 @@ class Server:
         clock: str = "utc",
         vlan: int | None = None,
         decoy_first: bool = True,
+        old_var: bool = False,
+        reaches_api_server: bool = True,
     ) -> None:
         number = next(_numbers)
         self.hostname = f"worker-{number}.example.com"
@@ -74,6 +85,8 @@ class Server:
         run("cp", "--sparse=always", paths.cached("boot-images/decoy.raw"), self.decoy.file)
         self.target.file.touch()
         os.truncate(self.target.file, self.decoy.file.stat().st_size)
+        if old_var:
+            _make_old_var(self.target)
         self._digests = {disk: _digest(disk) for disk in (self.decoy, self.target)}
 
         self.relay = network.Relay(site.service.boot_tls_port)
@@ -81,8 +94,9 @@ class Server:
         forwards = {
             HOST_PORT: stack.enter_context(network.serving(self.relay)),
             80: stack.enter_context(network.serving(self.image_server)),
-            site.cluster.hosted.port: site.cluster.hosted.port,
         }
+        if reaches_api_server:
+            forwards[site.cluster.hosted.port] = site.cluster.hosted.port
         self.switch = stack.enter_context(closing(network.VlanSwitch(vlan, forwards))) if vlan else None
         macs = [f"52:54:00:00:{number:02x}:{port:02x}" for port in range(2 if vlan else 1)]
         disks = [self.decoy, self.target] if decoy_first else [self.target, self.decoy]
@@ -136,6 +150,11 @@ class Server:
 
     def is_untouched(self, disk: Disk) -> bool:
         return self.machine.bytes_written(disk) == 0 and _digest(disk) == self._digests[disk]
+
+    def has_old_var(self) -> bool:
+        """Whether blkid, which Ignition asks too, finds a filesystem where that partition began."""
+        command = ["blkid", "--probe", "--offset", str(OLD_VAR_START << 20), str(self.target.file)]
+        return 'LABEL="var"' in subprocess.run(command, capture_output=True, text=True, check=False).stdout
 
     def node(self) -> Any:
         return self._site.cluster.node(self.hostname)

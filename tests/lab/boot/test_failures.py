@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from boot import network
 from boot.machine import DISK_MODEL
 from boot.server import NewServer, Server
 from labkit import wait
@@ -52,6 +53,17 @@ def test_an_ambiguous_hint_is_refused_with_the_disks_seen(new_server: NewServer)
     message = failure_before_any_write(server, "disk_ambiguous")
     assert server.target.serial in message
     assert server.decoy.serial in message
+
+
+@pytest.mark.full
+def test_an_unreachable_api_server_is_named_and_the_old_data_stays(new_server: NewServer) -> None:
+    server = new_server(reaches_api_server=False, old_var=True)
+    server.enroll(ssh_keys=SSH_KEYS)
+
+    message = failure_before_any_write(server, "api_server_unreachable")
+    assert f"the API server at https://{network.SERVERS}:" in message
+    assert "accepts no connection" in message
+    assert server.has_old_var()
 
 
 @pytest.mark.full

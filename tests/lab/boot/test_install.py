@@ -54,7 +54,8 @@ def test_one_post_leads_to_a_ready_node_that_is_reinstalled_and_removed(
     site: Site, new_server: NewServer, tmp_path: Path
 ) -> None:
     long_ago = date.today().year - 5
-    server = new_server(clock=f"{long_ago}-01-01")
+    server = new_server(clock=f"{long_ago}-01-01", old_var=True)
+    assert server.has_old_var()
     server.relay.impostor = site.stranger
     stranger = Stranger(tmp_path, site.service.boot_tls_port)
     follow_the_install(stranger, server)
@@ -66,7 +67,12 @@ def test_one_post_leads_to_a_ready_node_that_is_reinstalled_and_removed(
 
     enrollment = server.wait_for("ready")
     assert (enrollment["disk_state"], enrollment["disk"]["serial"]) == ("installed", server.target.serial)
-    assert enrollment["warnings"] == []
+    assert not server.has_old_var()
+    # The guest is small, and its network has no gateway. Every other check of the live system passed.
+    expected = ["no default route", "1 core", "0.6 GiB of memory", "disk has 537 MB"]
+    assert len(enrollment["warnings"]) == len(expected), enrollment["warnings"]
+    assert all(part in warning for part, warning in zip(expected, enrollment["warnings"], strict=True))
+    assert server.image_server.probes > 0
     assert server.node_is_ready()
     assert server.node()["status"]["nodeInfo"]["systemUUID"] == server.hardware.uuid
     assert server.node_addresses() == [network.DHCP_ADDRESS]

@@ -1,0 +1,51 @@
+//! The result of one check of a live system that did not refuse it.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::model::host_report::InstallOrder;
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[schema(as = LiveFinding)]
+pub struct Finding {
+    /// Such as `api_server` or `memory`. New names may appear.
+    pub name: String,
+    pub outcome: FindingOutcome,
+    pub message: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum FindingOutcome {
+    Passed,
+    Warning,
+    NotChecked,
+}
+
+impl Finding {
+    pub(super) fn passed(name: &str, message: impl Into<String>) -> Self {
+        Self { name: name.to_owned(), outcome: FindingOutcome::Passed, message: message.into() }
+    }
+
+    pub(super) fn warning(name: &str, message: impl Into<String>) -> Self {
+        Self { outcome: FindingOutcome::Warning, ..Self::passed(name, message) }
+    }
+
+    pub(super) fn not_checked(name: &str, message: impl Into<String>) -> Self {
+        Self { outcome: FindingOutcome::NotChecked, ..Self::passed(name, message) }
+    }
+}
+
+/// A machine may be installed: how, and what was found on the way.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Verdict {
+    pub order: InstallOrder,
+    pub findings: Vec<Finding>,
+}
+
+impl Verdict {
+    pub fn warnings(&self) -> impl Iterator<Item = String> {
+        let warnings = self.findings.iter().filter(|finding| finding.outcome == FindingOutcome::Warning);
+        warnings.map(|finding| finding.message.clone())
+    }
+}
