@@ -9,6 +9,7 @@ use utoipa_axum::routes;
 
 use super::extract::{Body, Key, Operator, Params, Viewer};
 use super::{Located, Routes, located};
+use crate::access::Caller;
 use crate::edge::problem::Reply;
 use crate::enrollment::checks::CheckReport;
 use crate::enrollment::view::EnrollmentView;
@@ -50,7 +51,7 @@ async fn create_enrollment(
 }
 
 /// The standard quotes the key; most clients do not.
-fn idempotency_key(headers: &HeaderMap) -> Result<Option<&str>, FieldError> {
+pub(super) fn idempotency_key(headers: &HeaderMap) -> Result<Option<&str>, FieldError> {
     let Some(value) = headers.get("idempotency-key") else { return Ok(None) };
     let key = value.to_str().ok().map(|key| key.trim_matches('"')).filter(|key| (1..=KEY_LIMIT).contains(&key.len()));
     key.map(Some).ok_or_else(|| FieldError::new("Idempotency-Key", format!("give 1 to {KEY_LIMIT} ASCII characters")))
@@ -72,7 +73,7 @@ async fn check_enrollment(
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
-struct ListParams {
+pub(super) struct ListParams {
     cluster: Option<Name>,
     state: Option<EnrollmentState>,
     hostname: Option<Hostname>,
@@ -88,7 +89,7 @@ struct ListParams {
 
 /// List enrollments
 ///
-/// Newest first.
+/// Newest first. Rehearsals are left out, unless `batch` names a batch of them.
 #[utoipa::path(get, path = "/api/v1/enrollments", tag = "enrollments", params(ListParams),
     responses((status = 200, description = "One page", body = Page<EnrollmentView>)))]
 async fn list_enrollments(
@@ -96,16 +97,18 @@ async fn list_enrollments(
     Viewer(caller): Viewer,
     Params(params): Params<ListParams>,
 ) -> Reply<Json<Page<EnrollmentView>>> {
-    let ListParams { cluster, state, hostname, search, host, batch, cursor, limit } = params;
-    let filter = EnrollmentFilter {
-        clusters: caller.narrow(cluster)?,
-        states: Vec::from_iter(state),
-        hostname,
-        search,
-        host,
-        batch,
-    };
-    Ok(Json(enrollment::list(&service, &caller, &filter, cursor.as_ref(), page_size(limit)).await?))
+    list(&service, &caller, params, false).await
+}
+
+pub(super) async fn list(
+    service: &Service,
+    caller: &Caller,
+    ListParams { cluster, state, hostname, search, host, batch, cursor, limit }: ListParams,
+    rehearsals: bool,
+) -> Reply<Json<Page<EnrollmentView>>> {
+    let (clusters, states) = (caller.narrow(cluster)?, Vec::from_iter(state));
+    let filter = EnrollmentFilter { clusters, states, hostname, search, host, batch, rehearsals };
+    Ok(Json(enrollment::list(service, caller, &filter, cursor.as_ref(), page_size(limit)).await?))
 }
 
 /// Show an enrollment

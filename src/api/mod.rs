@@ -10,6 +10,7 @@ mod health;
 mod hosts;
 mod images;
 mod plans;
+mod rehearsals;
 mod sources;
 mod tokens;
 mod webhooks;
@@ -54,6 +55,7 @@ struct Document;
 fn guarded_routes() -> Routes {
     Routes::new()
         .merge(enrollments::routes())
+        .merge(rehearsals::routes())
         .merge(events::routes())
         .merge(plans::routes())
         .merge(batches::routes())

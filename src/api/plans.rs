@@ -169,7 +169,8 @@ async fn list_plan_rows(
 
 /// Apply a plan
 ///
-/// Creates a batch that erases the machines which the plan saw. A repeat returns the same batch.
+/// Creates a batch that erases the machines which the plan saw, or with `rehearse` only boots them. A repeat returns
+/// the same batch.
 #[utoipa::path(post, path = "/api/v1/plans/{id}/apply", tag = "batches", params(("id" = String, Path)), request_body = Apply,
     responses((status = 201, description = "Stored", body = BatchView)))]
 async fn apply_plan(

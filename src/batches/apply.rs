@@ -12,6 +12,7 @@ use crate::enrollment::{Enrollment, Origin, intake};
 use crate::model::batch::{Batch, Kind, Mode, Outcome, Plan, PlanRow, PlanState};
 use crate::model::code::Code;
 use crate::model::id::Id;
+use crate::model::state::State;
 use crate::model::text::FieldError;
 use crate::model::token::Role;
 use crate::registry::Service;
@@ -31,12 +32,15 @@ pub struct Apply {
     /// 20 unless given; always 1 for reinstalls.
     #[serde(default)]
     pub max_in_flight: Option<u32>,
-    /// 3 unless given; always 1 for reinstalls.
+    /// 3 unless given; always 1 for reinstalls. A rehearsal goes on to its end unless this is given.
     #[serde(default)]
     pub max_failures: Option<u32>,
+    /// Rehearse each host and write nothing. The plan can be applied afterwards.
+    #[serde(default)]
+    pub rehearse: bool,
 }
 
-/// A repeat returns the batch that the first call made.
+/// A repeat returns the batch that the first call made; for a rehearsal, only while that runs.
 pub async fn apply(service: &Service, caller: &Caller, plan: &str, order: &Apply) -> Result<BatchView, Refusal> {
     caller.require(Role::Operator)?;
     let batch = retry_on_conflict(|| create(service, caller, plan, order)).await?;
@@ -46,23 +50,27 @@ pub async fn apply(service: &Service, caller: &Caller, plan: &str, order: &Apply
 async fn create(service: &Service, caller: &Caller, plan: &str, order: &Apply) -> Result<Id, Refusal> {
     let (store, id) = (&service.store, plan);
     let mut plan = plans::find(service, caller, id).await?;
-    if let Some(batch) = &plan.batch {
-        return Ok(batch.clone());
+    if let Some(batch) = earlier_batch(service, &plan, order).await? {
+        return Ok(batch);
     }
     may_apply(&plan, &plans::count(service, &plan).await?, order)?;
-    let mut batch = Stored::new(draft(&plan, caller));
+    let mut batch = Stored::new(draft(&plan, order, caller));
     PaceChange { max_in_flight: order.max_in_flight, max_failures: order.max_failures }.apply_to(&mut batch)?;
     let wanted = Outcome::erasing(plan.kind);
     if let Some(hostname) = store.overtaken_in_plan(&plan.id, wanted).await? {
         // A twin of this call may be what overtook it.
-        return plans::find(service, caller, id).await?.record.batch.ok_or_else(|| outdated(&hostname));
+        let plan = plans::find(service, caller, id).await?;
+        return earlier_batch(service, &plan, order).await?.ok_or_else(|| outdated(&hostname));
     }
     let origin = Origin { asked: plan.asked, ..intake::origin(service, caller).await? };
     let mut members = Vec::new();
     for row in store.plan_rows(&plan.id, Some(wanted), 0, plans::MAX_ROWS).await?.items {
         members.push(member(service, origin.clone(), &batch, row.record).await?);
     }
-    (plan.state, plan.batch) = (PlanState::Applied, Some(batch.id.clone()));
+    match order.rehearse {
+        true => plan.rehearsal = Some(batch.id.clone()),
+        false => (plan.state, plan.batch) = (PlanState::Applied, Some(batch.id.clone())),
+    }
     let created = batch.event("batch.created", &format!("{} hosts to {}", members.len(), batch.kind.as_str()));
     let mut commit = store.begin();
     commit.put(&mut plan).put(&mut batch).event(created.by(caller.name()));
@@ -72,6 +80,26 @@ async fn create(service: &Service, caller: &Caller, plan: &str, order: &Apply) -
     store.insert_all(&mut commit, &members)?;
     commit.finish().await?;
     Ok(batch.record.id)
+}
+
+/// The batch that an earlier call like this one made.
+async fn earlier_batch(service: &Service, plan: &Plan, order: &Apply) -> Result<Option<Id>, Refusal> {
+    if order.rehearse && (plan.kind != Kind::Enroll || plan.batch.is_some()) {
+        return Err(FieldError::new("rehearse", "only a plan to enroll can be rehearsed, before it is applied").into());
+    }
+    let Some(rehearsal) = plan.rehearsal.as_ref().filter(|_| plan.batch.is_none()) else {
+        return Ok(plan.batch.clone());
+    };
+    let active: Vec<_> = State::ALL.into_iter().filter(|state| state.is_active()).collect();
+    match (service.store.batch_has_any(rehearsal, &active).await?, order.rehearse) {
+        (false, _) => Ok(None),
+        (true, true) => Ok(Some(rehearsal.clone())),
+        (true, false) => Err(Refusal::conflict(
+            Code::PlanNotReady,
+            format!("the plan is still being rehearsed, in the batch {rehearsal}"),
+            "Wait for that batch to end, or cancel it.",
+        )),
+    }
 }
 
 fn may_apply(plan: &Plan, counts: &PlanCounts, order: &Apply) -> Result<(), Refusal> {
@@ -89,20 +117,23 @@ fn may_apply(plan: &Plan, counts: &PlanCounts, order: &Apply) -> Result<(), Refu
     match counts.to_erase() {
         0 => Err(Refusal::conflict(Code::NothingToDo, "the plan would change no host", "Read the plan's rows.")),
         hosts if hosts != order.confirm => {
-            Err(FieldError::new("confirm", format!("the plan would erase {hosts} hosts; repeat that number")).into())
+            let verb = if order.rehearse { "boot" } else { "erase" };
+            Err(FieldError::new("confirm", format!("the plan would {verb} {hosts} hosts; repeat that number")).into())
         }
         _ => Ok(()),
     }
 }
 
-fn draft(plan: &Plan, caller: &Caller) -> Batch {
-    let (max_in_flight, max_failures) = match plan.kind {
+fn draft(plan: &Plan, order: &Apply, caller: &Caller) -> Batch {
+    let kind = if order.rehearse { Kind::Rehearse } else { plan.kind };
+    let (max_in_flight, max_failures) = match kind {
+        Kind::Rehearse => (DEFAULT_IN_FLIGHT, order.confirm),
         Kind::Enroll => (DEFAULT_IN_FLIGHT, DEFAULT_FAILURES),
         Kind::Reinstall => (1, 1),
     };
     Batch {
         id: Id::generate(),
-        kind: plan.kind,
+        kind,
         title: plan.title.clone(),
         clusters: plan.clusters.clone(),
         mode: Mode::Running,
@@ -125,7 +156,7 @@ async fn member(service: &Service, origin: Origin, batch: &Batch, row: PlanRow) 
     request.identity = row.finding.identity.or(request.identity.take());
     request.node_pool = row.finding.node_pool.or(request.node_pool.take());
     enrollment.batch = Some(batch.id.clone());
-    Ok(enrollment)
+    Ok(if batch.kind == Kind::Rehearse { enrollment.into_rehearsal() } else { enrollment })
 }
 
 pub(super) fn outdated(hostname: &str) -> Refusal {

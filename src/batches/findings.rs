@@ -43,7 +43,12 @@ async fn wait_for_pool(service: &Service, plan: &Plan, request: &EnrollmentReque
 
 async fn for_enrollment(service: &Service, plan: &Plan, request: &EnrollmentRequest) -> Result<Finding, StoreError> {
     let host = service.store.host_named(&request.cluster, &request.hostname).await?.map(|host| host.record);
-    let holder = holder_of_name(service, request, host.as_ref()).await?;
+    let running = service.store.active_enrollment_named(&request.cluster, &request.hostname).await?;
+    if let Some(rehearsal) = running.as_ref().filter(|running| running.is_rehearsal) {
+        let message = format!("{} is being rehearsed ({})", request.hostname, rehearsal.id);
+        return Ok(Finding::conflict(Failure::new(Code::NameInUse, message, "Plan again when that has ended.")));
+    }
+    let holder = holder_of_name(service, running.map(|running| running.record), host.as_ref()).await?;
     if holder.as_ref().is_some_and(|holder| holder.is_plainly(request)) {
         let machine = holder.and_then(|holder| holder.machine).as_ref().map(Machine::describe);
         return Ok(Finding { machine, ..Finding::of(Outcome::AlreadyEnrolled) });
@@ -99,12 +104,12 @@ impl Holder {
 
 async fn holder_of_name(
     service: &Service,
-    request: &EnrollmentRequest,
+    running: Option<Enrollment>,
     host: Option<&Host>,
 ) -> Result<Option<Holder>, StoreError> {
-    if let Some(running) = service.store.active_enrollment_named(&request.cluster, &request.hostname).await? {
+    if let Some(running) = running {
         let machine = running.hardware().cloned();
-        let EnrollmentRequest { bmc, serial, identity, .. } = running.record.request;
+        let EnrollmentRequest { bmc, serial, identity, .. } = running.request;
         let identity = machine.as_ref().and_then(identity_of).or(identity);
         return Ok(Some(Holder { bmc_address: bmc.map(|bmc| bmc.address), serial, machine, identity }));
     }

@@ -49,7 +49,7 @@ pub struct PaceChange {
 impl PaceChange {
     fn apply_to(&self, batch: &mut Batch) -> Result<(), Refusal> {
         let (most, advice) = match batch.kind {
-            Kind::Enroll => (plans::MAX_ROWS, format!("give 1 to {}", plans::MAX_ROWS)),
+            Kind::Enroll | Kind::Rehearse => (plans::MAX_ROWS, format!("give 1 to {}", plans::MAX_ROWS)),
             Kind::Reinstall => (1, "reinstalls run one at a time and pause at the first failure".to_owned()),
         };
         let given = [("max_in_flight", self.max_in_flight), ("max_failures", self.max_failures)];

@@ -69,6 +69,7 @@ pub(super) fn draft(kind: Kind, title: &str, caller: &Caller, asked: Seq) -> Pla
         notes: Vec::new(),
         includes_current: false,
         batch: None,
+        rehearsal: None,
         created_at: now,
         created_by: caller.name().to_owned(),
         scope: caller.token().scope(),

@@ -28,6 +28,8 @@ pub struct PlanView {
     pub notes: Vec<String>,
     /// The batch that it became.
     pub batch: Option<Id>,
+    /// The batch that last rehearsed it.
+    pub rehearsal: Option<Id>,
     pub created_at: Timestamp,
     pub created_by: String,
     pub expires_at: Timestamp,
@@ -36,7 +38,8 @@ pub struct PlanView {
 impl PlanView {
     pub(super) fn new(plan: Plan, counts: PlanCounts) -> Self {
         let Plan { id, kind, title, clusters, state, notes, batch, created_at, created_by, expires_at, .. } = plan;
-        Self { id, kind, title, clusters, state, counts, notes, batch, created_at, created_by, expires_at }
+        let rehearsal = plan.rehearsal;
+        Self { id, kind, title, clusters, state, counts, notes, batch, rehearsal, created_at, created_by, expires_at }
     }
 }
 
@@ -232,7 +235,7 @@ impl BatchView {
     /// "7 ready, 1 failed, 2 in flight, 10 queued".
     pub fn summary(&self) -> String {
         tally([
-            (self.count(State::Ready), "ready"),
+            (self.count(State::Ready), if self.kind == Kind::Rehearse { "passed" } else { "ready" }),
             (self.count(State::Failed), "failed"),
             (self.count(State::Cancelled), "cancelled"),
             (self.in_flight(), "in flight"),

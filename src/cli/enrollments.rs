@@ -7,6 +7,7 @@ use super::output::{self, Usage, local_time};
 use super::{facts, progress};
 use crate::enrollment::view::EnrollmentView;
 use crate::model::event::Event;
+use crate::model::failure::Failure;
 use crate::model::id::Id;
 use crate::model::machine::Machine;
 use crate::model::names::Name;
@@ -25,11 +26,14 @@ pub struct ListArgs {
     /// Only those whose hostname contains this
     #[arg(long, value_name = "TEXT")]
     search: Option<String>,
+    /// List rehearsals instead
+    #[arg(long)]
+    rehearsals: bool,
 }
 
 #[derive(clap::Args)]
 pub struct Target {
-    /// A hostname for its latest enrollment, or an enrollment's id
+    /// A hostname for its latest enrollment or rehearsal, or the id of one
     #[arg(value_name = "HOSTNAME|ID")]
     enrollment: String,
     /// Its cluster, when several have that hostname
@@ -43,7 +47,8 @@ pub struct Target {
 pub async fn list(client: &Client, args: ListArgs, json: bool) -> anyhow::Result<()> {
     let (cluster, state) = (args.cluster.map(|name| name.to_string()), args.state.map(|state| state.to_string()));
     let filter = query([("cluster", cluster), ("state", state), ("search", args.search)]);
-    let enrollments: Vec<EnrollmentView> = client.list(&["enrollments"], &filter).await?;
+    let route = if args.rehearsals { "rehearsals" } else { "enrollments" };
+    let enrollments: Vec<EnrollmentView> = client.list(&[route], &filter).await?;
     if json {
         return output::print_json(&Page::whole(enrollments));
     }
@@ -101,8 +106,10 @@ pub async fn conclude(client: &Client, mut enrollment: EnrollmentView, wait: boo
     let EnrollmentView { id, hostname, state, .. } = &enrollment;
     if json {
         output::print_json(&enrollment)?;
+    } else if wait && enrollment.rehearsal {
+        print_rehearsal(&enrollment)?;
     } else if !wait {
-        output::print(format!("{hostname} is {state} (enrollment {id})"))?;
+        output::print(format!("{hostname} is {state} ({} {id})", enrollment.noun()))?;
         if state.is_active() {
             let iso = if enrollment.bmc_address.is_none() { ", which also shows the ISO URL to boot" } else { "" };
             output::print(format!("Follow it with `rackjoin show {hostname} --wait`{iso}."))?;
@@ -111,7 +118,7 @@ pub async fn conclude(client: &Client, mut enrollment: EnrollmentView, wait: boo
     match &enrollment.error {
         _ if !wait || *state == State::Ready => Ok(()),
         Some(failure) => Err(failure.clone().into()),
-        None => bail!("the enrollment was {state}"),
+        None => bail!("the {} was {state}", enrollment.noun()),
     }
 }
 
@@ -121,7 +128,10 @@ async fn resolve(client: &Client, target: &Target) -> anyhow::Result<Id> {
     }
     let name = &target.enrollment;
     let filter = query([("hostname", Some(name.clone())), ("cluster", target.cluster.as_ref().map(Name::to_string))]);
-    match client.list::<EnrollmentView>(&["enrollments"], &filter).await?.as_slice() {
+    let mut all: Vec<EnrollmentView> = client.list(&["enrollments"], &filter).await?;
+    all.extend(client.list::<EnrollmentView>(&["rehearsals"], &filter).await?);
+    all.sort_by(|one, other| other.id.cmp(&one.id));
+    match all.as_slice() {
         [] => bail!("there is no enrollment \"{name}\"\nhint: `rackjoin list` shows them all."),
         [latest, rest @ ..] => match rest.iter().find(|other| other.cluster != latest.cluster) {
             Some(other) => {
@@ -135,7 +145,7 @@ async fn resolve(client: &Client, target: &Target) -> anyhow::Result<Id> {
 fn print_enrollment(it: &EnrollmentView) -> anyhow::Result<()> {
     let disk = it.disk.as_ref().map(ToString::to_string).or(it.install_disk.as_ref().map(ToString::to_string));
     output::print_facts([
-        ("Enrollment", Some(it.id.to_string())),
+        (if it.rehearsal { "Rehearsal" } else { "Enrollment" }, Some(it.id.to_string())),
         ("Hostname", Some(it.hostname.to_string())),
         ("Cluster", Some(joined([&it.cluster].into_iter().chain(&it.node_pool)))),
         ("State", Some(format!("{} since {}", it.state, local_time(it.state_since)))),
@@ -150,11 +160,25 @@ fn print_enrollment(it: &EnrollmentView) -> anyhow::Result<()> {
         ("Clean-up due", Some(joined(&it.cleanup))),
     ])?;
     facts::settings("Asked for", it.request.facts())?;
-    for warning in &it.warnings {
+    print_findings(it, &it.error)
+}
+
+fn print_rehearsal(it: &EnrollmentView) -> anyhow::Result<()> {
+    output::print("")?;
+    output::print_facts([("Machine", it.machine.as_ref().map(Machine::describe)), ("Network", it.network.clone())])?;
+    // The error follows, as the command's own.
+    print_findings(it, &None)?;
+    let verdict = if it.state == State::Ready { "The rehearsal passed. " } else { "" };
+    output::print(format!("\n{verdict}Nothing was written."))
+}
+
+fn print_findings(it: &EnrollmentView, error: &Option<Failure>) -> anyhow::Result<()> {
+    it.inspection.as_deref().map(facts::inspection).transpose()?;
+    for warning in it.other_warnings() {
         output::print(format!("\nwarning: {warning}"))?;
     }
     for (title, failure) in
-        [("error", &it.error), ("delayed by", &it.delayed_by), ("clean-up delayed by", &it.cleanup_error)]
+        [("error", error), ("delayed by", &it.delayed_by), ("clean-up delayed by", &it.cleanup_error)]
     {
         if let Some(failure) = failure {
             output::print(format!("\n{title} {}: {failure}", failure.code))?;

@@ -3,10 +3,12 @@
 use super::client::Client;
 use super::output;
 use crate::enrollment::checks::{CheckReport, CheckStatus};
+use crate::live::check_in::{FindingOutcome, Inspection};
 use crate::model::bmc::Fingerprint;
 use crate::model::held_csr::HeldCsr;
 use crate::model::machine::{Drive, Machine};
 use crate::model::names::{Hostname, Name};
+use crate::model::text::joined;
 
 pub fn machine(machine: &Machine, warnings: &[String]) -> anyhow::Result<()> {
     let facts = [
@@ -85,6 +87,30 @@ pub fn checks(report: &CheckReport, json: bool) -> anyhow::Result<()> {
         }
     }
     report.error.clone().map_or(Ok(()), |failure| Err(failure.into()))
+}
+
+pub fn inspection(it: &Inspection) -> anyhow::Result<()> {
+    let disks = it.disks.iter().map(|seen| {
+        let (disk, notes) = (&seen.disk, seen.notes.join("; "));
+        vec![disk.name.clone(), disk.size(), joined(&disk.model), joined(&disk.serial), joined(&disk.wwn), notes]
+    });
+    output::print("")?;
+    output::print_table(&["DISK", "SIZE", "MODEL", "SERIAL", "WWN", "NOTES"], disks)?;
+    let interfaces =
+        it.interfaces.iter().map(|it| vec![it.name.clone(), joined(&it.mac), it.link(), joined(&it.addresses)]);
+    output::print("")?;
+    output::print_table(&["INTERFACE", "MAC", "LINK", "ADDRESSES"], interfaces)?;
+    let checks = it.checks.iter().map(|check| {
+        let result = match check.outcome {
+            FindingOutcome::Passed => "ok",
+            FindingOutcome::Warning => "warning",
+            FindingOutcome::Failed => "FAILED",
+            FindingOutcome::NotChecked => "not checked",
+        };
+        vec![check.name.clone(), result.to_owned(), check.message.clone()]
+    });
+    output::print("")?;
+    output::print_table(&["CHECK", "RESULT", "DETAIL"], checks)
 }
 
 pub async fn held_csrs(client: &Client, cluster: &Name, hostname: &Hostname) -> anyhow::Result<()> {

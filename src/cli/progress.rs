@@ -25,7 +25,9 @@ pub async fn follow_enrollment(client: &Client, id: &Id) -> anyhow::Result<Enrol
     loop {
         let enrollment: EnrollmentView = patiently(async || client.get(&["enrollments", id.as_str()]).await).await?;
         board.show(std::slice::from_ref(&enrollment));
-        if !enrollment.state.is_active() {
+        // A rehearsal is over once its machine is off.
+        let is_tidying = enrollment.rehearsal && !enrollment.cleanup.is_empty() && enrollment.cleanup_error.is_none();
+        if !enrollment.state.is_active() && !is_tidying {
             return Ok(enrollment);
         }
         tokio::time::sleep(POLL_INTERVAL).await;

@@ -106,6 +106,10 @@ pub fn own_machine<'a>(enrollment: &'a Enrollment, own_host: Option<&'a Host>) -
 pub struct Claim {
     pub found: Identified,
     pub host: Stored<Host>,
+    /// Whether `host` was on record before.
+    has_host: bool,
+    /// A rehearsal takes its machine and no more, so `host` and `displaced` are only judged.
+    pub changes_hosts: bool,
     /// A host that is no node, and loses its name to this one.
     pub displaced: Option<(Stored<Host>, Stored<MachineRecord>)>,
     pub earlier: Vec<Stored<Enrollment>>,
@@ -115,8 +119,9 @@ impl Claim {
     /// Refuses what would take a host or a machine from other work. It is for the rule to judge the machine itself.
     pub fn new(records: Records, enrollment: &Enrollment, now: Timestamp) -> Result<Self, WorkError> {
         check_hosts(&records, enrollment)?;
-        let Records { mut found, own_host, machines_host, named, earlier, .. } = records;
-        let (request, machine) = (&enrollment.request, &mut found.machine);
+        let Records { mut found, own_host, machines_host, named, mut earlier, .. } = records;
+        let (request, machine, changes_hosts) = (&enrollment.request, &mut found.machine, !enrollment.is_rehearsal);
+        earlier.retain(|it| changes_hosts || it.machine.as_ref() == Some(machine.id()));
         // A login that an earlier host of this machine left is not the next one's to use or to see.
         if let Some(own) = found.absorbed.as_ref().filter(|_| machines_host.is_none()) {
             machine.set_bmc(own.bmc().cloned());
@@ -126,9 +131,10 @@ impl Claim {
             None => machines_host.or(own_host),
         };
         let fresh = || Stored::new(Host::new(request.cluster.clone(), request.hostname.clone(), machine.id(), now));
-        let mut host = host.unwrap_or_else(fresh);
+        let (has_host, mut host) = (host.is_some(), host.unwrap_or_else(fresh));
         // What a fresh enrollment reached by a mistyped address must not be stopped for this host's name later.
-        if enrollment.replaces.is_none() && (&host.cluster, &host.hostname) != (&request.cluster, &request.hostname) {
+        let is_renamed = (&host.cluster, &host.hostname) != (&request.cluster, &request.hostname);
+        if changes_hosts && enrollment.replaces.is_none() && is_renamed {
             machine.forget_node();
         }
         // An installed system is no longer just our installer left running.
@@ -139,7 +145,7 @@ impl Claim {
         host.machine = machine.id().clone();
         host.enrollment = Some(enrollment.id.clone());
         let displaced = named.filter(|(named, _)| named.id != host.id);
-        Ok(Self { found, host, displaced, earlier })
+        Ok(Self { found, host, has_host, changes_hosts, displaced, earlier })
     }
 
     pub fn authorize(
@@ -165,8 +171,11 @@ impl Claim {
             machine.set_bmc(enrollment.request.bmc.clone());
         }
         enrollment.begin_booting(prepared, media, now)?;
+        if self.takes_nothing() {
+            return Ok(());
+        }
         self.take_over(enrollment, now)?;
-        if enrollment.replaces.is_none() {
+        if self.changes_hosts && enrollment.replaces.is_none() {
             self.assign(enrollment);
         }
         Ok(())
@@ -187,6 +196,11 @@ impl Claim {
         Ok(())
     }
 
+    /// A rehearsal that a person boots has no machine to hold.
+    pub fn takes_nothing(&self) -> bool {
+        !self.changes_hosts && self.found.machine.is_blank()
+    }
+
     fn take_over(&mut self, enrollment: &mut Enrollment, now: Timestamp) -> Result<(), Illegal> {
         let machine = self.found.machine.id();
         for earlier in &mut self.earlier {
@@ -196,7 +210,7 @@ impl Claim {
                 enrollment.inherit_cleanup(earlier, is_same_machine);
             }
         }
-        enrollment.tie_to(&self.host.id, machine)
+        enrollment.tie_to((self.changes_hosts || self.has_host).then_some(&self.host.id), machine)
     }
 
     /// Gives the host the enrollment's name and settings. From then on it is no node until it joins.
@@ -230,6 +244,12 @@ impl Claim {
         for earlier in &mut self.earlier {
             commit.put_enrollment(earlier);
         }
+        if !self.changes_hosts {
+            if !self.takes_nothing() {
+                self.found.store(commit);
+            }
+            return;
+        }
         if let Some((host, machine)) = &self.displaced {
             commit.delete(host);
             if machine.is_blank() && self.found.absorbed.as_ref().is_none_or(|it| it.id() != machine.id()) {
@@ -255,11 +275,12 @@ fn check_hosts(records: &Records, enrollment: &Enrollment) -> Result<(), WorkErr
         return Err(WorkError::permanent(Code::HostBusy, message, "Wait for that to end, or cancel it; then retry."));
     }
     if let Some(busy) = earlier.iter().find(|earlier| earlier.state.is_active()) {
+        let (doing, job) = if busy.is_rehearsal { ("rehearsed", "rehearsal") } else { ("enrolled", "enrollment") };
         let what = if is_its_machine(busy.machine.as_ref()) { "this machine" } else { "that name" };
         return Err(WorkError::permanent(
             Code::HostBusy,
-            format!("{what} is already being enrolled as {} (enrollment {})", busy.request.hostname, busy.id),
-            "Two addresses may lead to one BMC. Check the address, or cancel that enrollment. Nothing was changed.",
+            format!("{what} is already being {doing} as {} ({job} {})", busy.request.hostname, busy.id),
+            format!("Two addresses may lead to one BMC. Check the address, or cancel that {job}. Nothing was changed."),
         ));
     }
     for other in records.other_hosts(enrollment) {

@@ -29,10 +29,33 @@ pub async fn create(
     key: Option<&str>,
 ) -> Result<EnrollmentView, Refusal> {
     authorize(caller, &request)?;
+    accept(service, caller, draft(service, request, origin(service, caller).await?, None), key).await
+}
+
+/// Like [`create`], for a boot that writes nothing.
+pub async fn rehearse(
+    service: &Service,
+    caller: &Caller,
+    request: EnrollmentRequest,
+    key: Option<&str>,
+) -> Result<EnrollmentView, Refusal> {
+    authorize(caller, &request)?;
+    if !request.live_checks {
+        return Err(FieldError::new("live_checks", "a rehearsal consists of the live checks").into());
+    }
+    accept(service, caller, draft(service, request, origin(service, caller).await?, None).into_rehearsal(), key).await
+}
+
+async fn accept(
+    service: &Service,
+    caller: &Caller,
+    enrollment: Enrollment,
+    key: Option<&str>,
+) -> Result<EnrollmentView, Refusal> {
     let now = service.clock.now();
     let key_hash = key.map(|key| sha256_hex(format!("{}/{key}", caller.token().id)));
-    let request_hash = sha256_hex(serde_json::json!(request).to_string());
-    let enrollment = draft(service, request, origin(service, caller).await?, None);
+    let kind = if enrollment.is_rehearsal { "rehearsal" } else { "" };
+    let request_hash = sha256_hex(format!("{kind}{}", serde_json::json!(enrollment.request)));
     retry_on_conflict(|| async {
         // Read before the key: if a twin request commits in between, the key is found.
         let clash = name_clash(service, &enrollment.request).await?;

@@ -38,6 +38,11 @@ pub async fn show(service: &Service, caller: &Caller, id: &str) -> Result<Enroll
     Ok(describe(service, caller, &*find(service, caller, id).await?).await?)
 }
 
+pub async fn show_rehearsal(service: &Service, caller: &Caller, id: &str) -> Result<EnrollmentView, Refusal> {
+    let is_visible = |it: &Enrollment| it.is_rehearsal && caller.sees(&it.request.cluster);
+    Ok(EnrollmentView::new(&*lookup::by_id(&service.store, "rehearsal", id, is_visible).await?, caller))
+}
+
 /// Newest first. `filter.clusters` comes from [`Caller::narrow`].
 pub async fn list(
     service: &Service,
@@ -60,7 +65,11 @@ pub async fn cancel(service: &Service, caller: &Caller, id: &str) -> Result<Enro
     retry_on_conflict(|| async {
         let mut enrollment = find(service, caller, id).await?;
         enrollment.cancel(caller.name(), service.clock.now()).map_err(|Illegal(obstacle)| {
-            Refusal::conflict(Code::TooLateToCancel, obstacle, "To take the node out of the cluster, remove the host.")
+            let hint = match enrollment.is_rehearsal {
+                true => "A rehearsal leaves nothing to undo.",
+                false => "To take the node out of the cluster, remove the host.",
+            };
+            Refusal::conflict(Code::TooLateToCancel, obstacle, hint)
         })?;
         service.store.begin().put_enrollment(&mut enrollment).finish().await?;
         Ok(describe(service, caller, &enrollment).await?)
@@ -78,7 +87,11 @@ pub async fn retry(service: &Service, caller: &Caller, id: &str) -> Result<Enrol
             .and_then(|()| enrollment.retry(caller.name(), service.clock.now()));
         retried.map_err(|obstacle| {
             let message = format!("this enrollment cannot be retried: {obstacle}");
-            Refusal::conflict(Code::CannotRetry, message, "To install the host again, start a new enrollment.")
+            let hint = match enrollment.is_rehearsal {
+                true => "Run `rackjoin enroll --rehearse` again.",
+                false => "To install the host again, start a new enrollment.",
+            };
+            Refusal::conflict(Code::CannotRetry, message, hint)
         })?;
         service.store.begin().put_enrollment(&mut enrollment).finish().await?;
         Ok(EnrollmentView::new(&enrollment, caller))

@@ -22,6 +22,7 @@ table!(Enrollment, "enrollments", |it| it.id,
     "host_id" => Value::optional(it.host.as_ref()),
     "batch_id" => Value::optional(it.batch.as_ref()),
     "active" => Value::Integer(it.state.is_active().into()),
+    "rehearsal" => Value::Integer(it.is_rehearsal.into()),
     "in_flight" => Value::Integer(it.is_in_flight().into()),
     "has_work" => Value::Integer(it.has_work().into()),
     "reinstalling" => Value::Integer(it.is_reinstalling().into()),
@@ -54,11 +55,19 @@ pub struct EnrollmentFilter {
     pub search: Option<String>,
     pub host: Option<Id>,
     pub batch: Option<Id>,
+    /// Rehearsals in place of enrollments. A batch lists whichever it has.
+    pub rehearsals: bool,
 }
 
 impl EnrollmentFilter {
     pub(crate) fn narrow(&self, sql: Sql) -> Sql {
-        sql.and_among("cluster", &self.clusters)
+        let kind = match (self.rehearsals, &self.batch) {
+            (true, _) => "AND rehearsal = 1",
+            (false, None) => "AND rehearsal = 0",
+            (false, Some(_)) => "",
+        };
+        sql.push(kind, [])
+            .and_among("cluster", &self.clusters)
             .and_among("state", &self.states)
             .and_equal("hostname", self.hostname.as_ref())
             .and_containing("hostname", self.search.as_deref())

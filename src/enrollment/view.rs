@@ -9,6 +9,7 @@ use super::record::Enrollment;
 use crate::access::Caller;
 use crate::hosts::view::BmcView;
 use crate::live::Sign;
+use crate::live::check_in::Inspection;
 use crate::model::bmc_address::BmcAddress;
 use crate::model::disk::{Disk, DiskHints};
 use crate::model::failure::Failure;
@@ -34,6 +35,10 @@ pub struct EnrollmentView {
     pub host: Option<Id>,
     pub batch: Option<Id>,
     pub reinstall: bool,
+    /// A rehearsal writes nothing, and is `ready` once every check has passed.
+    pub rehearsal: bool,
+    /// What a rehearsal's live system found.
+    pub inspection: Option<Box<Inspection>>,
     pub bmc_address: Option<BmcAddress>,
     /// A secret: whoever reads the ISO first can take the host's place. Shown only while it works, and only to
     /// callers who may enroll.
@@ -107,9 +112,22 @@ impl EnrollmentView {
             (Some(error), ..) => first_line(error),
             (_, Some(delay), State::Queued) => first_line(delay),
             (_, Some(delay), _) => format!("trying again: {}", first_line(delay)),
-            (.., State::Ready | State::Cancelled) => String::new(),
+            (.., State::Ready | State::Cancelled) => {
+                let disk = self.inspection.as_ref().and_then(|inspection| inspection.install_disk.as_ref());
+                disk.map(|disk| format!("passed; an enrollment would erase {disk}")).unwrap_or_default()
+            }
             _ => self.step.describe().to_owned(),
         }
+    }
+
+    pub fn noun(&self) -> &'static str {
+        if self.rehearsal { "rehearsal" } else { "enrollment" }
+    }
+
+    /// The warnings that its inspection does not show.
+    pub fn other_warnings(&self) -> Vec<&String> {
+        let checks = self.inspection.as_ref().map_or(&[][..], |inspection| &inspection.checks);
+        self.warnings.iter().filter(|warning| checks.iter().all(|check| check.message != **warning)).collect()
     }
 
     pub fn new(enrollment: &Enrollment, caller: &Caller) -> Self {
@@ -136,6 +154,8 @@ impl EnrollmentView {
             host: enrollment.host.clone(),
             batch: enrollment.batch.clone(),
             reinstall: enrollment.replaces.is_some(),
+            rehearsal: enrollment.is_rehearsal,
+            inspection: enrollment.inspection.clone(),
             bmc_address: request.bmc.as_ref().map(|bmc| bmc.address.clone()),
             iso_url: links.and_then(|links| links.http.clone().or_else(|| links.https.clone())),
             iso_https_url: links.and_then(|links| links.https.clone()),

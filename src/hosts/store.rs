@@ -91,6 +91,11 @@ impl Store {
         Ok(self.number(sql).await? > 0)
     }
 
+    pub async fn is_enrollment_active(&self, id: &Id) -> Result<bool, StoreError> {
+        let sql = Sql::new("SELECT COUNT(*) FROM enrollments WHERE active = 1").and_equal("id", Some(id));
+        Ok(self.number(sql).await? > 0)
+    }
+
     /// The id of the host's enrollment that is in one of these states.
     pub async fn enrollment_of(&self, host: &Id, states: &[State]) -> Result<Option<Id>, StoreError> {
         let sql = Sql::new("SELECT id FROM enrollments WHERE active = 1").and_equal("host_id", Some(host));

@@ -17,8 +17,8 @@ use crate::store::StoreError;
 pub async fn name_clash(service: &Service, request: &EnrollmentRequest) -> Result<Option<Refusal>, StoreError> {
     let (cluster, hostname) = (&request.cluster, &request.hostname);
     if let Some(other) = service.store.enrollment_named(cluster, hostname).await? {
-        let message = format!("{hostname} is already being enrolled in {cluster} (enrollment {other})");
-        return Ok(Some(Refusal::conflict(Code::NameInUse, message, "Follow that enrollment, or cancel it first.")));
+        let message = format!("{hostname} is already being enrolled or rehearsed in {cluster} ({other})");
+        return Ok(Some(Refusal::conflict(Code::NameInUse, message, "Follow that, or cancel it first.")));
     }
     if !service.store.host_named(cluster, hostname).await?.is_some_and(|host| host.admitted) {
         return Ok(None);

@@ -70,9 +70,9 @@ async fn search(order: &Order, cluster: &Registered, is_management: bool, uuid: 
         }
         (Ok(Some(_)), false) => NodeSearch::Found(belongs_elsewhere()),
         (Ok(Some(node)), true) => {
-            let hint = match order.erases {
-                true => "Check the BMC address. To erase that node on purpose, reinstall it or remove it first.",
-                false => "To remove the host and leave that machine running, use `force` (--force).",
+            let hint = match order.is_removal() {
+                false => "Check the BMC address. To erase that node on purpose, reinstall it or remove it first.",
+                true => "To remove the host and leave that machine running, use `force` (--force).",
             };
             NodeSearch::Found(Failure::new(
                 Code::AlreadyANode,

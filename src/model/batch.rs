@@ -19,6 +19,8 @@ use super::token::Scope;
 pub enum Kind {
     Enroll,
     Reinstall,
+    /// Only a batch has this kind; its plan is one to enroll.
+    Rehearse,
 }
 
 impl Kind {
@@ -26,6 +28,7 @@ impl Kind {
         match self {
             Self::Enroll => "enroll",
             Self::Reinstall => "reinstall",
+            Self::Rehearse => "rehearse",
         }
     }
 }
@@ -41,6 +44,8 @@ pub struct Plan {
     /// Whether a reinstall takes nodes that already run their pool's version too.
     pub includes_current: bool,
     pub batch: Option<Id>,
+    /// The batch that last rehearsed it.
+    pub rehearsal: Option<Id>,
     pub created_at: Timestamp,
     pub created_by: String,
     pub scope: Scope,
@@ -135,7 +140,7 @@ impl Outcome {
     /// The outcome of the rows that applying a plan of that kind acts on.
     pub fn erasing(kind: Kind) -> Self {
         match kind {
-            Kind::Enroll => Self::WouldEnroll,
+            Kind::Enroll | Kind::Rehearse => Self::WouldEnroll,
             Kind::Reinstall => Self::WouldReinstall,
         }
     }

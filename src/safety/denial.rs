@@ -16,6 +16,8 @@ pub enum Denial {
     Ended,
     #[error("time ran out")]
     Overdue,
+    #[error("this job was not asked to erase anything")]
+    NotAsked,
     #[error("{}", .0.message)]
     WrongMachine(Failure),
     /// The disk holds something that the order may not erase.
@@ -33,7 +35,7 @@ pub enum Denial {
 impl Denial {
     fn words(&self) -> Option<&Failure> {
         match self {
-            Self::NotHolder | Self::Ended | Self::Overdue => None,
+            Self::NotHolder | Self::Ended | Self::Overdue | Self::NotAsked => None,
             Self::WrongMachine(it) | Self::Outdated(it) | Self::IsANode(it) | Self::Running(it) => Some(it),
             Self::CannotTell { cause, .. } => Some(cause),
         }
@@ -86,12 +88,12 @@ impl Denial {
         if !seen.shared_serials.is_empty() {
             message += "; another machine shows the same serial, so that confirms nothing";
         }
-        let hint = match order.erases {
-            true => {
+        let hint = match order.is_removal() {
+            false => {
                 "If it is the right machine, ask again with its `serial` (--serial), or with `force_power_off` \
                  (--force-power-off)."
             }
-            false => {
+            true => {
                 "To leave it running, use `force` (--force). If it is this host, power it off yourself or, if it has \
                  a serial, give that with `rackjoin host replace`; then remove the host again."
             }
@@ -135,7 +137,11 @@ pub fn belongs_elsewhere() -> Failure {
 
 impl Explain for Denial {
     fn code(&self) -> Code {
-        let plain = if *self == Self::NotHolder { Code::HostBusy } else { Code::TimedOut };
+        let plain = match self {
+            Self::NotHolder => Code::HostBusy,
+            Self::NotAsked => Code::InvalidRequest,
+            _ => Code::TimedOut,
+        };
         self.words().map_or(plain, |failure| failure.code)
     }
 

@@ -108,6 +108,11 @@ impl Order {
         }
     }
 
+    /// For choosing a remedy.
+    pub fn is_removal(&self) -> bool {
+        self.host.is_some() && !self.erases
+    }
+
     pub fn is_overdue(&self, now: Timestamp) -> bool {
         matches!(self.standing, Standing::Running { deadline: Some(deadline) } if deadline <= now)
     }

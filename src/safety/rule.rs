@@ -81,6 +81,9 @@ pub fn authorize(
     now: Timestamp,
 ) -> Result<Approval, Denial> {
     check_standing(act, order, known, now)?;
+    if act == Act::Write && !order.erases {
+        return Err(Denial::NotAsked);
+    }
     let likeness = check_identity(order, known, seen)?;
     if !act.is_cleanup() {
         check_named(order, known, seen)?;

@@ -22,7 +22,7 @@ pub(super) const MIGRATIONS: &[(i64, &str, &str)] = &[
     (5, "sessions", include_str!("../../migrations/0005_sessions.sql")),
     (6, "history", include_str!("../../migrations/0006_history.sql")),
     (7, "machines", include_str!("../../migrations/0007_machines.sql")),
-    (8, "returned nodes", include_str!("../../migrations/0008_returned_nodes.sql")),
+    (8, "returned nodes and rehearsals", include_str!("../../migrations/0008_returned_nodes_and_rehearsals.sql")),
 ];
 
 /// With `synchronous = FULL`, a commit that was acknowledged survives a power cut. The cache is 256 KiB because every

@@ -36,6 +36,11 @@ pub fn state(state: &State) -> Badge {
     badge(tone, state)
 }
 
+/// A rehearsal that is ready is no node.
+pub fn outcome(it: &EnrollmentView) -> Badge {
+    if it.rehearsal && it.state == State::Ready { badge("good", "passed") } else { state(&it.state) }
+}
+
 #[derive(Template)]
 #[template(path = "parts/notice.html")]
 pub struct Notice<'a> {

@@ -32,6 +32,7 @@ impl Route {
 pub fn all() -> Vec<Route> {
     vec![
         get("/", Viewer, fleet::show).taking(&["search", "cluster", "state"]),
+        get("/rehearsals", Viewer, fleet::rehearsals).taking(&["search", "cluster", "state"]),
         get("/live", Viewer, live::changes),
         post("/logout", Viewer, login::log_out),
         get("/setup", Viewer, setup::show),

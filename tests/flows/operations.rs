@@ -3,8 +3,8 @@
 mod backups;
 mod certificates;
 mod compatibility;
-mod damaged_records;
 mod damaged_files;
+mod damaged_records;
 mod doctor;
 mod keys;
 mod layers;

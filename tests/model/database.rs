@@ -69,7 +69,13 @@ impl Database {
     }
 
     pub fn put_claim(&mut self, claim: Claim) {
+        if claim.takes_nothing() {
+            return;
+        }
         claim.earlier.into_iter().for_each(|earlier| self.put_enrollment(earlier.record));
+        if !claim.changes_hosts {
+            return self.put_identified(claim.found);
+        }
         if let Some((host, machine)) = claim.displaced {
             self.hosts.remove(&host.id);
             if machine.is_blank() {

@@ -29,6 +29,7 @@ pub struct Intent {
     pub source: Option<u64>,
     /// The server that it first acted on.
     pub server: Option<usize>,
+    pub is_rehearsal: bool,
     pub has_passed_check_in: bool,
     pub has_written: bool,
 }
@@ -175,6 +176,7 @@ impl World {
     }
 
     fn judge_write(&mut self, job: &Id, intent: &Intent, index: usize, is_plain_to_see: bool) {
+        assert!(!intent.is_rehearsal, "2: a rehearsal erased");
         assert!(!intent.has_written, "2: one order erased twice");
         if is_plain_to_see {
             assert!(self.judge.written[index] < intent.asked, "2: it erased what was written after it was asked for");

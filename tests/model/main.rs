@@ -29,7 +29,8 @@ use self::rack::Rack;
 const SEEDS: Range<u64> = 0..4_000;
 const OPERATIONS: usize = 40;
 /// A run in which one of these never happened would prove little.
-const EXPECTED: [&str; 16] = [
+const EXPECTED: [&str; 17] = [
+    "rehearsed",
     "installed",
     "reinstalled",
     "removed",

@@ -43,6 +43,11 @@ pub enum Operation {
         forgets: Option<bool>,
         live_checks: bool,
     },
+    Rehearse {
+        name: Hostname,
+        address: Option<usize>,
+        consent: Consent,
+    },
     Reinstall {
         name: Hostname,
         by_hand: bool,
@@ -146,7 +151,7 @@ impl Operation {
         if let Some(pressing) = pressing.filter(|_| dice.random_bool(0.7)) {
             return pressing;
         }
-        match dice.random_range(0..106) {
+        match dice.random_range(0..111) {
             0..14 => Self::Enroll {
                 name: any_name,
                 address: dice.random_bool(0.8).then_some(address),
@@ -177,6 +182,7 @@ impl Operation {
             98..100 => Self::JoinsOtherCluster(server),
             100..102 => Self::OtherClusterGoesDown(true),
             102..104 => Self::RegistersAgain(name),
+            104..109 => Self::Rehearse { name: any_name, address: dice.random_bool(0.9).then_some(address), consent },
             _ => Self::WaitMinutes(*[10, 20, 120].choose(dice).unwrap()),
         }
     }
@@ -205,6 +211,7 @@ impl World {
             Operation::Enroll { name, address, consent, forgets, live_checks } => {
                 drop(self.enroll(name, address, consent, forgets, live_checks))
             }
+            Operation::Rehearse { name, address, consent } => self.rehearse(name, address, consent),
             Operation::Reinstall { name, by_hand, force, consent } => self.reinstall(&name, by_hand, force, consent),
             Operation::Remove { name, keep_node } => self.remove(&name, keep_node),
             Operation::Replace { name, address, consent } => self.replace(&name, address, consent),

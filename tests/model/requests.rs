@@ -74,6 +74,12 @@ impl World {
         )
     }
 
+    pub fn rehearse(&mut self, name: Hostname, address: Option<usize>, consent: Consent) {
+        let Some(job) = self.enroll(name, address, consent, None, true) else { return };
+        self.judge.intents.get_mut(&job).unwrap().is_rehearsal = true;
+        self.database.put_enrollment(self.database.enrollments[&job].clone().into_rehearsal());
+    }
+
     pub fn reinstall(&mut self, name: &Hostname, by_hand: bool, force: bool, consent: Consent) {
         let Some(host) = self.idle_host(name).filter(|_| !self.database.is_being_enrolled(name)) else { return };
         let machine = &self.database.machines[&host.machine];

@@ -62,7 +62,15 @@ impl World {
         let mut claim = self.claim(&enrollment, seen)?;
         let (machine, seen) = (&claim.found.machine, &claim.found.seen);
         let nodes = self.search_nodes(&enrollment.order(now), (machine, seen), machine.bmc().filter(|_| uses_bmc));
-        let approval = claim.authorize(Act::Write, &enrollment, &nodes, now)?;
+        // It is the rule that must keep the permit from a rehearsal, whoever asks.
+        let approval = claim.authorize(Act::Write, &enrollment, &nodes, now);
+        if enrollment.is_rehearsal && approval.is_err() {
+            drop(claim.authorize(Act::Prepare, &enrollment, &nodes, now)?);
+            self.judge.happened.push("rehearsed");
+            self.change(&job, |it| it.pass_rehearsal(now).unwrap());
+            return Ok(());
+        }
+        let approval = approval?;
         if enrollment.takedown().is_some() {
             self.judge.intents.get_mut(&job).unwrap().has_passed_check_in = true;
             self.change(&job, |it| it.release_old_node(approval).unwrap());

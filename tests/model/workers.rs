@@ -141,6 +141,9 @@ impl World {
     }
 
     fn note_claim(&mut self, job: &Id, server: usize) {
+        if self.judge.intents[job].is_rehearsal {
+            return;
+        }
         self.judge.known.has_spent_serial.remove(self.database.enrollments[job].host.as_ref().unwrap());
         self.judge.known.server_of.insert(self.database.enrollments[job].host.clone().unwrap(), server);
     }
@@ -258,6 +261,9 @@ impl World {
         let mut found = identify(self.database.machine(&call.machine), self.database.machines_like(&seen), seen, true);
         if self.database.host_of(found.machine.id()).is_some_and(|other| other.id != *host) {
             return Err(WorkError::permanent(Code::AlreadyANode, "", ""));
+        }
+        if self.database.active().any(|other| Some(&other.id) == found.machine.holder() && other.id != call.order.job) {
+            return Err(WorkError::transient(Code::HostBusy, "", ""));
         }
         found.machine.take(&call.order.job, false);
         let nodes = self.search_nodes(&call.order, (&found.machine, &found.seen), Some(&call.bmc));

@@ -287,7 +287,8 @@ fn started(enrollment: &old::Enrollment, now: Timestamp) -> Option<Value> {
     }
     let (at, in_doubt) = match enrollment.step {
         Step::PowerOn if is_active => (enrollment.updated_at, true),
-        step if step < Step::AwaitingHost => return None,
+        // 0.1.0 deleted the Node before it booted.
+        step if step < Step::AwaitingHost || step == Step::DeleteNode => return None,
         // 0.1.0 counted from the enrollment's end, which its deadline would have been.
         _ if is_active => (enrollment.deadline.map_or(now, |deadline| deadline.min(now)), false),
         _ => (enrollment.state_since, false),

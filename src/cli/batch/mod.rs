@@ -17,6 +17,7 @@ use crate::batches::plans::MAX_ROWS;
 use crate::batches::upgrade::ReinstallPool;
 use crate::batches::view::{BatchState, BatchView};
 use crate::enrollment::view::EnrollmentView;
+use crate::model::batch::Kind;
 use crate::model::id::Id;
 use crate::model::names::Name;
 use crate::model::page::Page;
@@ -52,6 +53,9 @@ pub enum Command {
     Apply {
         /// The plan's id
         plan: Id,
+        /// Rehearse each host and write nothing. The plan can still be applied afterwards
+        #[arg(long)]
+        rehearse: bool,
         #[command(flatten)]
         consent: Consent,
         #[command(flatten)]
@@ -128,14 +132,20 @@ pub async fn run(client: &Client, command: Command, json: bool) -> anyhow::Resul
             let csv = client.exchange(client.request(Method::GET, &["batches", batch.as_str(), "results.csv"])).await?;
             Ok(std::io::stdout().write_all(&csv)?)
         }
-        Command::Apply { plan, consent, limits, wait } => {
+        Command::Apply { plan, rehearse, consent, limits, wait } => {
             let plan = client.get(&["plans", plan.as_str()]).await?;
-            plans::carry_out(client, plan, Wishes { dry_run: false, wait, consent, limits }, json).await
+            plans::carry_out(client, plan, Wishes { dry_run: false, rehearse, wait, consent, limits }, json).await
         }
         Command::Reinstall(ReinstallArgs { cluster, pool: node_pool, all, dry_run, consent, wait }) => {
             let cluster = cluster.or_the_only_one(client).await?;
             let plan = client.post(&["plans", "reinstall"], &ReinstallPool { cluster, node_pool, all }).await?;
-            plans::carry_out(client, plan, Wishes { dry_run, wait, consent, limits: Limits::default() }, json).await
+            plans::carry_out(
+                client,
+                plan,
+                Wishes { dry_run, rehearse: false, wait, consent, limits: Limits::default() },
+                json,
+            )
+            .await
         }
     }
 }
@@ -164,6 +174,10 @@ async fn show(client: &Client, target: Target, json: bool) -> anyhow::Result<()>
         return conclude(client, batch, target.wait, json).await;
     }
     print_batch(&batch)?;
+    print_hosts(client, &batch).await
+}
+
+async fn print_hosts(client: &Client, batch: &BatchView) -> anyhow::Result<()> {
     let hosts: Vec<EnrollmentView> = client.list(&["enrollments"], &[("batch", batch.id.to_string())]).await?;
     let rows = hosts
         .iter()
@@ -204,10 +218,14 @@ async fn conclude(client: &Client, mut batch: BatchView, wait: bool, json: bool)
         output::remark(format!("Following batch {}. Ctrl-C stops watching; the batch goes on.", batch.id));
         batch = progress::follow_batch(client, &batch.id).await?;
     }
-    let id = &batch.id;
+    let (id, is_rehearsal) = (&batch.id, batch.kind == Kind::Rehearse);
     if json {
         output::print_json(&batch)?;
     } else {
+        if wait && is_rehearsal {
+            print_hosts(client, &batch).await?;
+            output::print("\n`rackjoin show HOSTNAME` has a host's disks, interfaces and checks.")?;
+        }
         output::print(format!("Batch {id} is {}: {}.", batch.state.as_str(), batch.summary()))?;
         if batch.state == BatchState::Running {
             output::print(format!("Follow it with `rackjoin batch show {id} --wait`."))?;
@@ -217,6 +235,10 @@ async fn conclude(client: &Client, mut batch: BatchView, wait: bool, json: bool)
     match (&batch.pause_reason, batch.total - batch.count(State::Ready)) {
         _ if !wait => Ok(()),
         (_, 0) => Ok(()),
+        (None, missing) if is_rehearsal => bail!("{missing} of {} hosts did not pass", batch.total),
+        (Some(reason), _) if is_rehearsal => {
+            bail!("the batch is paused: {reason}\nhint: Go on with `rackjoin batch resume {id}`.")
+        }
         (Some(reason), _) => {
             bail!("the batch is paused: {reason}\nhint: {remedy} Go on with `rackjoin batch resume {id}`.")
         }

@@ -23,6 +23,7 @@ const HOSTS_NAMED: usize = 5;
 
 pub struct Wishes {
     pub dry_run: bool,
+    pub rehearse: bool,
     pub wait: bool,
     pub consent: Consent,
     pub limits: Limits,
@@ -43,7 +44,7 @@ pub async fn import(client: &Client, path: &Path, defaults: &Defaults) -> anyhow
 
 /// With `json`, exactly one document is printed: the batch if there is one, or else the plan with its rows.
 pub async fn carry_out(client: &Client, plan: PlanView, wishes: Wishes, json: bool) -> anyhow::Result<()> {
-    if let Some(batch) = &plan.batch {
+    if let Some(batch) = plan.batch.as_ref().filter(|_| !wishes.rehearse) {
         remark("That plan was applied already.");
         return conclude(client, client.get(&["batches", batch.as_str()]).await?, wishes.wait, json).await;
     }
@@ -67,27 +68,34 @@ pub async fn carry_out(client: &Client, plan: PlanView, wishes: Wishes, json: bo
         skip_problems: wishes.consent.skip_problems,
         max_in_flight: wishes.limits.max_in_flight,
         max_failures: wishes.limits.max_failures,
+        rehearse: wishes.rehearse,
     };
     // Applying twice gives one batch, so a lost reply is safe to ask for again.
     let batch = progress::patiently(async || client.post(&["plans", plan.id.as_str(), "apply"], &order).await).await?;
-    conclude(client, batch, wishes.wait, json).await
+    let outcome = conclude(client, batch, wishes.wait || wishes.rehearse, json).await;
+    if wishes.rehearse && outcome.is_ok() {
+        let skip = if plan.counts.problems() > 0 { " --skip-problems" } else { "" };
+        remark(format!("Nothing was written. For a day, `rackjoin batch apply {}{skip}` enrolls them.", plan.id));
+    }
+    outcome
 }
 
 /// Whether to apply it.
 fn decide(plan: &PlanView, wishes: &Wishes, json: bool) -> anyhow::Result<bool> {
     let (id, hosts, problems) = (&plan.id, plan.counts.to_erase(), plan.counts.problems());
+    let apply = format!("rackjoin batch apply {id}{}", if wishes.rehearse { " --rehearse" } else { "" });
     let may_skip = plan.counts.total() > problems;
     if problems > 0 && !(wishes.consent.skip_problems && may_skip) {
         let skip = match hosts {
             0 => String::new(),
-            _ => format!(", or go on without them: `rackjoin batch apply {id} --skip-problems`"),
+            _ => format!(", or go on without them: `{apply} --skip-problems`"),
         };
         let total = plan.counts.total();
         bail!(
             "{problems} of {total} hosts cannot go ahead, so nothing was changed\nhint: Correct them and plan again{skip}."
         );
     }
-    let later = format!("`rackjoin batch apply {id}{}`", if problems > 0 { " --skip-problems" } else { "" });
+    let later = format!("`{apply}{}`", if problems > 0 { " --skip-problems" } else { "" });
     if hosts == 0 {
         remark("There is nothing to do.");
         return Ok(false);
@@ -102,7 +110,8 @@ fn decide(plan: &PlanView, wishes: &Wishes, json: bool) -> anyhow::Result<bool> 
     if json || !input::can_ask() {
         bail!(Usage(format!("nothing was changed, because applying needs --yes, or a terminal and {later}")));
     }
-    let what = match plan.kind {
+    let what = match if wishes.rehearse { Kind::Rehearse } else { plan.kind } {
+        Kind::Rehearse => "boots each machine that would enroll, writes nothing, and leaves it off",
         Kind::Enroll => "ERASES the install disk of each machine that would enroll",
         Kind::Reinstall => "drains and ERASES each node that would reinstall, one at a time",
     };

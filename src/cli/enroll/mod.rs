@@ -48,6 +48,9 @@ pub struct Args {
     /// Check everything and change nothing
     #[arg(long, conflicts_with = "wait")]
     dry_run: bool,
+    /// Boot the live system, run every check and show what it finds. Nothing is written, and the machine is left off
+    #[arg(long, conflicts_with_all = ["dry_run", "no_live_checks"])]
+    rehearse: bool,
     /// Show progress until the node is Ready (status 0) or the enrollment fails (status 1)
     #[arg(long)]
     wait: bool,
@@ -94,6 +97,10 @@ pub async fn run(client: &Client, args: Args, json: bool) -> anyhow::Result<()> 
         let report: CheckReport = client.post(&["checks"], &request).await?;
         return facts::checks(&report, json);
     }
+    if args.rehearse {
+        let rehearsal = client.post(&["rehearsals"], &request).await?;
+        return enrollments::conclude(client, rehearsal, true, json).await;
+    }
     if !args.file.consent.yes && !json && confirm::is_at_a_terminal() {
         request.identity = confirm::ask(client, &request).await?;
     }
@@ -102,7 +109,7 @@ pub async fn run(client: &Client, args: Args, json: bool) -> anyhow::Result<()> 
 }
 
 async fn from_file(client: &Client, args: Args, json: bool) -> anyhow::Result<()> {
-    let Args { cluster, dry_run, wait, bmc, host, file, .. } = args;
+    let Args { cluster, dry_run, rehearse, wait, bmc, host, file, .. } = args;
     let path = file.file.context("give a hostname or --file")?;
     let defaults = Defaults {
         cluster: cluster.cluster,
@@ -118,6 +125,6 @@ async fn from_file(client: &Client, args: Args, json: bool) -> anyhow::Result<()
         without_bmc: file.without_bmc,
     };
     let plan = batch::plans::import(client, &path, &defaults).await?;
-    let wishes = batch::plans::Wishes { dry_run, wait, consent: file.consent, limits: file.limits };
+    let wishes = batch::plans::Wishes { dry_run, rehearse, wait, consent: file.consent, limits: file.limits };
     batch::plans::carry_out(client, plan, wishes, json).await
 }

@@ -35,6 +35,10 @@ impl Examination<'_> {
         let failures = self.errors.len();
         match self.was_seen_as_one(drives).await {
             Ok(true) => self.warn("disk", vec![format!("{message}; at its last install the host saw one disk")]),
+            // It is there to show which disks Linux sees.
+            Ok(false) if self.enrollment.is_rehearsal => {
+                self.warn("disk", vec![format!("{message}; an enrollment needs it, or must ignore `drive_count`")]);
+            }
             Ok(false) => {
                 let error = WorkError::permanent(Code::DiskAmbiguous, message, hint);
                 self.fail_unless_ignored("disk", IgnorableCheck::DriveCount, error);

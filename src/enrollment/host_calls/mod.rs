@@ -1,6 +1,7 @@
 //! What a booting host asks of us: its permit, its ignition, and an ear for its reports.
 
 mod orders;
+mod rehearsal;
 mod reports;
 
 use jiff::{SignedDuration, Timestamp};
@@ -66,6 +67,9 @@ pub async fn check_in(service: &Service, secret: &str, check_in: &CheckIn) -> Re
             return check_in_again(service, enrollment, &holder, check_in).await;
         }
         enrollment.checked_in(now).map_err(|_| CallError::NotYet)?;
+        if enrollment.is_rehearsal {
+            return rehearsal::conclude(service, enrollment, &prepared, check_in).await;
+        }
         let mut commit = service.store.begin();
         let reply = match vet(service, &enrollment, &prepared, check_in).await {
             Ok((_, approval, _)) if enrollment.takedown().is_some() => {
@@ -132,23 +136,35 @@ async fn vet(
     prepared: &Prepared,
     check_in: &CheckIn,
 ) -> Result<(Claim, Approval, Verdict), WorkError> {
-    check_in::check_identity(check_in, enrollment.request.serial.as_deref(), prepared.hardware.as_ref())?;
-    let (claim, approval) = approve_write(service, enrollment, prepared, Sighting::in_live_system(check_in)).await?;
-    Ok((claim, approval, orders::judge(service, enrollment, prepared, check_in).await?))
+    let (claim, approval) = approve_caller(service, (enrollment, prepared), check_in, Act::Write).await?;
+    let verdict = orders::judge(service, enrollment, prepared, |expected, outlook| {
+        check_in::foretell(check_in, outlook, check_in::judge(check_in, expected)?)
+    });
+    Ok((claim, approval, verdict.await??))
 }
 
-async fn approve_write(
+async fn approve_caller(
     service: &Service,
-    enrollment: &Enrollment,
-    prepared: &Prepared,
+    (enrollment, prepared): (&Enrollment, &Prepared),
+    check_in: &CheckIn,
+    act: Act,
+) -> Result<(Claim, Approval), WorkError> {
+    check_in::check_identity(check_in, enrollment.request.serial.as_deref(), prepared.hardware.as_ref())?;
+    approve(service, (enrollment, prepared), Sighting::in_live_system(check_in), act).await
+}
+
+async fn approve(
+    service: &Service,
+    (enrollment, prepared): (&Enrollment, &Prepared),
     seen: Sighting,
+    act: Act,
 ) -> Result<(Claim, Approval), WorkError> {
     let records = Records::read(service, enrollment, seen, &prepared.setup.addresses).await?;
     let claim = Claim::new(records, enrollment, service.clock.now())?;
     let order = enrollment.order(service.clock.now());
     let Identified { machine, seen, .. } = &claim.found;
     let nodes = search_nodes(service, &order, (machine, seen), machine.bmc().filter(|_| enrollment.uses_bmc())).await?;
-    let approval = claim.authorize(Act::Write, enrollment, &nodes, service.clock.now())?;
+    let approval = claim.authorize(act, enrollment, &nodes, service.clock.now())?;
     Ok((claim, approval))
 }
 
@@ -183,13 +199,14 @@ pub async fn ignition(service: &Service, secret: &str, key: Option<&str>) -> Res
         };
         // Without live checks, the first fetch is the permit.
         if current.permit.is_none() {
-            let (mut claim, approval) = match approve_write(service, &current, &prepared, Sighting::nobody()).await {
-                Ok(approved) => approved,
-                Err(error) => {
-                    amend(service, &current, |it| it.meet(&error, service.tuning.step_backoff(), now)).await?;
-                    return Err(CallError::NotYet);
-                }
-            };
+            let (mut claim, approval) =
+                match approve(service, (&current, &prepared), Sighting::nobody(), Act::Write).await {
+                    Ok(approved) => approved,
+                    Err(error) => {
+                        amend(service, &current, |it| it.meet(&error, service.tuning.step_backoff(), now)).await?;
+                        return Err(CallError::NotYet);
+                    }
+                };
             if current.takedown().is_some() {
                 current.release_old_node(approval).map_err(|_| CallError::NotYet)?;
                 commit.put_enrollment(&mut current).finish().await?;

@@ -6,8 +6,8 @@ use super::{CallError, caller};
 use crate::enrollment::amend;
 use crate::enrollment::record::{Enrollment, Prepared};
 use crate::ignition::PoolNeeds;
-use crate::live::check_in::{self, Expected, Outlook, Verdict};
-use crate::model::host_report::{CheckIn, Targets};
+use crate::live::check_in::{Expected, Outlook};
+use crate::model::host_report::Targets;
 use crate::model::host_setup::HostSetup;
 use crate::model::node_address::{Surroundings, address_is_acceptable, is_family_constrained};
 use crate::registry::Service;
@@ -49,12 +49,13 @@ pub fn setup_as_ordered(enrollment: &Enrollment, prepared: &Prepared) -> HostSet
     HostSetup { node_ip_hint: ordered.or(prepared.setup.node_ip_hint), ..prepared.setup.clone() }
 }
 
-pub async fn judge(
+/// Gathers what a check-in is held against, for `decide`.
+pub async fn judge<T>(
     service: &Service,
     enrollment: &Enrollment,
     prepared: &Prepared,
-    check_in: &CheckIn,
-) -> Result<Verdict, WorkError> {
+    decide: impl FnOnce(&Expected, &Outlook) -> T,
+) -> Result<T, WorkError> {
     let pool = pool_needs(service, enrollment, prepared).await?;
     let cluster = service.cluster(&enrollment.request.cluster).await?;
     let facts = cluster.api.describe().await?;
@@ -84,5 +85,5 @@ pub async fn judge(
         node_networks: around.node_networks,
         acceptable_address: expected.acceptable_address,
     };
-    Ok(check_in::foretell(check_in, &outlook, check_in::judge(check_in, &expected)?)?)
+    Ok(decide(&expected, &outlook))
 }

@@ -3,6 +3,7 @@
 
 mod cleanup;
 mod evidence;
+mod rehearsal;
 #[cfg(test)]
 mod tests;
 mod transitions;
@@ -16,6 +17,7 @@ use url::Url;
 pub use self::cleanup::{Chore, PendingCleanup};
 pub use self::evidence::Progress;
 use crate::hosts::takedown::{Stage, Takedown};
+use crate::live::check_in::Inspection;
 use crate::live::{Media, Permit};
 use crate::machines::Job;
 use crate::model::batch::Queue;
@@ -69,6 +71,11 @@ pub struct Origin {
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Status {
+    /// It ends at the check-in, and never gets a permit.
+    #[serde(default)]
+    pub is_rehearsal: bool,
+    /// What a rehearsal's live system found.
+    pub inspection: Option<Box<Inspection>>,
     /// Counts the times it started over.
     pub attempt: u32,
     pub state: State,
@@ -150,7 +157,12 @@ impl Replaced {
 
 impl Enrollment {
     pub fn take_events(&mut self) -> Vec<Event> {
-        std::mem::take(&mut self.events)
+        let mut events = std::mem::take(&mut self.events);
+        // Whoever listens for `enrollment.ready` expects a node.
+        if self.is_rehearsal {
+            events.iter_mut().for_each(|event| event.kind = event.kind.replacen("enrollment.", "rehearsal.", 1));
+        }
+        events
     }
 
     pub fn disk_state(&self) -> DiskState {
@@ -317,7 +329,7 @@ impl Job for Enrollment {
                 Standing::Ended
             },
             cleanup: self.bmc_chore().filter(|(_, due)| *due <= now).and_then(|(chore, _)| chore.act()),
-            erases: true,
+            erases: !self.is_rehearsal,
             boots_by_bmc: self.uses_bmc(),
             was_just_heard: self.was_just_heard(now),
             serial: self.request.serial.clone(),

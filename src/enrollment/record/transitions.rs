@@ -33,6 +33,8 @@ impl Enrollment {
         now: Timestamp,
     ) -> Self {
         let status = Status {
+            is_rehearsal: false,
+            inspection: None,
             attempt: 1,
             state: State::Queued,
             step: Step::Waiting,
@@ -90,17 +92,18 @@ impl Enrollment {
         Ok(())
     }
 
-    /// Its claim ties it to a host and a machine: when the checks pass, and again at the permit.
-    pub fn tie_to(&mut self, host: &Id, machine: &Id) -> Transition {
+    /// Its claim ties it to a host and a machine: when the checks pass, and again at the permit. A rehearsal may have no
+    /// host.
+    pub fn tie_to(&mut self, host: Option<&Id>, machine: &Id) -> Transition {
         require(matches!(self.state, State::Checking | State::Booting), "it is not before its permit")?;
-        self.status.host = Some(host.clone());
+        self.status.host = host.cloned();
         self.status.machine = Some(machine.clone());
         Ok(())
     }
 
     pub fn begin_booting(&mut self, prepared: Prepared, media: Media, now: Timestamp) -> Transition {
         require(self.state == State::Checking, "it is not in its checks")?;
-        if prepared.csr_binding == CsrBinding::Account {
+        if prepared.csr_binding == CsrBinding::Account && !self.is_rehearsal {
             self.status.cleanup.account = Some(format!("enrollment-{}", self.id));
         }
         self.status.prepared = Some(prepared);
@@ -112,18 +115,23 @@ impl Enrollment {
         if self.takedown().is_some() && !self.uses_bmc() {
             self.warn("with no BMC, the old system runs on until someone boots the machine from the ISO".into());
         }
-        self.enter(State::Booting, Step::CreateAccount, now);
+        self.enter(State::Booting, if self.is_rehearsal { self.first_boot_step() } else { Step::CreateAccount }, now);
         Ok(())
     }
 
     pub fn account_created(&mut self, account: Option<Account>) -> Transition {
         require(self.state == State::Booting && self.step == Step::CreateAccount, "it is past its account")?;
         self.status.account = account;
-        match self.takedown().map(|takedown| takedown.stage) {
-            Some(stage) => self.take_step(self.step_at(stage)),
-            None => self.take_step(if self.uses_bmc() { Step::PowerOff } else { Step::AwaitingHost }),
-        }
+        self.take_step(self.first_boot_step());
         Ok(())
+    }
+
+    fn first_boot_step(&self) -> Step {
+        match self.takedown() {
+            Some(takedown) => self.step_at(takedown.stage),
+            None if self.uses_bmc() => Step::PowerOff,
+            None => Step::AwaitingHost,
+        }
     }
 
     pub fn record_takedown(&mut self, mut takedown: Takedown, now: Timestamp) -> Transition {
@@ -228,8 +236,9 @@ impl Enrollment {
         let has_ssh = self.prepared.as_ref().is_some_and(|prepared| !prepared.setup.ssh_keys.is_empty());
         let may_be_installing = self.is_due_to_join() && !self.progress.booted_from_disk;
         let has_live_system = self.step >= Step::AwaitingHost && self.progress.iso_bytes_read > 0;
-        // An old node does not wait for that.
-        let may_be_inspected = has_ssh && has_live_system && self.takedown().is_none();
+        // An old node does not wait for that, and a rehearsal leaves its machine off.
+        let may_be_inspected = has_ssh && has_live_system && self.takedown().is_none() && !self.is_rehearsal;
+        self.status.cleanup.power_off |= self.is_rehearsal && self.may_have_started();
         self.give_up_media(if may_be_installing || may_be_inspected { now + MEDIA_GRACE } else { now }, now);
         self.revive_old_node();
         if let Some(takedown) = self.takedown() {
@@ -250,7 +259,8 @@ impl Enrollment {
     pub fn may_cancel(&self) -> Transition {
         // Between approval and issue the signer may be stuck, so a failed enrollment can still be given up.
         let has_joined = self.progress.client_issued || self.progress.client_approved && self.state.is_active();
-        require(!has_joined, "the host already has its client certificate, which cannot be revoked")
+        require(!has_joined, "the host already has its client certificate, which cannot be revoked")?;
+        require(self.state != State::Ready, "it has ended")
     }
 
     pub fn cancel(&mut self, actor: &str, now: Timestamp) -> Transition {
@@ -271,7 +281,7 @@ impl Enrollment {
         Ok(())
     }
 
-    fn may_have_started(&self) -> bool {
+    pub(super) fn may_have_started(&self) -> bool {
         self.step >= Step::PowerOn && self.uses_bmc()
     }
 
@@ -284,6 +294,7 @@ impl Enrollment {
     }
 
     pub fn may_retry(&self) -> Transition {
+        require(!self.is_rehearsal, "it is a rehearsal, which is asked for afresh")?;
         require(self.state != State::Ready, "it is ready")?;
         require(!self.state.is_active(), "it is still running")?;
         let was_restored = self.error.as_ref().is_some_and(|error| error.code == Code::Restored);
@@ -407,7 +418,7 @@ impl Enrollment {
         self.move_to(state, step, step.describe(), now);
     }
 
-    fn move_to(&mut self, state: State, step: Step, message: &str, now: Timestamp) {
+    pub(super) fn move_to(&mut self, state: State, step: Step, message: &str, now: Timestamp) {
         self.status.state = state;
         self.status.step = step;
         self.status.state_since = now;

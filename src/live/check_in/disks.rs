@@ -150,6 +150,13 @@ impl Seen<'_> {
         .find_map(|(applies, objection)| applies.then_some(objection))
     }
 
+    pub fn notes(&self, hints: &DiskHints) -> Vec<String> {
+        let contents = if self.has_boot_filesystem() { "has a boot filesystem" } else { "has data" };
+        let paths = format!("{} paths", self.paths);
+        let notes = [self.objection(hints), self.holds_data().then_some(contents), (self.paths > 1).then_some(&paths)];
+        notes.into_iter().flatten().map(str::to_owned).collect()
+    }
+
     pub fn matches(&self, hints: &DiskHints) -> bool {
         let disk = &self.disk;
         let wwn = disk.wwn.as_deref().map(bare_wwn);
@@ -209,9 +216,6 @@ pub(super) fn table(disks: &[Seen], hints: &DiskHints) -> String {
     for seen in disks.iter().take(TABLE_ROWS) {
         let disk = &seen.disk;
         let cell = |fact: &Option<String>| one_line(fact.as_deref().unwrap_or("-"), 60);
-        let contents = if seen.has_boot_filesystem() { "has a boot filesystem" } else { "has data" };
-        let paths = format!("{} paths", seen.paths);
-        let notes = [seen.objection(hints), seen.holds_data().then_some(contents), (seen.paths > 1).then_some(&paths)];
         table.add_row([
             disk.name.clone(),
             disk.size(),
@@ -220,7 +224,7 @@ pub(super) fn table(disks: &[Seen], hints: &DiskHints) -> String {
             cell(&disk.serial),
             cell(&disk.wwn),
             cell(&disk.hctl),
-            notes.into_iter().flatten().collect::<Vec<_>>().join("; "),
+            seen.notes(hints).join("; "),
         ]);
     }
     table.column_iter_mut().for_each(|column| {

@@ -1,8 +1,9 @@
-//! The result of one check of a live system that did not refuse it.
+//! The result of one check of a live system.
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use crate::model::failure::Failure;
 use crate::model::host_report::InstallOrder;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -19,6 +20,7 @@ pub struct Finding {
 pub enum FindingOutcome {
     Passed,
     Warning,
+    Failed,
     NotChecked,
 }
 
@@ -29,6 +31,14 @@ impl Finding {
 
     pub(super) fn warning(name: &str, message: impl Into<String>) -> Self {
         Self { outcome: FindingOutcome::Warning, ..Self::passed(name, message) }
+    }
+
+    /// A failure's later lines are a table of the disks, which a rehearsal lists anyway.
+    pub(super) fn failed(name: &str, failure: &Failure) -> Self {
+        Self {
+            outcome: FindingOutcome::Failed,
+            ..Self::passed(name, failure.message.lines().next().unwrap_or_default())
+        }
     }
 
     pub(super) fn not_checked(name: &str, message: impl Into<String>) -> Self {

@@ -30,23 +30,33 @@ pub struct Outlook<'a> {
 
 /// Completes the `order` that `judge` gave.
 pub fn foretell(check_in: &CheckIn, outlook: &Outlook, mut order: InstallOrder) -> Result<Verdict, Failure> {
-    let (hint, node_ip) = node_ip::choose(check_in, outlook);
-    order.node_ip_hint = hint;
-    // A taken address comes first, as it would also explain why nothing can be reached.
-    let mut findings = vec![
-        reach::duplicate_address(check_in, outlook)?,
-        reach::api_server(check_in, outlook)?,
-        reach::registry(check_in, outlook)?,
-        node_ip,
-        default_route(check_in),
-        cores(check_in),
-        memory(check_in),
-        disk_size(&order),
-    ];
-    findings.extend(bond_links(check_in, outlook.setup));
-    findings.extend(old_var(check_in, outlook.pool, &order));
-    findings.extend(outlook.pool.unlocks_over_network.then(|| disk_unlock(outlook.setup, &mut order)));
+    order.node_ip_hint = node_ip::choose(check_in, outlook).0;
+    let network = of_network(check_in, outlook).into_iter().map(|(_, result)| result);
+    let mut findings = network.collect::<Result<Vec<_>, _>>()?;
+    findings.extend(of_machine(check_in, outlook));
+    findings.extend(of_disk(check_in, outlook, &mut order));
     Ok(Verdict { order, findings })
+}
+
+/// Those that can refuse, by name. A taken address comes first, as it would also explain why nothing can be reached.
+pub(super) fn of_network(check_in: &CheckIn, outlook: &Outlook) -> [(&'static str, Result<Finding, Failure>); 3] {
+    [
+        (IgnorableCheck::DuplicateAddress.as_str(), reach::duplicate_address(check_in, outlook)),
+        (IgnorableCheck::ApiServer.as_str(), reach::api_server(check_in, outlook)),
+        (IgnorableCheck::Registry.as_str(), reach::registry(check_in, outlook)),
+    ]
+}
+
+pub(super) fn of_machine(check_in: &CheckIn, outlook: &Outlook) -> Vec<Finding> {
+    let always = [node_ip::choose(check_in, outlook).1, default_route(check_in), cores(check_in), memory(check_in)];
+    always.into_iter().chain(bond_links(check_in, outlook.setup)).collect()
+}
+
+pub(super) fn of_disk(check_in: &CheckIn, outlook: &Outlook, order: &mut InstallOrder) -> Vec<Finding> {
+    let mut findings = vec![disk_size(order)];
+    findings.extend(old_var(check_in, outlook.pool, order));
+    findings.extend(outlook.pool.unlocks_over_network.then(|| disk_unlock(outlook.setup, order)));
+    findings
 }
 
 fn default_route(check_in: &CheckIn) -> Finding {

@@ -7,6 +7,7 @@ mod forecast;
 #[cfg(test)]
 mod forecast_tests;
 mod identity;
+mod inspection;
 mod node_ip;
 mod reach;
 mod saved;
@@ -18,6 +19,7 @@ use std::net::IpAddr;
 pub use self::finding::{Finding, FindingOutcome, Verdict};
 pub use self::forecast::{Outlook, foretell};
 pub use self::identity::check as check_identity;
+pub use self::inspection::{Inspection, inspect};
 use crate::model::code::Code;
 use crate::model::disk::{Disk, DiskHints};
 use crate::model::failure::Failure;

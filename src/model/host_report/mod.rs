@@ -185,6 +185,8 @@ pub enum CheckInReply {
     },
     Refuse {
         reason: String,
+        /// For a rehearsal that has no BMC to do it.
+        power_off: bool,
         time: i64,
     },
 }
@@ -202,7 +204,11 @@ impl CheckInReply {
     }
 
     pub fn refuse(reason: &str, now: Timestamp) -> Self {
-        Self::Refuse { reason: reason.to_owned(), time: now.as_second() }
+        Self::Refuse { reason: reason.to_owned(), power_off: false, time: now.as_second() }
+    }
+
+    pub fn rehearsal_over(power_off: bool, now: Timestamp) -> Self {
+        Self::Refuse { reason: "this was a rehearsal".to_owned(), power_off, time: now.as_second() }
     }
 }
 

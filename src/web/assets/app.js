@@ -162,7 +162,7 @@ function followEdit({ target }) {
   const sentence = document.querySelector("[data-chosen-disk]");
   if (target.dataset.disk && sentence) sentence.textContent = target.dataset.disk;
   if (target.closest("[data-request]")) {
-    document.querySelector("[data-result] button")?.setAttribute("disabled", "");
+    for (const button of document.querySelectorAll("[data-result] button")) button.setAttribute("disabled", "");
     document.querySelector("[data-stale]")?.removeAttribute("hidden");
   }
 }

@@ -5,6 +5,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use crate::access::visible;
 use crate::enrollment::{self, view::EnrollmentView};
+use crate::live::check_in::FindingOutcome;
 use crate::model::event::Event;
 use crate::model::held_csr::HeldCsr;
 use crate::model::page::MAX_PAGE_SIZE;
@@ -38,7 +39,7 @@ fn timeline(events: Vec<Event>, now: Timestamp) -> Vec<Entry> {
     let mut entries: Vec<Entry> = Vec::new();
     let mut following: Option<(Timestamp, Option<State>)> = None;
     for event in events.into_iter().rev() {
-        let name = event.kind.strip_prefix("enrollment.").unwrap_or_default();
+        let name = event.kind.strip_prefix("enrollment.").or(event.kind.strip_prefix("rehearsal.")).unwrap_or_default();
         let is_step = name == "step" || State::ALL.iter().any(|state| state.as_str() == name);
         let is_timed = is_step && event.state.is_some_and(State::is_active);
         let took = is_timed.then(|| following.map_or(now, |(at, _)| at).duration_since(event.at));
@@ -68,7 +69,7 @@ impl Detail<'_> {
             DiskState::Untouched => "Its disk has not been touched, and will not be.",
             _ => "Its disk is already erased. The machine will be powered off and will not join.",
         };
-        format!("Cancel the enrollment of {}? {consequence}", self.it.hostname)
+        format!("Cancel the {} of {}? {consequence}", self.it.noun(), self.it.hostname)
     }
 
     fn retry_question(&self) -> String {

@@ -23,6 +23,7 @@ const FAILURES_SHOWN: u32 = 10;
 #[template(path = "parts/listing.html")]
 pub struct Listing<'a> {
     visit: &'a Visit,
+    rehearsals: bool,
     state: Option<State>,
     counts: BTreeMap<State, i64>,
     /// Shown above the list.
@@ -37,13 +38,14 @@ impl<'a> Listing<'a> {
     pub async fn of(visit: &'a Visit, filter: EnrollmentFilter) -> Result<Self, Refusal> {
         let state = State::from_str(visit.form.value("state"), true).ok();
         let cursor = visit.form.value("cursor").parse::<Id>().ok();
+        let rehearsals = filter.rehearsals;
         let counts = visit.service.store.count_by_state(&filter).await?;
         let listed = EnrollmentFilter { states: Vec::from_iter(state), ..filter.clone() };
         let page = enrollment::list(&visit.service, &visit.caller, &listed, cursor.as_ref(), DEFAULT_PAGE_SIZE).await?;
         // A short list shows its own failures well enough.
         let may_hide_failures = state.is_none() && cursor.is_none() && page.items.len() > 2 * FAILURES_SHOWN as usize;
         let failures = if may_hide_failures { open_failures(visit, filter).await? } else { Vec::new() };
-        Ok(Self { visit, state, counts, failures, page })
+        Ok(Self { visit, rehearsals, state, counts, failures, page })
     }
 
     fn total(&self) -> i64 {
@@ -61,7 +63,8 @@ async fn open_failures(visit: &Visit, filter: EnrollmentFilter) -> Result<Vec<En
     let mut open = Vec::new();
     for failure in enrollment::list(&visit.service, &visit.caller, &failed, None, FAILURES_SHOWN).await?.items {
         let (clusters, hostname) = (vec![failure.cluster.clone()], Some(failure.hostname.clone()));
-        let namesakes = EnrollmentFilter { clusters, hostname, ..EnrollmentFilter::default() };
+        let namesakes =
+            EnrollmentFilter { clusters, hostname, rehearsals: failure.rehearsal, ..EnrollmentFilter::default() };
         let latest = visit.service.store.enrollments(&namesakes, None, 1).await?;
         if latest.items.iter().all(|latest| latest.id == failure.id) {
             open.push(failure);
@@ -78,7 +81,15 @@ struct Fleet<'a> {
     listing: Listing<'a>,
 }
 
-pub async fn show(mut visit: Visit) -> Shown {
+pub async fn show(visit: Visit) -> Shown {
+    list(visit, false).await
+}
+
+pub async fn rehearsals(visit: Visit) -> Shown {
+    list(visit, true).await
+}
+
+async fn list(mut visit: Visit, rehearsals: bool) -> Shown {
     let clusters = clusters::list(&visit.service, &visit.caller).await?;
     if clusters.is_empty() {
         return visit.go("setup");
@@ -86,7 +97,12 @@ pub async fn show(mut visit: Visit) -> Shown {
     let cluster = visit.form.optional("cluster");
     visit.form.refuse_errors()?;
     let (seen, search) = (visit.caller.narrow(cluster)?, visit.form.text("search"));
-    let listing = Listing::of(&visit, EnrollmentFilter { clusters: seen, search, ..Default::default() }).await?;
+    let listing =
+        Listing::of(&visit, EnrollmentFilter { clusters: seen, search, rehearsals, ..Default::default() }).await?;
     let clusters = Choice::among(Some("All clusters"), clusters.iter().map(|cluster| &cluster.0.name));
-    visit.page(Section::Fleet, "Fleet", &Fleet { visit: &visit, clusters, listing })
+    visit.page(
+        Section::Fleet,
+        if rehearsals { "Rehearsals" } else { "Fleet" },
+        &Fleet { visit: &visit, clusters, listing },
+    )
 }

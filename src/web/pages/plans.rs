@@ -150,8 +150,9 @@ pub async fn apply(mut visit: Visit) -> Shown {
 
 fn read_order(form: &mut Form) -> Option<Apply> {
     let confirm = form.required::<String>("confirm").and_then(|_| form.number("confirm"));
+    let (skip_problems, rehearse) = (form.flag("skip_problems"), form.flag("rehearse"));
     let (max_in_flight, max_failures) = (form.number("max_in_flight"), form.number("max_failures"));
-    form.sound(Apply { confirm: confirm?, skip_problems: form.flag("skip_problems"), max_in_flight, max_failures })
+    form.sound(Apply { confirm: confirm?, skip_problems, max_in_flight, max_failures, rehearse })
 }
 
 pub async fn discard(visit: Visit) -> Shown {

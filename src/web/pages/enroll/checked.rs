@@ -81,10 +81,10 @@ impl Checked {
         if self.drives().len() == 1 { named.next() } else { named.find(|drive| value_of(drive) == form.value("drive")) }
     }
 
-    /// The request, bound to the machine that answered and the drive that was chosen.
-    pub fn confirmed(&self, form: &mut Form) -> Option<EnrollmentRequest> {
+    /// The request, bound to the machine that answered and the drive that was chosen. A rehearsal needs none.
+    pub fn confirmed(&self, form: &mut Form, rehearses: bool) -> Option<EnrollmentRequest> {
         let drive = self.chosen(form).and_then(Drive::hints);
-        if self.offers_drives() && drive.is_none() {
+        if self.offers_drives() && drive.is_none() && !rehearses {
             form.reject("drive", "choose the drive to erase");
         }
         if self.is_powered_on() && !form.flag("force_power_off") {

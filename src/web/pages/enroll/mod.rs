@@ -61,12 +61,20 @@ pub async fn show(mut visit: Visit) -> Shown {
 pub async fn submit(mut visit: Visit) -> Shown {
     let earlier: Option<Checked> = visit.service.store.unseal_for(visit.cookie.secret(), visit.form.value("checked"));
     let request = request::read(&mut visit.form, earlier.as_ref().map(|checked| &checked.request));
-    let wants_to_start = visit.form.flag("start");
+    let rehearses = visit.form.flag("rehearse");
+    let wants_to_start = rehearses || visit.form.flag("start");
     let (current, stale) = match (request, earlier) {
         (None, earlier) => (None, earlier),
         (Some(request), Some(checked)) if wants_to_start && checked.may_start() && checked.request == request => {
-            if let Some(request) = checked.confirmed(&mut visit.form) {
-                let outcome = intake::create(&visit.service, &visit.caller, request, Some(checked.key.as_str())).await;
+            if let Some(request) = checked.confirmed(&mut visit.form, rehearses) {
+                let (service, caller) = (&visit.service, &visit.caller);
+                // A person may come back to this page after its rehearsal, and enroll.
+                let outcome = match rehearses {
+                    true => {
+                        intake::rehearse(service, caller, request, Some(&format!("{}/rehearsal", checked.key))).await
+                    }
+                    false => intake::create(service, caller, request, Some(checked.key.as_str())).await,
+                };
                 if let Some(enrollment) = visit.form.absorb(outcome)? {
                     return visit.go(&format!("enrollments/{}", enrollment.id));
                 }

@@ -1,0 +1,48 @@
+//! A rehearsal's check-in: judged as an enrollment's is, and answered with no permit.
+
+use super::{CallError, approve_caller, orders};
+use crate::enrollment::record::{Enrollment, Prepared};
+use crate::live::check_in;
+use crate::model::host_report::{CheckIn, CheckInReply};
+use crate::registry::Service;
+use crate::runtime::error::WorkError;
+use crate::safety::Act;
+use crate::store::Stored;
+
+pub async fn conclude(
+    service: &Service,
+    mut rehearsal: Stored<Enrollment>,
+    prepared: &Prepared,
+    check_in: &CheckIn,
+) -> Result<CheckInReply, CallError> {
+    let outcome = examine(service, &mut rehearsal, prepared, check_in).await;
+    let now = service.clock.now();
+    let moved = match &outcome {
+        Ok(()) => rehearsal.pass_rehearsal(now),
+        Err(error) => rehearsal.meet(error, service.tuning.step_backoff(), now),
+    };
+    moved.map_err(|_| CallError::NotYet)?;
+    service.store.begin().put_enrollment(&mut rehearsal).finish().await?;
+    match rehearsal.state.is_active() {
+        true => Err(CallError::NotYet),
+        false => Ok(CheckInReply::rehearsal_over(!rehearsal.uses_bmc(), now)),
+    }
+}
+
+async fn examine(
+    service: &Service,
+    rehearsal: &mut Enrollment,
+    prepared: &Prepared,
+    check_in: &CheckIn,
+) -> Result<(), WorkError> {
+    drop(approve_caller(service, (rehearsal, prepared), check_in, Act::Prepare).await?);
+    let judged = orders::judge(service, rehearsal, prepared, |expected, outlook| {
+        let verdict =
+            check_in::judge(check_in, expected).and_then(|order| check_in::foretell(check_in, outlook, order));
+        (verdict, check_in::inspect(check_in, expected, outlook))
+    });
+    let (verdict, inspection) = judged.await?;
+    rehearsal.inspected(inspection)?;
+    verdict?.warnings().for_each(|warning| rehearsal.warn(warning));
+    Ok(())
+}
