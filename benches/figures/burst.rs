@@ -85,7 +85,8 @@ async fn enroll_all(service: &Service, rack: &[SimServer], intake: Intake) -> an
             futures::stream::iter(requests).map(post).buffer_unordered(64).try_collect::<()>().await?;
         }
         Intake::File => {
-            let plan = service.upload("plans/import", serde_json::to_vec(&requests.collect::<Vec<_>>())?).await?;
+            let plan =
+                service.upload("plans/import", serde_json::to_vec(&requests.collect::<Vec<_>>())?, &json!({})).await?;
             let plan = format!("plans/{}", plan["id"].as_str().unwrap_or_default());
             while service.get(&plan).await?["state"] != "ready" {
                 tokio::time::sleep(POLL * 10).await;

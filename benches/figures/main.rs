@@ -5,6 +5,7 @@
 mod burst;
 mod delays;
 mod fleet;
+mod inputs;
 mod offline;
 #[path = "../../tests/support/scratch.rs"]
 mod scratch;
@@ -56,6 +57,9 @@ async fn main() -> anyhow::Result<()> {
     }
     if wants("parsing") {
         offline::parsing(&world)?;
+    }
+    if wants("inputs") {
+        inputs::largest(&world).await?;
     }
     if is_named("huge") {
         fleet::huge(&world, parts.iter().find_map(|word| word.parse().ok()).unwrap_or(10_000)).await?;

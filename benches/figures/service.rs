@@ -123,8 +123,8 @@ impl Service {
         send(self.api.http.post(format!("{}/api/v1/{path}", self.api.url)).json(body)).await
     }
 
-    pub async fn upload(&self, path: &str, file: Vec<u8>) -> anyhow::Result<Value> {
-        let form = Form::new().part("file", Part::bytes(file).file_name("rack"));
+    pub async fn upload(&self, path: &str, file: Vec<u8>, options: &Value) -> anyhow::Result<Value> {
+        let form = Form::new().part("file", Part::bytes(file).file_name("rack")).text("options", options.to_string());
         send(self.api.http.post(format!("{}/api/v1/{path}", self.api.url)).multipart(form)).await
     }
 

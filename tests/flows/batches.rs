@@ -3,6 +3,7 @@
 mod agreeing;
 mod cli;
 mod planning;
+mod rehearsing;
 mod running;
 mod upgrading;
 

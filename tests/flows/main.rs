@@ -20,6 +20,7 @@ mod logins;
 mod operations;
 mod pages;
 mod power;
+mod rehearsing;
 mod relay;
 mod replicas;
 mod rig;

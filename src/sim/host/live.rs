@@ -130,6 +130,7 @@ impl Machine {
                 line.key = key.map(|key| key.expose().to_owned());
                 Ok(Order { device, wipe, clear, kernel_args })
             }
+            Some(CheckInReply::Refuse { reason, power_off: true, .. }) => Err(format!("powered off: {reason}")),
             Some(CheckInReply::Refuse { reason, .. }) => Err(format!("refused: {reason}")),
             None => Err(format!("the check-in was answered with {} and no order", reply.status())),
         }

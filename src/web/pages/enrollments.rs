@@ -64,6 +64,10 @@ fn timeline(events: Vec<Event>, now: Timestamp) -> Vec<Entry> {
 }
 
 impl Detail<'_> {
+    fn cancel_label(&self) -> &'static str {
+        if self.it.rehearsal { "Cancel rehearsal" } else { "Cancel enrollment" }
+    }
+
     fn cancel_question(&self) -> String {
         let consequence = match self.it.disk_state {
             DiskState::Untouched => "Its disk has not been touched, and will not be.",

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use rackjoin::sim::bmc::{BmcSpec, Faults, Quirk, Vendor};
+use rackjoin::sim::bmc::{BmcSpec, Booted, Faults, Quirk, Vendor};
 use rackjoin::sim::cluster::{ClusterOptions, SimCluster};
 use rackjoin::sim::gate::{Gate, Moment};
 use rackjoin::sim::host::{HostFaults, HostSpec, SimDisk, SimServer};
@@ -12,7 +12,7 @@ use super::{Known, is_blocked, running_server, text};
 use crate::rig::{Rig, eventually, request, request_with, server};
 
 #[tokio::test]
-async fn a_reinstall_drains_powers_off_deletes_and_keeps_the_live_labels_and_taints() {
+async fn a_reinstall_drains_boots_the_iso_deletes_and_keeps_the_live_labels_and_taints() {
     let rig = Rig::new().await;
     let host = Known::enrolled(&rig, 0, json!({"labels": {"rack": "r1", "dropped": "yes"}})).await;
     let own = json!({"key": "gpu", "value": "a100", "effect": "NoSchedule"});
@@ -30,8 +30,8 @@ async fn a_reinstall_drains_powers_off_deletes_and_keeps_the_live_labels_and_tai
     let writes = log.clone();
     rig.cluster().set_gate(Gate::new(move |write, moment| {
         if moment == Moment::Before && (write.contains("nodes") || write.contains("eviction")) {
-            let is_off = matches!(boots.borrow().1, rackjoin::sim::bmc::Booted::Off);
-            writes.lock().unwrap().push((write.split(' ').next().unwrap().to_owned(), is_off));
+            let is_live = matches!(boots.borrow().1, Booted::Cd { .. });
+            writes.lock().unwrap().push((write.split(' ').next().unwrap().to_owned(), is_live));
         }
         true
     }));
@@ -45,7 +45,7 @@ async fn a_reinstall_drains_powers_off_deletes_and_keeps_the_live_labels_and_tai
     let id = host.reinstall(&rig, json!({"labels": {"added": "now"}})).await;
     let enrollment = rig.reaches(&id, "ready").await;
     assert_eq!((&enrollment["reinstall"], &enrollment["host"]), (&json!(true), &json!(host.id)));
-    let expected = [("patch", false), ("create", false), ("delete", true)].map(|(verb, off)| (verb.to_owned(), off));
+    let expected = [("patch", false), ("create", false), ("delete", true)].map(|(verb, live)| (verb.to_owned(), live));
     assert_eq!(log.lock().unwrap()[..3], expected);
     let node = host.node(&rig);
     assert_ne!(node["metadata"]["uid"], old_uid);
@@ -56,6 +56,27 @@ async fn a_reinstall_drains_powers_off_deletes_and_keeps_the_live_labels_and_tai
     assert_eq!((&node["metadata"]["labels"], &node["spec"]), (&labels, &json!({"taints": [own]})));
     assert_eq!(host.server.installs(), ["DISK000000A", "DISK000000A"]);
     assert_eq!(host.view(&rig).await["state"], "joined");
+}
+
+#[tokio::test]
+async fn a_reinstall_that_fails_its_check_in_leaves_the_same_node_and_settings() {
+    let rig = Rig::new().await;
+    let host = Known::enrolled(&rig, 0, json!({"labels": {"rack": "r1"}})).await;
+    let (uid, settings) = (host.node(&rig)["metadata"]["uid"].take(), host.view(&rig).await["settings"].take());
+    let cut_off = HostFaults { cannot_reach: vec!["/readyz".into()], ..HostFaults::default() };
+    for (faults, body, code) in [
+        (HostFaults::default(), json!({"install_disk": {"serial": "TYPO"}}), "disk_not_found"),
+        (cut_off, json!({"kernel_args": ["new"]}), "api_server_unreachable"),
+    ] {
+        host.server.set_faults(faults);
+        let id = host.reinstall(&rig, body).await;
+        rig.fails_with(&id, code).await;
+        rig.tidied(&id).await;
+        assert!(matches!(host.server.bmc().boots().borrow().1, Booted::Disk) && !host.is_cordoned(&rig), "{code}");
+        let view = host.view(&rig).await;
+        assert_eq!((&view["state"], &view["settings"]), (&json!("joined"), &settings));
+        assert_eq!((&host.node(&rig)["metadata"]["uid"], host.server.installs().len()), (&uid, 1));
+    }
 }
 
 #[tokio::test]
@@ -175,7 +196,7 @@ async fn with_its_bmc_gone_a_host_is_booted_by_hand() {
     host.server.bmc().set_faults(Faults { dead: true, ..Default::default() });
     let id = host.reinstall(&rig, json!({"manual_boot": true})).await;
     let waiting = rig.until(&id, |it| it["step"] == "awaiting_host").await;
-    assert!(host.node(&rig).is_null() && waiting["warnings"].to_string().contains("runs on"));
+    assert!(host.is_cordoned(&rig) && waiting["warnings"].to_string().contains("runs on"));
     host.server.boot_iso(text(&waiting["iso_url"]).parse().unwrap());
     rig.reaches(&id, "ready").await;
     assert_eq!(host.node(&rig)["metadata"]["labels"]["rack"], "r1");
@@ -196,7 +217,7 @@ async fn old_hints_that_now_match_a_data_disk_stop_it_until_that_disk_is_named()
         assert!(message.contains("DISK000000A") && message.contains("PRECIOUS"), "{message}");
         assert!(after.installs().is_empty());
     }
-    assert_eq!(host.view(&rig).await["state"], "not_joined");
+    assert_eq!(host.view(&rig).await["state"], "joined");
     rig.reaches(&host.reinstall(&rig, json!({"install_disk": {"serial": "PRECIOUS"}})).await, "ready").await;
     assert_eq!(
         (after.installs(), &host.node(&rig)["metadata"]["labels"]["rack"]),

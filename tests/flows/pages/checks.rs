@@ -45,3 +45,22 @@ async fn an_adopted_nodes_network_is_chosen_in_its_forms_and_shown_back() {
     browser.post(&host.path("/edit"), &fields).await.shows("<dt>VLAN</dt>").shows(">192.0.2.1<").shows(">registry<");
     browser.post(&reinstall, &[]).await.lacks("Failed:").shows("eno1.120 192.0.2.11/24 via 192.0.2.1");
 }
+
+#[tokio::test]
+async fn the_form_rehearses_with_no_drive_chosen_and_shows_what_linux_saw() {
+    let (rig, server) = (Rig::new().await, server_with_two_drives(0).await);
+    let (mut browser, address, bmc) = (Browser::admin(&rig).await, server.bmc().address(), server.bmc().spec());
+    browser.get("/rehearsals").await.shows("Nothing has been rehearsed");
+    let login = [("bmc.address", &*address), ("bmc.username", &bmc.username), ("bmc.password", &bmc.password)];
+    let fields = [&[("cluster", "hosted0"), ("hostname", "w0")][..], &login].concat();
+    let checked = browser.post("/enroll", &fields).await;
+    let path = browser.submit(&checked, "/enroll", &[&fields[..], &[("rehearse", "yes")]].concat()).await.path;
+
+    let id = path.strip_prefix("/enrollments/").unwrap();
+    rig.fails_with(id, "disk_ambiguous").await;
+    let second = &server.spec().disks[1].serial;
+    browser.get(&path).await.shows("Rehearsal of w0").shows("nothing was written").shows(second).lacks("/retry");
+    browser.get("/rehearsals").await.shows(id);
+    browser.get("/").await.lacks(id);
+    assert!(server.installs().is_empty());
+}

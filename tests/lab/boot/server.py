@@ -108,6 +108,13 @@ class Server:
         self.bmc = stack.enter_context(redfish.run_bmc(self.machine, site.stranger))
 
     def enroll(self, **fields: object) -> None:
+        self._start("/enrollments", fields)
+
+    def rehearse(self, **fields: object) -> None:
+        """From here on, the rehearsal is this server's enrollment."""
+        self._start("/rehearsals", fields)
+
+    def _start(self, route: str, fields: dict[str, object]) -> None:
         request = {
             "cluster": NAME,
             "hostname": self.hostname,
@@ -115,7 +122,7 @@ class Server:
             "install_disk": {"wwn": self.target.wwn},
             "live_kernel_args": [f"coreos.inst.image_url={IMAGE_URL}", "coreos.inst.insecure"],
         }
-        self._enrollment_id = self._site.service.post("/enrollments", request | fields)["id"]
+        self._enrollment_id = self._site.service.post(route, request | fields)["id"]
 
     def enrollment(self) -> Any:
         return self._site.service.get(f"/enrollments/{self._enrollment_id}")
@@ -126,9 +133,9 @@ class Server:
     def _host_path(self) -> str:
         return f"/hosts/{self.enrollment()['host']}"
 
-    def reinstall(self) -> None:
+    def reinstall(self, **fields: object) -> None:
         """From here on, the reinstall is this server's enrollment."""
-        reinstall = self._site.service.post(f"{self._host_path()}/reinstall", {"confirm": self.hostname})
+        reinstall = self._site.service.post(f"{self._host_path()}/reinstall", {"confirm": self.hostname} | fields)
         self._enrollment_id = reinstall["id"]
 
     def remove(self) -> Any:
@@ -140,6 +147,9 @@ class Server:
 
     def wait_for(self, *states: str) -> Any:
         return self._site.service.wait_for(self._enrollment_id, *states, timeout=PATIENCE)
+
+    def wait_for_cleanup(self) -> None:
+        wait.until("the clean-up", lambda: self.enrollment()["cleanup"] == [], PATIENCE)
 
     def wait_for_console(self, text: str, times: int = 1) -> None:
         wait.until(f"{text!r} on the console", lambda: self.machine.console().count(text) >= times, PATIENCE)

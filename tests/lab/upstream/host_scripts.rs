@@ -352,6 +352,17 @@ fn a_refusal_is_shown_on_the_console_and_not_reported_back() {
 }
 
 #[test]
+fn only_a_refusal_that_says_so_powers_the_machine_off() {
+    for (power_off, expected) in [(true, &["--no-block poweroff"][..]), (false, &[])] {
+        let machine = Machine::new(json!({}));
+        machine.reply("curl", CheckInReply::rehearsal_over(power_off, Timestamp::UNIX_EPOCH));
+        assert!(!machine.run("rackjoin-check-in").0);
+        assert_eq!(machine.calls("systemctl"), expected);
+        assert!(machine.calls("wipefs").is_empty() && machine.order().is_none());
+    }
+}
+
+#[test]
 fn a_broken_listing_or_wipe_stops_the_install() {
     for command in ["lsblk", "ip", "wipefs"] {
         let machine = Machine::new(json!({}));
