@@ -137,7 +137,7 @@ async fn vet(
     check_in: &CheckIn,
 ) -> Result<(Claim, Approval, Verdict), WorkError> {
     let (claim, approval) = approve_caller(service, (enrollment, prepared), check_in, Act::Write).await?;
-    let verdict = orders::judge(service, enrollment, prepared, |expected, outlook| {
+    let verdict = orders::judge(service, enrollment, prepared, check_in, |expected, outlook| {
         check_in::foretell(check_in, outlook, check_in::judge(check_in, expected)?)
     });
     Ok((claim, approval, verdict.await??))

@@ -7,7 +7,7 @@ use crate::enrollment::amend;
 use crate::enrollment::record::{Enrollment, Prepared};
 use crate::ignition::PoolNeeds;
 use crate::live::check_in::{Expected, Outlook};
-use crate::model::host_report::Targets;
+use crate::model::host_report::{CheckIn, Targets};
 use crate::model::host_setup::HostSetup;
 use crate::model::node_address::{Surroundings, address_is_acceptable, is_family_constrained};
 use crate::registry::Service;
@@ -54,6 +54,7 @@ pub async fn judge<T>(
     service: &Service,
     enrollment: &Enrollment,
     prepared: &Prepared,
+    check_in: &CheckIn,
     decide: impl FnOnce(&Expected, &Outlook) -> T,
 ) -> Result<T, WorkError> {
     let pool = pool_needs(service, enrollment, prepared).await?;
