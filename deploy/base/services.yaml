@@ -14,6 +14,8 @@ metadata:
   name: rackjoin-boot
 spec:
   type: LoadBalancer
+  # Keeps each BMC's own address, so that its ISO is served to no other.
+  externalTrafficPolicy: Local
   # The same numbers as in the pod, because rackjoin puts its own ports in the URLs that it hands out.
   ports:
     - {name: boot, port: 8081, targetPort: boot}

@@ -40,6 +40,7 @@ use crate::store::CommitHook;
 pub struct Timing {
     pub patience: Patience,
     pub first_retry: Duration,
+    pub installer_silence: jiff::SignedDuration,
     pub lease: Duration,
     pub clock: Clock,
     pub commit_hook: Option<CommitHook>,
@@ -50,6 +51,8 @@ impl Default for Timing {
         Self {
             patience: Patience::default(),
             first_retry: Duration::from_secs(1),
+            // Four of a live system's beats. A real restart takes longer.
+            installer_silence: jiff::SignedDuration::from_secs(45),
             lease: Duration::from_secs(10),
             clock: Clock::default(),
             commit_hook: None,
@@ -86,6 +89,7 @@ impl App {
         let networks = settings.outgoing.bmc_networks.clone();
         let policy = if networks.is_empty() { AddressPolicy::Default } else { AddressPolicy::Only(networks) };
         let service = Arc::new(Service {
+            started_at: timing.clock.now(),
             store,
             clusters: Default::default(),
             library,
@@ -98,6 +102,7 @@ impl App {
                 limits: settings.pace.limits(),
                 max_in_flight: settings.pace.max_in_flight,
                 first_retry: timing.first_retry,
+                installer_silence: timing.installer_silence,
                 shutdown_timeout: SignedDuration::from_secs(settings.pace.shutdown_timeout.into()),
                 event_retention: SignedDuration::from_secs(settings.event_retention.into()),
             },

@@ -23,6 +23,9 @@ pub async fn objection(
     addresses: &[IpAddr],
 ) -> Result<Option<String>, StoreError> {
     let is_declared = |address: &IpAddr| host.addresses.iter().any(|own| own.to_canonical() == *address);
+    // A certificate that was approved before they were recorded is known by what was learned from it.
+    let learned = Certificate { addresses: host.learned_addresses.clone(), approved_at: host.created_at };
+    let ours = host.certificate.as_ref().unwrap_or(&learned);
     for address in addresses.iter().map(IpAddr::to_canonical).filter(|address| !is_declared(address)) {
         let nodes = cluster.api.mirror().nodes_with_address(address);
         for node in nodes.iter().filter(|node| node.name != host.hostname.as_str()) {
@@ -31,7 +34,7 @@ pub async fn objection(
                 Err(_) => None,
             };
             let theirs = neighbour.as_ref().and_then(|neighbour| neighbour.certificate.as_ref());
-            if keeps(address, (node, theirs), host.certificate.as_ref(), service.clock.now()) {
+            if keeps(address, (node, theirs), ours, service.clock.now()) {
                 return Ok(Some(format!(
                     "It asks for the address {address}, which the node {} has. It is approved once that node shows \
                      another address, is deleted, or has been silent for {} minutes.",
@@ -49,13 +52,13 @@ pub async fn objection(
 fn keeps(
     address: IpAddr,
     (node, theirs): (&NodeFacts, Option<&Certificate>),
-    ours: Option<&Certificate>,
+    ours: &Certificate,
     now: Timestamp,
 ) -> bool {
     let claim = |certificate: &Certificate| {
         certificate.addresses.iter().any(|held| held.to_canonical() == address).then_some(certificate.approved_at)
     };
-    let ours = ours.and_then(claim);
+    let ours = claim(ours);
     let has_better_claim = theirs.map_or(ours.is_none(), |theirs| claim(theirs) > ours);
     has_better_claim && node.silent_since.is_none_or(|since| now.duration_since(since) < LEASE_DOUBT)
 }

@@ -60,7 +60,8 @@ fn banning<'a>(node: &NodeFacts, host: Option<&Host>, removals: impl Iterator<It
     if host.is_some_and(|host| host.was_installed && fits(&host.node_uuid)) {
         return None;
     }
-    let (index, latest) =
-        removals.enumerate().find(|(_, it)| it.ban.as_ref().is_none_or(|ban| fits(&ban.node_uuid)))?;
+    let (index, latest) = removals
+        .enumerate()
+        .find(|(_, it)| !it.had_no_node && it.ban.as_ref().is_none_or(|ban| fits(&ban.node_uuid)))?;
     latest.ban.as_ref().map(|_| index)
 }

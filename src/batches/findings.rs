@@ -61,7 +61,7 @@ async fn for_enrollment(service: &Service, plan: &Plan, request: &EnrollmentRequ
         && holder.is_none()
         && earlier.is_due_to_join()
     {
-        return Ok(Finding::conflict(may_still_join(&earlier)));
+        return Ok(Finding::conflict(earlier.may_still_join()));
     }
     let draft = intake::draft(service, request.clone(), origin(plan), None);
     let mut finding = examine(service, draft, Outcome::WouldEnroll).await;
@@ -181,13 +181,5 @@ fn name_in_use(request: &EnrollmentRequest) -> Failure {
         Code::NameInUse,
         format!("{} already names another machine in {}", request.hostname, request.cluster),
         "Check the row's BMC address and serial. To give the name to this machine, remove the other host first.",
-    )
-}
-
-fn may_still_join(earlier: &Enrollment) -> Failure {
-    Failure::new(
-        Code::MayStillJoin,
-        format!("enrollment {} wrote this host's disk, and it may still join", earlier.id),
-        "Retry that enrollment to wait some more, or cancel it and plan again to erase the disk again.",
     )
 }

@@ -27,15 +27,15 @@ pub(super) enum Admission {
 }
 
 impl Audience {
-    /// `bmc` is the name or address at which the enrollment reaches its BMC.
-    pub(super) async fn of(enrollment: &Enrollment, bmc: Option<&str>) -> Self {
+    /// `bmc` is the name or address at which the enrollment reaches its BMC. `None` if that cannot be resolved just now.
+    pub(super) async fn of(enrollment: &Enrollment, bmc: Option<&str>) -> Option<Self> {
         let mut audience = Self::default();
         audience.follow(enrollment);
         if let Some(bmc) = bmc.filter(|_| !audience.is_closed) {
             let found = tokio::time::timeout(LOOKUP_PATIENCE, tokio::net::lookup_host((bmc, 0))).await;
-            audience.addresses = found.into_iter().flatten().flatten().map(|it| it.ip().to_canonical()).collect();
+            audience.addresses = found.ok()?.ok()?.map(|it| it.ip().to_canonical()).collect();
         }
-        audience
+        Some(audience)
     }
 
     /// Takes in what another replica has seen.

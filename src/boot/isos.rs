@@ -163,6 +163,7 @@ impl ServedIsos {
             None => None,
         };
         let audience = Audience::of(enrollment, machine.as_ref().and_then(|it| Some(it.bmc()?.address.host()))).await;
+        let audience = audience.ok_or(CallError::NotYet)?;
         let mut entries = self.entries.lock();
         entries.hash_by_enrollment.insert(enrollment.id.to_string(), hash);
         entries.by_hash.entry(hash).or_insert(Entry {

@@ -66,7 +66,7 @@ pub async fn list(client: &Client, args: ListArgs, json: bool) -> anyhow::Result
 }
 
 pub async fn show(client: &Client, target: Target, json: bool) -> anyhow::Result<()> {
-    let id = resolve(client, &target).await?;
+    let id = resolve(client, &target, true).await?;
     let enrollment: EnrollmentView = client.get(&["enrollments", id.as_str()]).await?;
     if target.wait {
         return conclude(client, enrollment, true, json).await;
@@ -92,7 +92,7 @@ pub async fn show(client: &Client, target: Target, json: bool) -> anyhow::Result
 
 /// `action` is the last part of the route.
 pub async fn act(client: &Client, target: Target, action: &str, json: bool) -> anyhow::Result<()> {
-    let id = resolve(client, &target).await?;
+    let id = resolve(client, &target, action != "retry").await?;
     let enrollment: EnrollmentView = client.act(&["enrollments", id.as_str(), action]).await?;
     let wait = target.wait && enrollment.state.is_active();
     conclude(client, enrollment, wait, json).await
@@ -122,14 +122,16 @@ pub async fn conclude(client: &Client, mut enrollment: EnrollmentView, wait: boo
     }
 }
 
-async fn resolve(client: &Client, target: &Target) -> anyhow::Result<Id> {
+async fn resolve(client: &Client, target: &Target, with_rehearsals: bool) -> anyhow::Result<Id> {
     if let Ok(id) = target.enrollment.parse() {
         return Ok(id);
     }
     let name = &target.enrollment;
     let filter = query([("hostname", Some(name.clone())), ("cluster", target.cluster.as_ref().map(Name::to_string))]);
     let mut all: Vec<EnrollmentView> = client.list(&["enrollments"], &filter).await?;
-    all.extend(client.list::<EnrollmentView>(&["rehearsals"], &filter).await?);
+    if with_rehearsals || all.is_empty() {
+        all.extend(client.list::<EnrollmentView>(&["rehearsals"], &filter).await?);
+    }
     all.sort_by(|one, other| other.id.cmp(&one.id));
     match all.as_slice() {
         [] => bail!("there is no enrollment \"{name}\"\nhint: `rackjoin list` shows them all."),

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures::FutureExt;
-use jiff::Timestamp;
+use jiff::SignedDuration;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -46,7 +46,7 @@ impl Cluster {
     }
 
     /// A token and its expiry, which the cluster may set sooner than we ask.
-    pub async fn mint_token(&self, account: &Account) -> Result<(Secret, Timestamp), ClusterError> {
+    pub async fn mint_token(&self, account: &Account) -> Result<(Secret, SignedDuration), ClusterError> {
         let gone = || ClusterError::AccountGone(account.name.clone());
         // A namesake's token would install a host whose CSR can never be approved.
         let current =
@@ -61,7 +61,7 @@ impl Cluster {
         let call = Resource::ACCOUNTS.create(&request).within(BOOTSTRAP_NAMESPACE).named(&account.name);
         let minted: TokenRequest =
             found(self.hosted.call(&call.subresource("token")).await)?.ok_or_else(gone)?.json()?;
-        Ok((minted.status.token, minted.status.expiration_timestamp))
+        Ok((minted.status.token, SignedDuration::from_secs(minted.spec.expiration_seconds.into())))
     }
 
     /// Its tokens die with it.
@@ -98,12 +98,18 @@ fn ours(name: &str) -> Value {
 
 #[derive(Deserialize)]
 struct TokenRequest {
+    spec: TokenSpec,
     status: Token,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
+struct TokenSpec {
+    /// The server answers with the life that it granted. Unlike the expiry, that does not depend on its clock.
+    expiration_seconds: u32,
+}
+
+#[derive(Deserialize)]
 struct Token {
     token: Secret,
-    expiration_timestamp: Timestamp,
 }

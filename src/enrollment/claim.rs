@@ -196,6 +196,11 @@ impl Claim {
         Ok(())
     }
 
+    /// The hosts that it takes or displaces.
+    pub fn host_ids(&self) -> impl Iterator<Item = &Id> {
+        std::iter::once(&self.host.id).chain(self.displaced.as_ref().map(|(host, _)| &host.id))
+    }
+
     /// A rehearsal that a person boots has no machine to hold.
     pub fn takes_nothing(&self) -> bool {
         !self.changes_hosts && self.found.machine.is_blank()
@@ -204,7 +209,10 @@ impl Claim {
     fn take_over(&mut self, enrollment: &mut Enrollment, now: Timestamp) -> Result<(), Illegal> {
         let machine = self.found.machine.id();
         for earlier in &mut self.earlier {
-            earlier.supersede(&enrollment.id, now)?;
+            match enrollment.is_rehearsal || earlier.is_rehearsal {
+                true => earlier.make_way(now)?,
+                false => earlier.supersede(&enrollment.id, now)?,
+            }
             let is_same_machine = earlier.machine.as_ref() == Some(machine);
             if is_same_machine || earlier.host.as_ref() == Some(&self.host.id) {
                 enrollment.inherit_cleanup(earlier, is_same_machine);
@@ -282,6 +290,10 @@ fn check_hosts(records: &Records, enrollment: &Enrollment) -> Result<(), WorkErr
             format!("{what} is already being {doing} as {} ({job} {})", busy.request.hostname, busy.id),
             format!("Two addresses may lead to one BMC. Check the address, or cancel that {job}. Nothing was changed."),
         ));
+    }
+    let mut written = earlier.iter().filter(|it| it.is_due_to_join() && is_its_machine(it.machine.as_ref()));
+    if let Some(written) = written.next().filter(|_| enrollment.is_rehearsal) {
+        return Err(written.may_still_join().into());
     }
     for other in records.other_hosts(enrollment) {
         let is_same = is_its_machine(Some(&other.machine));

@@ -3,8 +3,9 @@
 use jiff::{SignedDuration, Timestamp};
 
 use super::record::{Chore, Enrollment};
+use crate::live::Permit;
 use crate::model::cluster::CsrBinding;
-use crate::model::csr::{Csr, CsrKind, CsrStatus, JOIN_WINDOW};
+use crate::model::csr::{Csr, CsrKind, CsrStatus};
 use crate::model::failure::Failure;
 use crate::model::node::NodeFacts;
 use crate::model::retry::Retry;
@@ -56,7 +57,7 @@ pub fn next(enrollment: &Enrollment, seen: &ClusterSnapshot, now: Timestamp) -> 
         State::Booting if !enrollment.awaits_host() => Some(Action::Boot),
         _ => (node.is_some() && !progress.decorated).then_some(Action::Decorate),
     };
-    let expiry = enrollment.permit.as_ref().map(|permit| permit.granted_at + JOIN_WINDOW);
+    let expiry = enrollment.permit.as_ref().map(Permit::expiry);
     let clean_up = |(chore, due), delay| (Action::CleanUp(chore), after(delay, now).map(|at| at.max(due)));
 
     // In order of priority, each with the time from which it may be done.

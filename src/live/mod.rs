@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::crypto::sha256;
+use crate::model::csr::JOIN_WINDOW;
 use crate::model::host_report::InstallOrder;
 use crate::model::media_urls::MediaUrls;
 use crate::model::secret::Secret;
@@ -43,9 +44,16 @@ pub struct Permit {
     /// Whether it went to the machine on record for certain.
     pub is_identified: bool,
     pub ignition_served_at: Option<Timestamp>,
+    /// Set if the cluster gave its bootstrap token a shorter life than was asked for.
+    pub token_expires_at: Option<Timestamp>,
 }
 
 impl Permit {
+    /// When its host can no longer join.
+    pub fn expiry(&self) -> Timestamp {
+        self.token_expires_at.unwrap_or(self.granted_at + JOIN_WINDOW)
+    }
+
     pub fn key(&self) -> Option<&Secret> {
         self.holder.as_ref()?.key.as_ref()
     }

@@ -34,6 +34,7 @@ pub struct Service {
     pub boot_urls: Option<BootUrls>,
     pub tuning: Tuning,
     pub clock: Clock,
+    pub started_at: jiff::Timestamp,
     pub vitals: Vitals,
 }
 

@@ -35,6 +35,9 @@ pub struct Removal {
     pub takedown: Takedown,
     /// Unset if its Node was to be kept.
     pub ban: Option<Ban>,
+    /// Its host was never installed, so it says nothing of any Node.
+    #[serde(default)]
+    pub had_no_node: bool,
     pub created_at: Timestamp,
     pub created_by: String,
     pub scope: Scope,
@@ -137,6 +140,7 @@ impl Removal {
             state: RemovalState::Removing,
             takedown,
             ban: (!terms.keep_node).then(|| Ban { node_uuid: host.node_uuid.clone(), ..Ban::default() }),
+            had_no_node: !host.was_installed,
             created_at: now,
             created_by: terms.actor.clone(),
             scope: terms.scope,

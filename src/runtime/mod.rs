@@ -21,6 +21,8 @@ pub struct Tuning {
     pub first_retry: Duration,
     /// How long a node gets to shut down before its power is cut.
     pub shutdown_timeout: SignedDuration,
+    /// How long an installer must have been silent before another boot is believed to be its machine's next.
+    pub installer_silence: SignedDuration,
     pub event_retention: SignedDuration,
 }
 

@@ -113,8 +113,12 @@ pub(super) async fn spell_out_garbled<T>(outcome: &Result<T, sqlx::Error>, write
     }
     let mut has_changed = false;
     for table in schema::tables(schema::latest()).iter().filter(|table| table.is_sealed) {
-        let sql = Sql::new(format!("UPDATE {} SET sealed = hex(sealed) WHERE {IS_GARBLED}", table.name));
-        has_changed |= sql.query().execute(writers).await.is_ok_and(|done| done.rows_affected() > 0);
+        has_changed |=
+            spelling_out(table.name).query().execute(writers).await.is_ok_and(|done| done.rows_affected() > 0);
     }
     has_changed
+}
+
+pub(super) fn spelling_out(table: &str) -> Sql {
+    Sql::new(format!("UPDATE {table} SET sealed = hex(sealed) WHERE {IS_GARBLED}"))
 }

@@ -115,6 +115,10 @@ impl Database {
             Some(("sqlite", _)) => {
                 let path = SqliteConnectOptions::from_str(url)?.get_filename().to_owned();
                 path.metadata().map_err(|error| StoreError::Unavailable(format!("{}: {error}", path.display())))?;
+                if Self::emptied_file(url).is_some() {
+                    let (place, cause) = (path.display().to_string(), "the file has lost its contents".into());
+                    return Err(StoreError::Unreadable { place, cause });
+                }
                 Self::sqlite_url(&path)
             }
             Some(("postgres" | "postgresql", _)) => url.to_owned(),

@@ -7,9 +7,10 @@ use futures::TryStreamExt;
 use serde::de::DeserializeOwned;
 use sqlx::{Any, AnyConnection, Row, Transaction};
 
+use super::damage::spelling_out;
 use super::lease::NOW;
 use super::{
-    CommitHook, Database, HookPoint, Record, Sql, StoreError, Value, events, in_time, keys, schema, seal, unseal,
+    CommitHook, Database, HookPoint, Record, Sql, StoreError, Value, events, in_time, keys, place, schema, seal, unseal,
 };
 use crate::crypto::seal::Key;
 use crate::model::event::Event;
@@ -71,6 +72,12 @@ impl<'a> Rewrite<'a> {
 
     /// Refuses if the key does not open every record.
     pub async fn migrate(&mut self) -> Result<(), StoreError> {
+        if !schema::is_postgres(&self.transaction) {
+            for table in schema::tables(schema::applied(&mut self.transaction).await?).iter().filter(|it| it.is_sealed)
+            {
+                spelling_out(table.name).query().execute(&mut *self.transaction).await?;
+            }
+        }
         keys::check_on(&mut self.transaction, self.key).await?;
         Ok(schema::migrator().run_direct(None, &mut *self.transaction, false).await?)
     }
@@ -79,14 +86,16 @@ impl<'a> Rewrite<'a> {
         get(&mut self.transaction, self.key, table, id).await
     }
 
-    /// Every record of a table, in any shape, with its id.
+    /// Every record of a table, in any shape, with its id. One that is damaged is left as it is, to be set aside.
     pub async fn all<T: DeserializeOwned>(&mut self, table: &str) -> Result<Vec<(String, T)>, StoreError> {
         let sql = Sql::new(format!("SELECT id, sealed FROM {table} ORDER BY id"));
         let (mut rows, mut records) = (sql.query().fetch(&mut *self.transaction), Vec::new());
         while let Some(row) = rows.try_next().await? {
-            let id: String = row.try_get(0)?;
-            let record = unseal(self.key, table, &id, &row.try_get::<String, _>(1)?)?;
-            records.push((id, record));
+            let (id, sealed): (String, String) = (row.try_get(0)?, row.try_get(1)?);
+            match unseal(self.key, table, &id, &sealed) {
+                Err(_) if self.key.open(&place(table, &id), &sealed).is_err() => {}
+                record => records.push((id, record?)),
+            }
         }
         Ok(records)
     }

@@ -123,6 +123,20 @@ async fn a_second_boot_from_the_iso_writes_nothing_even_if_the_report_was_lost()
 }
 
 #[tokio::test]
+async fn a_token_that_the_cluster_shortened_is_warned_of_and_ends_the_wait_for_a_late_host() {
+    let rig = Rig::new().await;
+    rig.cluster().cap_tokens(7200);
+    let server = faulty_server(0, HostFaults { stalls_at_first_boot: true, ..Default::default() }).await;
+    let id = rig.enroll(&request(&server)).await;
+    let warnings = rig.until(&id, |it| it["log"].is_string()).await["warnings"].to_string();
+    assert!(warnings.contains("limits its tokens to 2h"), "{warnings}");
+    rig.run_out_the_clock(&id).await;
+    assert_eq!(rig.reaches(&id, "failed").await["can_retry"], true);
+    rig.move_clock(jiff::SignedDuration::from_hours(3)).await;
+    rig.until(&id, |it| it["can_retry"] == false).await;
+}
+
+#[tokio::test]
 async fn ignition_survives_rotation_a_pool_change_and_server_errors() {
     let rig = Rig::new().await;
     let server = server(0).await;

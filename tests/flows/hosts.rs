@@ -8,9 +8,10 @@ mod reinstalling;
 mod removing;
 mod settings;
 
+use rackjoin::enrollment::Enrollment;
 use rackjoin::hosts::Host;
 use rackjoin::sim::bmc::{BmcSpec, Booted, Vendor};
-use rackjoin::sim::host::{HostSpec, SimServer};
+use rackjoin::sim::host::{HostFaults, HostSpec, SimServer};
 use rackjoin::store::retry_on_conflict;
 use serde_json::{Value, json};
 
@@ -69,6 +70,20 @@ impl Known {
     /// Returns the enrollment's id.
     pub async fn reinstall(&self, rig: &Rig, body: Value) -> String {
         text(&self.confirmed(rig, "/reinstall", body).await.expect(201)["id"])
+    }
+
+    /// A reinstall that is cancelled between deleting the Node and its permit, which leaves the machine off.
+    pub async fn lose_node(&self, rig: &Rig) -> String {
+        self.server.set_faults(HostFaults { checks_in_once: true, ..HostFaults::default() });
+        let id = self.reinstall(rig, json!({})).await;
+        let store = &rig.service().store;
+        let is_deleted = async || store.get::<Enrollment>(&id).await.unwrap().unwrap().takedown().is_none();
+        eventually("the Node is deleted", is_deleted).await;
+        rig.act(&id, "cancel").await.expect(200);
+        assert_eq!(rig.tidied(&id).await["disk_state"], "untouched");
+        assert!(self.is_off() && self.node(rig).is_null());
+        self.server.set_faults(HostFaults::default());
+        id
     }
 
     /// Returns the removal once it has ended and tidied up.

@@ -121,6 +121,47 @@ async fn a_failed_enrollments_host_is_left_as_it_was() {
         assert_eq!(after[field], before[field], "{field}");
     }
     assert!(is_off_and_unwritten(&server));
+    assert_eq!(rig.enrollment(&failed).await["can_retry"], true);
+}
+
+#[tokio::test]
+async fn a_failure_is_mended_rehearsed_and_then_retried() {
+    let rig = Rig::new().await;
+    let server = faulty_server(0, HostFaults { cannot_reach: vec!["/readyz".into()], ..HostFaults::default() }).await;
+    let failed = rig.enroll(&request(&server)).await;
+    rig.fails_with(&failed, "api_server_unreachable").await;
+    server.set_faults(HostFaults::default());
+    rig.reaches(&rehearse(&rig, &request(&server)).await, "ready").await;
+    run(&mut rig.command(), "retry worker-0.example.com --wait", 0).await;
+    assert_eq!(rig.enrollment(&failed).await["state"], "ready");
+}
+
+#[tokio::test]
+async fn a_written_machine_that_may_still_join_is_left_alone() {
+    let rig = Rig::new().await;
+    let server = faulty_server(0, HostFaults { stalls_at_first_boot: true, ..HostFaults::default() }).await;
+    let written = rig.enroll(&request(&server)).await;
+    rig.until(&written, |it| it["log"].is_string()).await;
+    rig.run_out_the_clock(&written).await;
+    rig.reaches(&written, "failed").await;
+    let report = rig.post("/checks", &request(&server)).await.expect(200);
+    assert!(report["ok"] == true && report["checks"].to_string().contains("may still join"), "{report:#}");
+    rig.fails_with(&rehearse(&rig, &request(&server)).await, "may_still_join").await;
+    server.set_faults(HostFaults::default());
+    rig.until(&written, |it| it["state"] == "ready").await;
+}
+
+#[tokio::test]
+async fn the_address_of_the_host_that_it_would_replace_is_not_taken() {
+    let (rig, server) = (Rig::new().await, server(0).await);
+    let network = json!({"interface": "eno1", "addresses": "192.0.2.7/24", "gateway": "192.0.2.1"});
+    let request = request_with(&server, json!({"bmc": null, "network": network}));
+    let abandoned = rig.enroll(&request).await;
+    rig.until(&abandoned, |it| it["step"] == "awaiting_host").await;
+    rig.act(&abandoned, "cancel").await.expect(200);
+    let id = rehearse(&rig, &request).await;
+    server.boot_iso(text(&rig.until(&id, |it| it["step"] == "awaiting_host").await["iso_url"]).parse().unwrap());
+    rig.reaches(&id, "ready").await;
 }
 
 #[tokio::test]

@@ -94,6 +94,8 @@ impl Rig {
         let timing = Timing {
             patience: Patience::brief(),
             first_retry: Duration::from_millis(50),
+            // A simulated host restarts at once.
+            installer_silence: SignedDuration::ZERO,
             lease: Duration::from_secs(3),
             clock: Clock::new(move || Timestamp::now() + *offset.lock()),
             commit_hook: None,

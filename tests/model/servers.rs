@@ -73,7 +73,7 @@ impl World {
         let approval = approval?;
         if enrollment.takedown().is_some() {
             self.judge.intents.get_mut(&job).unwrap().has_passed_check_in = true;
-            self.change(&job, |it| it.release_old_node(approval).unwrap());
+            self.change(&job, |it| it.release_old_node(approval, now).unwrap());
             return Ok(());
         }
         claim.grant_permit(&mut enrollment, (approval, None), now).unwrap();

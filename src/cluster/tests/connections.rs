@@ -171,11 +171,11 @@ async fn a_busy_server_is_asked_again_when_it_says_and_no_sooner() {
 }
 
 #[tokio::test]
-async fn a_token_comes_with_the_expiry_that_the_server_chose() {
+async fn a_token_comes_with_the_life_that_the_server_chose() {
     let (sim, cluster) = start().await;
     sim.cap_tokens(3600);
-    let (_, expiry) = cluster.mint_token(&cluster.ensure_account("w0").await.unwrap()).await.unwrap();
-    assert!(expiry <= jiff::Timestamp::now() + Duration::from_secs(3600));
+    let (_, life) = cluster.mint_token(&cluster.ensure_account("w0").await.unwrap()).await.unwrap();
+    assert_eq!(life.as_secs(), 3600);
 }
 
 #[tokio::test]

@@ -67,8 +67,8 @@ async fn a_token_dies_with_its_account_and_a_namesake_is_a_stranger() {
     let (sim, cluster) = start().await;
     let account = cluster.ensure_account("w0").await.unwrap();
     assert_eq!(connect(&sim).ensure_account("w0").await.unwrap(), account);
-    let (token, expiry) = cluster.mint_token(&account).await.unwrap();
-    assert!(expiry > jiff::Timestamp::now() + jiff::SignedDuration::from_hours(6 * 24));
+    let (token, life) = cluster.mint_token(&account).await.unwrap();
+    assert_eq!(life.as_hours(), 7 * 24);
 
     for _ in 0..2 {
         cluster.delete_account("w0").await.unwrap();

@@ -1,11 +1,13 @@
 //! What the BMC's list of drives foretells. Only the live system chooses the disk, and it may see other ones.
 
-use super::{Examination, last_enrollment, own_host};
+use super::Examination;
+use crate::enrollment::store::EnrollmentFilter;
 use crate::live::check_in;
 use crate::model::check_name::IgnorableCheck;
 use crate::model::code::Code;
 use crate::model::disk::{Disk, DiskHints};
 use crate::model::machine::{Drive, Machine};
+use crate::model::page::MAX_PAGE_SIZE;
 use crate::model::text::{joined, listed};
 use crate::runtime::error::WorkError;
 
@@ -50,8 +52,10 @@ impl Examination<'_> {
 
     /// Whether the host was installed with no hints while its BMC listed these very drives.
     async fn was_seen_as_one(&self, drives: &[Drive]) -> Result<bool, WorkError> {
-        let Some(host) = own_host(self.service, self.enrollment).await? else { return Ok(false) };
-        Ok(last_enrollment(self.service, &host).await?.is_some_and(|last| {
+        let Some(host) = self.enrollment.host.clone() else { return Ok(false) };
+        let its_own = EnrollmentFilter { host: Some(host), ..EnrollmentFilter::default() };
+        let history = self.service.store.enrollments(&its_own, None, MAX_PAGE_SIZE).await?;
+        Ok(history.items.iter().find(|it| it.permit.is_some()).is_some_and(|last| {
             let had_no_hints = last.request.install_disk.as_ref().is_none_or(DiskHints::is_empty);
             had_no_hints && last.disk().is_some() && last.hardware().is_some_and(|then| then.drives == drives)
         }))

@@ -23,6 +23,7 @@ use crate::model::cluster_facts::PoolFacts;
 use crate::model::code::Code;
 use crate::model::host_setup::HostSetup;
 use crate::model::machine::Machine;
+use crate::model::state::State;
 use crate::model::text::listed;
 use crate::registry::Service;
 use crate::registry::clusters::Registered;
@@ -184,6 +185,8 @@ impl Examination<'_> {
         let is_free = match outcome.await {
             Ok(((verdict, nodes), claim)) => {
                 self.note_verdict(verdict, nodes, claim.found.machine.uuid().is_some());
+                let written = claim.earlier.iter().filter(|earlier| earlier.is_due_to_join());
+                self.warn("host", written.map(|earlier| earlier.may_still_join().message).collect());
                 name_is_free(service, enrollment, &claim).await
             }
             Err(error) => Err(error),
@@ -274,8 +277,9 @@ async fn dropped_marks(service: &Service, enrollment: &Enrollment) -> Result<Vec
         return Ok(Vec::new());
     }
     let host = service.store.host_named(&request.cluster, &request.hostname).await?;
-    let Some(host) = host.filter(|host| host.was_installed && !host.admitted) else { return Ok(Vec::new()) };
-    if last_enrollment(service, &host).await?.is_some_and(|last| last.replaces.is_none()) {
+    let Some(host) = host.filter(|host| host.was_installed) else { return Ok(Vec::new()) };
+    let last = last_enrollment(service, &host).await?;
+    if !last.map_or(!host.admitted, |last| last.replaces.is_some() && last.state != State::Ready) {
         return Ok(Vec::new());
     }
     let labels = host.marks.labels.iter().filter(|(key, _)| !request.labels.contains_key(*key));

@@ -73,7 +73,7 @@ pub async fn check_in(service: &Service, secret: &str, check_in: &CheckIn) -> Re
         let mut commit = service.store.begin();
         let reply = match vet(service, &enrollment, &prepared, check_in).await {
             Ok((_, approval, _)) if enrollment.takedown().is_some() => {
-                enrollment.release_old_node(approval).map_err(|_| CallError::NotYet)?;
+                enrollment.release_old_node(approval, now).map_err(|_| CallError::NotYet)?;
                 Err(CallError::NotYet)
             }
             Ok((mut claim, approval, verdict)) => {
@@ -118,7 +118,7 @@ async fn check_in_again(
         let warnings = enrollment.warnings.len();
         enrollment.warn("another machine booted this host's ISO, and was turned away".into());
         enrollment.warnings.len() > warnings
-    } else if !is_same_boot && enrollment.is_installer_alive(now) {
+    } else if !is_same_boot && is_installer_alive(service, &enrollment, now) {
         return Err(CallError::NotYet);
     } else {
         !is_same_boot && enrollment.turn_away(check_in.boot_id.clone(), now).is_ok()
@@ -129,6 +129,13 @@ async fn check_in_again(
     Ok(CheckInReply::refuse("this ISO has been used once, and never installs twice", now))
 }
 
+/// While this holds, a check-in that claims to be the machine's next boot is someone else's. Silence counts only
+/// while we were there to listen.
+fn is_installer_alive(service: &Service, enrollment: &Enrollment, now: Timestamp) -> bool {
+    let heard = enrollment.installer_last_heard().map(|at| at.max(service.started_at));
+    heard.is_some_and(|at| now.duration_since(at).abs() < service.tuning.installer_silence)
+}
+
 /// The machine is settled first, or the owner of the wrong one would be asked to pick one of its disks.
 async fn vet(
     service: &Service,
@@ -137,10 +144,11 @@ async fn vet(
     check_in: &CheckIn,
 ) -> Result<(Claim, Approval, Verdict), WorkError> {
     let (claim, approval) = approve_caller(service, (enrollment, prepared), check_in, Act::Write).await?;
-    let verdict = orders::judge(service, enrollment, prepared, check_in, |expected, outlook| {
+    let verdict = orders::judge(service, (enrollment, prepared), &claim, check_in, |expected, outlook| {
         check_in::foretell(check_in, outlook, check_in::judge(check_in, expected)?)
     });
-    Ok((claim, approval, verdict.await??))
+    let verdict = verdict.await??;
+    Ok((claim, approval, verdict))
 }
 
 async fn approve_caller(
@@ -179,8 +187,8 @@ pub async fn ignition(service: &Service, secret: &str, key: Option<&str>) -> Res
         amend(service, &enrollment, |current| current.turn_away("a late fetch".into(), now)).await?;
     }
     may_fetch(&enrollment, now)?;
-    let config = match personal_config(service, &enrollment, &prepared).await {
-        Ok(config) => config,
+    let (config, token_life) = match personal_config(service, &enrollment, &prepared).await {
+        Ok(made) => made,
         Err(error) => {
             // The host keeps asking, so even a permanent fault can still be mended before the deadline.
             let error = WorkError { transient: true, ..error };
@@ -208,7 +216,7 @@ pub async fn ignition(service: &Service, secret: &str, key: Option<&str>) -> Res
                     }
                 };
             if current.takedown().is_some() {
-                current.release_old_node(approval).map_err(|_| CallError::NotYet)?;
+                current.release_old_node(approval, now).map_err(|_| CallError::NotYet)?;
                 commit.put_enrollment(&mut current).finish().await?;
                 return Err(CallError::NotYet);
             }
@@ -225,6 +233,7 @@ pub async fn ignition(service: &Service, secret: &str, key: Option<&str>) -> Res
             commit.require_unchanged(&host);
         }
         current.ignition_served(now).map_err(|_| CallError::NotYet)?;
+        token_life.into_iter().for_each(|life| current.token_minted(life, now));
         Ok(commit.put_enrollment(&mut current).finish().await?)
     })
     .await?;
@@ -246,18 +255,20 @@ fn is_late_repeat(enrollment: &Enrollment, now: Timestamp) -> bool {
     permit.is_some_and(|permit| permit.holder.is_none() && now > permit.granted_at + REPEAT_WINDOW)
 }
 
+/// With the life of the token in it.
 async fn personal_config(
     service: &Service,
     enrollment: &Enrollment,
     prepared: &Prepared,
-) -> Result<HostConfig, WorkError> {
+) -> Result<(HostConfig, Option<SignedDuration>), WorkError> {
     let api = service.cluster(&enrollment.request.cluster).await?.api;
     let payload = api.payload(&prepared.pool).await?;
-    let token = match &enrollment.account {
-        Some(account) => Some(api.mint_token(account).await?.0),
-        None => None,
+    let (token, life) = match &enrollment.account {
+        Some(account) => Some(api.mint_token(account).await?).unzip(),
+        None => (None, None),
     };
     let key = enrollment.permit.as_ref().and_then(Permit::key);
     let callback = Callback { base_url: &prepared.callback_url, ca_pem: service.authority.certificate(), key };
-    Ok(ignition::personalize(&payload, &orders::setup_as_ordered(enrollment, prepared), &callback, token.as_ref())?)
+    let setup = orders::setup_as_ordered(enrollment, prepared);
+    Ok((ignition::personalize(&payload, &setup, &callback, token.as_ref())?, life))
 }

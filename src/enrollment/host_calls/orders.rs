@@ -4,12 +4,15 @@ use std::net::IpAddr;
 
 use super::{CallError, caller};
 use crate::enrollment::amend;
+use crate::enrollment::claim::Claim;
 use crate::enrollment::record::{Enrollment, Prepared};
 use crate::ignition::PoolNeeds;
 use crate::live::check_in::{Expected, Outlook};
+use crate::model::check_name::IgnorableCheck;
 use crate::model::host_report::{CheckIn, Targets};
 use crate::model::host_setup::HostSetup;
 use crate::model::node_address::{Surroundings, address_is_acceptable, is_family_constrained};
+use crate::model::state::Step;
 use crate::registry::Service;
 use crate::runtime::error::WorkError;
 
@@ -52,15 +55,15 @@ pub fn setup_as_ordered(enrollment: &Enrollment, prepared: &Prepared) -> HostSet
 /// Gathers what a check-in is held against, for `decide`.
 pub async fn judge<T>(
     service: &Service,
-    enrollment: &Enrollment,
-    prepared: &Prepared,
+    (enrollment, prepared): (&Enrollment, &Prepared),
+    claim: &Claim,
     check_in: &CheckIn,
     decide: impl FnOnce(&Expected, &Outlook) -> T,
 ) -> Result<T, WorkError> {
     let pool = pool_needs(service, enrollment, prepared).await?;
     let cluster = service.cluster(&enrollment.request.cluster).await?;
     let facts = cluster.api.describe().await?;
-    let own: Vec<_> = enrollment.host.iter().collect();
+    let own: Vec<_> = enrollment.host.iter().chain(claim.host_ids()).collect();
     let taken = service.store.addresses_taken(&cluster.spec.name, &check_in.addresses(), &own).await?;
     let around = Surroundings {
         node_networks: cluster.node_networks(&facts),
@@ -79,10 +82,15 @@ pub async fn judge<T>(
         },
         previous_disk: enrollment.replaces.as_ref().map(|old| &old.disk),
     };
+    // Its old Node was deleted on this boot's word, so a probe that fails only now must not strand the host.
+    let has_passed = enrollment.step == Step::DeleteNode;
+    let probes = [IgnorableCheck::ApiServer, IgnorableCheck::Registry, IgnorableCheck::DuplicateAddress];
+    let ignored = enrollment.request.ignore_checks.iter().copied().chain(probes.into_iter().filter(|_| has_passed));
+    let ignored: Vec<_> = ignored.collect();
     let outlook = Outlook {
         setup: &prepared.setup,
         pool: &pool,
-        ignored: &enrollment.request.ignore_checks,
+        ignored: &ignored,
         node_networks: around.node_networks,
         acceptable_address: expected.acceptable_address,
     };

@@ -35,8 +35,8 @@ async fn examine(
     prepared: &Prepared,
     check_in: &CheckIn,
 ) -> Result<(), WorkError> {
-    drop(approve_caller(service, (rehearsal, prepared), check_in, Act::Prepare).await?);
-    let judged = orders::judge(service, rehearsal, prepared, check_in, |expected, outlook| {
+    let (claim, _) = approve_caller(service, (rehearsal, prepared), check_in, Act::Prepare).await?;
+    let judged = orders::judge(service, (rehearsal, prepared), &claim, check_in, |expected, outlook| {
         let verdict =
             check_in::judge(check_in, expected).and_then(|order| check_in::foretell(check_in, outlook, order));
         (verdict, check_in::inspect(check_in, expected, outlook))

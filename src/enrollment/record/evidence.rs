@@ -7,13 +7,12 @@ use serde::{Deserialize, Serialize};
 
 use super::{Enrollment, Illegal, Transition, require};
 use crate::live::Sign;
-use crate::model::csr::CsrKind;
+use crate::model::csr::{CsrKind, JOIN_WINDOW};
 use crate::model::failure::Failure;
 use crate::model::state::{State, Step};
 
 const NOT_JOINING: &str = "its host is not due to join";
-/// Four of a live system's beats. A real restart takes longer.
-const ALIVE_FOR: SignedDuration = SignedDuration::from_secs(45);
+const MAX_STRAY_BOOTS: usize = 16;
 
 /// What has been seen of the host. Nothing here is ever unlearned within an attempt.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -25,7 +24,7 @@ pub struct Progress {
     pub installed: bool,
     /// The installed system has shown itself.
     pub booted_from_disk: bool,
-    /// The later live boots that were turned away.
+    /// The latest live boots that were turned away.
     pub stray_boots: Vec<String>,
     /// The first-boot unit that was last seen running.
     pub unit: Option<String>,
@@ -86,6 +85,14 @@ impl Enrollment {
         Ok(())
     }
 
+    /// The ignition that is about to be served holds a token of that life.
+    pub fn token_minted(&mut self, life: SignedDuration, now: Timestamp) {
+        if let Some(permit) = self.status.permit.as_mut().filter(|_| life < JOIN_WINDOW) {
+            permit.token_expires_at = Some(now + life);
+            self.warn(format!("the cluster limits its tokens to {life:#}, and the host can join only in that time"));
+        }
+    }
+
     pub fn has_served_ignition(&self) -> bool {
         self.permit.as_ref().is_some_and(|permit| permit.ignition_served_at.is_some())
     }
@@ -102,10 +109,10 @@ impl Enrollment {
         Ok(())
     }
 
-    /// While this holds, a check-in that claims to be the machine's next boot is someone else's.
-    pub fn is_installer_alive(&self, now: Timestamp) -> bool {
-        !self.has_left_live_system()
-            && self.progress.alive_at.is_some_and(|at| now.duration_since(at).abs() < ALIVE_FOR)
+    /// When the boot that holds the permit was last known to run, unless it has finished.
+    pub fn installer_last_heard(&self) -> Option<Timestamp> {
+        let permit = self.permit.as_ref().filter(|_| !self.has_left_live_system())?;
+        Some(self.progress.alive_at.unwrap_or(permit.granted_at))
     }
 
     pub fn install_finished(&mut self, now: Timestamp) -> Transition {
@@ -140,7 +147,8 @@ impl Enrollment {
         require(self.is_due_to_join() && self.progress.client_csr_at.is_none(), "it is not waiting for a first boot")?;
         require(!self.progress.stray_boots.contains(&boot), "that boot has been turned away")?;
         self.saw("host.booted_again", "the host booted the ISO again; nothing was written", now);
-        self.status.progress.stray_boots.push(boot);
+        self.status.progress.stray_boots.insert(0, boot);
+        self.status.progress.stray_boots.truncate(MAX_STRAY_BOOTS);
         self.leave_live_system(now);
         if self.cleanup.release.is_some() {
             self.status.cleanup.power_off |= !self.cleanup.power_on;

@@ -192,6 +192,15 @@ impl Enrollment {
         self.permit.is_some() && !self.closed
     }
 
+    /// Why a plan or a rehearsal leaves the machine of one that is due to join alone.
+    pub fn may_still_join(&self) -> Failure {
+        Failure::new(
+            Code::MayStillJoin,
+            format!("enrollment {} wrote this host's disk, and it may still join", self.id),
+            "Retry that enrollment to wait some more, or cancel it and ask again.",
+        )
+    }
+
     pub fn is_permit_held_with(&self, key: Option<&str>) -> bool {
         self.permit.as_ref().is_some_and(|permit| permit.is_held_with(key))
     }

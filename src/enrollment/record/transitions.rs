@@ -164,9 +164,10 @@ impl Enrollment {
     }
 
     /// A live system has passed every check, so the old Node can go. It gets the permit when it asks after that.
-    pub fn release_old_node(&mut self, approval: Approval) -> Transition {
+    pub fn release_old_node(&mut self, approval: Approval, now: Timestamp) -> Transition {
         require(approval.act() == Act::Write && *approval.job() == self.id, "that is not its approval to write")?;
         require(self.is_armed() && self.step != Step::DeleteNode && self.takedown().is_some(), "it keeps no old Node")?;
+        self.restart_clock(now);
         self.take_step(Step::DeleteNode);
         Ok(())
     }
@@ -211,7 +212,8 @@ impl Enrollment {
             format!("writing {}{wiped}", holder.order.disk)
         });
         let is_identified = approval.is_identified();
-        self.status.permit = Some(Permit { granted_at: now, holder, is_identified, ignition_served_at: None });
+        self.status.permit =
+            Some(Permit { granted_at: now, holder, is_identified, ignition_served_at: None, token_expires_at: None });
         self.move_to(State::Installing, Step::Writing, &message, now);
         Ok(())
     }
@@ -350,6 +352,13 @@ impl Enrollment {
             self.status.superseded_by = Some(by.clone());
             self.note("enrollment.superseded", format!("enrollment {by} has taken its place"));
         }
+        Ok(())
+    }
+
+    /// Like [`Self::supersede`], where one of the two is a rehearsal: it can still be retried afterwards.
+    pub fn make_way(&mut self, now: Timestamp) -> Transition {
+        require(!self.state.is_active() && !self.is_due_to_join(), "it is still running, or may still join")?;
+        self.give_up_media(now, now);
         Ok(())
     }
 

@@ -85,7 +85,7 @@ pub(super) fn choose(
         return Err(refuse(
             Code::DiskNotFound,
             format!("{} cannot be written, as it is in use by {}", busy.disk, one_line(&holder.name, 100)),
-            "Keep the live system from starting it, as with rd.md=0 or rd.lvm=0 in `live_kernel_args`, or pick another.",
+            "If its data may go, stop that array or volume and clear the disk with `wipefs`. Or pick another disk.",
         ));
     }
 

@@ -175,7 +175,8 @@ impl State {
             uid: text("uid"),
             expires,
         });
-        Ok((201, json!({"kind": "TokenRequest", "status": {"token": token, "expirationTimestamp": stamp(expires)}})))
+        let status = json!({"token": token, "expirationTimestamp": stamp(expires)});
+        Ok((201, json!({"kind": "TokenRequest", "spec": {"expirationSeconds": seconds}, "status": status})))
     }
 
     fn evict(&mut self, key: &str, pod: &Value, eviction: &Value) -> Outcome {

@@ -123,8 +123,14 @@ impl Machine {
             }],
             ..CheckIn::default()
         };
-        let check_in = self.probe(line, check_in).await?;
-        let reply = line.post("check-in", &check_in, usize::MAX).await?;
+        // Like the script, it probes again for each try.
+        let reply = loop {
+            match line.post("check-in", &self.probe(line, check_in.clone()).await?, 1).await {
+                Ok(reply) => break reply,
+                Err(problem) if self.faults().checks_in_once => return Err(problem),
+                Err(_) => tokio::time::sleep(self.spec.pace.retry).await,
+            }
+        };
         match serde_json::from_slice(reply.body()).ok().filter(|_| reply.status().is_success()) {
             Some(CheckInReply::Install { device, wipe, clear, kernel_args, key, .. }) => {
                 line.key = key.map(|key| key.expose().to_owned());

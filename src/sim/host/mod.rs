@@ -38,7 +38,7 @@ pub struct SimServer {
 impl SimServer {
     /// The BMC lists the host's disks, whatever `bmc.drives` says.
     pub async fn start(mut bmc: BmcSpec, host: HostSpec) -> io::Result<Self> {
-        bmc.drives = host.disks.iter().map(SimDisk::drive).collect();
+        bmc.drives = host.disks.iter().chain(&host.hidden_drives).map(SimDisk::drive).collect();
         let state = watch::Sender::new(State::new(&host));
         let machine = Arc::new(Machine { bmc: SimBmc::start(bmc).await?, spec: host, state });
         let (by_hand, isos) = mpsc::unbounded_channel();

@@ -11,6 +11,8 @@ pub struct HostSpec {
     /// Only for `SimServer::request`: the machine takes its name from its ignition.
     pub hostname: Hostname,
     pub disks: Vec<SimDisk>,
+    /// Those that only its BMC lists, such as the other half of a mirror.
+    pub hidden_drives: Vec<SimDisk>,
     /// What DHCP gives it. Static addresses in its keyfiles take their place.
     pub addresses: Vec<IpAddr>,
     pub cores: u32,
@@ -26,6 +28,7 @@ impl HostSpec {
         Self {
             hostname: format!("worker-{index}.example.com").parse().expect("a valid name"),
             disks: vec![SimDisk::new("/dev/sda", &format!("DISK{index:06}A"))],
+            hidden_drives: Vec::new(),
             addresses: vec![Ipv4Addr::from_bits(address).into()],
             cores: 32,
             memory_bytes: 256 << 30,
@@ -96,6 +99,8 @@ pub struct HostFaults {
     pub never_reads_iso: bool,
     /// Reads the ISO and then hangs, as without a network or under Secure Boot.
     pub never_calls: bool,
+    /// Hangs if its first check-in is told to wait, as a reinstall's is.
+    pub checks_in_once: bool,
     /// The installer fails with this in its log, after it has begun to write.
     pub installer_error: Option<String>,
     pub loses_finished_report: bool,

@@ -121,18 +121,28 @@ async fn no_report_is_believed_without_the_key() {
 
 #[tokio::test]
 async fn a_second_boot_is_not_believed_while_the_first_is_heard_from() {
-    let (rig, server) = (Rig::new().await, server(0).await);
+    const SILENCE: jiff::SignedDuration = jiff::SignedDuration::from_mins(5);
+    let mut rig = Rig::stopped(Default::default()).await;
+    rig.timing.installer_silence = SILENCE;
+    let (mut rig, server) = (rig.started().await, server(0).await);
     let id = enroll_up_to(&rig, &server, &request(&server), Stage::Write).await;
     let stranger = Stranger::with_the_iso_of(&rig, &id).await;
     let holder = stored(&rig, &id).await.permit.as_ref().unwrap().holder.clone().unwrap();
+    let second = json!({"boot_id": "second", "dmi": {"product_uuid": holder.uuid, "product_serial": holder.serial}});
+    let second_boot = async || status(stranger.post("check-in").json(&second)).await;
+    assert_eq!(second_boot().await, 503, "before the first beat");
+
+    rig.move_clock(SILENCE).await;
     let alive = stranger.post("report").bearer_auth(holder.key.unwrap().expose());
     assert_eq!(status(alive.json(&json!({"boot_id": holder.boot_id, "event": "alive"}))).await, 204);
+    assert_eq!(second_boot().await, 503, "after a beat");
 
-    let second = json!({"boot_id": "second", "dmi": {"product_uuid": holder.uuid, "product_serial": holder.serial}});
-    assert_eq!(status(stranger.post("check-in").json(&second)).await, 503);
+    rig.move_clock(SILENCE).await;
+    rig.restart().await;
+    assert_eq!(second_boot().await, 503, "after an outage");
     assert_eq!(rig.enrollment(&id).await["state"], "installing");
-    rig.move_clock(jiff::SignedDuration::from_mins(1)).await;
-    assert_eq!(status(stranger.post("check-in").json(&second)).await, 200);
+    rig.move_clock(SILENCE).await;
+    assert_eq!(second_boot().await, 200);
     assert_eq!(rig.enrollment(&id).await["state"], "joining");
 }
 

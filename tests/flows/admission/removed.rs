@@ -4,8 +4,8 @@ use serde_json::json;
 
 use crate::approval::stays_pending;
 use crate::cli::run;
-use crate::hosts::Known;
-use crate::rig::{Rig, TOKEN, eventually, request, send};
+use crate::hosts::{Known, text};
+use crate::rig::{Rig, TOKEN, eventually, request, request_with, send, server};
 
 async fn removed(rig: &Rig, index: u32) -> Known {
     let host = Known::enrolled(rig, index, json!({})).await;
@@ -63,14 +63,20 @@ async fn one_that_came_while_the_service_was_away_is_found_and_can_be_enrolled_a
 }
 
 #[tokio::test]
-async fn a_kept_node_and_another_machine_of_that_name_are_left_alone() {
+async fn a_kept_node_a_host_that_was_never_installed_and_another_machine_are_left_alone() {
     let rig = Rig::new().await;
     let (kept, replaced) = (Known::enrolled(&rig, 0, json!({})).await, removed(&rig, 1).await);
     kept.remove(&rig, json!({"keep_node": true})).await;
+    let server = server(2).await;
+    let failed = rig.enroll(&request_with(&server, json!({"install_disk": {"serial": "TYPO"}}))).await;
+    rig.fails_with(&failed, "disk_not_found").await;
+    let given_up = Known { id: text(&rig.tidied(&failed).await["host"]), name: "worker-2.example.com".into(), server };
+    assert_eq!(given_up.remove(&rig, json!({})).await["state"], "removed");
+    rig.cluster().add_node(&given_up.name, &given_up.server.bmc().spec().uuid);
     rig.cluster().add_node(&replaced.name, "11111111-2222-3333-4444-555555555555");
     let mirror = rig.service().cluster(&"hosted0".parse().unwrap()).await.unwrap().api.mirror();
     eventually("the new Node is seen", async || mirror.node(&replaced.name).is_some()).await;
-    for host in [kept, replaced] {
+    for host in [kept, given_up, replaced] {
         // A name's Node is looked at before its CSRs are.
         let kubeconfig = rig.cluster().bootstrap_kubeconfig();
         let csr = rackjoin::sim::kubelet::request_client_certificate(kubeconfig, &host.name).await.unwrap();

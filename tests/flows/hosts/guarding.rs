@@ -120,10 +120,8 @@ async fn a_machine_that_was_one_hosts_node_is_not_proven_under_another_name() {
 async fn after_its_node_is_deleted_a_hostname_is_consent_only_if_it_registers_again() {
     let rig = Rig::new().await;
     let host = Known::adopted(&rig, 0).await;
-    host.server.set_faults(HostFaults { never_calls: true, ..Default::default() });
-    let id = host.reinstall(&rig, json!({})).await;
-    rig.until(&id, |it| it["step"] == "awaiting_host").await;
-    cancel_and_lose(&rig, &id, &host.server).await;
+    let id = host.lose_node(&rig).await;
+    host.server.bmc().press_power_button();
     rig.act(&id, "retry").await.expect(200);
     rig.fails_with(&id, "host_powered_on").await;
     register(&rig, &host.name, &host.server.bmc().spec().uuid).await;
@@ -206,12 +204,7 @@ async fn an_old_system_that_registered_again_is_drained_again_and_keeps_its_labe
     let rig = Rig::new().await;
     for (index, is_retried) in [(0, true), (1, false)] {
         let host = Known::enrolled(&rig, index, json!({"labels": {"rack": "r1"}})).await;
-        host.server.set_faults(HostFaults { never_calls: true, ..Default::default() });
-        let mut id = host.reinstall(&rig, json!({})).await;
-        rig.until(&id, |it| it["step"] == "awaiting_host").await;
-        rig.act(&id, "cancel").await.expect(200);
-        rig.tidied(&id).await;
-        host.server.set_faults(HostFaults::default());
+        let mut id = host.lose_node(&rig).await;
         register(&rig, &host.name, &host.server.bmc().spec().uuid).await;
         rig.cluster().add_pod(&host.name, "database", true);
         if is_retried {

@@ -240,6 +240,51 @@ async fn an_adopted_node_with_several_disks_is_not_drained_until_one_is_named() 
 }
 
 #[tokio::test]
+async fn drives_that_were_seen_as_one_disk_need_no_hint_even_after_a_failed_reinstall() {
+    let rig = Rig::new().await;
+    let spec = HostSpec { hidden_drives: vec![SimDisk::new("/dev/sdb", "MIRROR")], ..HostSpec::new(0) };
+    let server = running_server(0, spec).await;
+    let id = rig.enroll(&request_with(&server, json!({"install_disk": null, "ignore_checks": ["drive_count"]}))).await;
+    let host =
+        Known { id: text(&rig.reaches(&id, "ready").await["host"]), name: "worker-0.example.com".into(), server };
+    rig.patch(&host.path(""), &json!({"ignore_checks": []})).await.expect(200);
+
+    host.server.set_faults(HostFaults { address_is_taken: true, ..HostFaults::default() });
+    let failed = host.reinstall(&rig, json!({})).await;
+    rig.fails_with(&failed, "duplicate_address").await;
+    rig.tidied(&failed).await;
+    host.server.set_faults(HostFaults::default());
+    let warnings = rig.reaches(&host.reinstall(&rig, json!({})).await, "ready").await["warnings"].to_string();
+    assert!(warnings.contains("saw one disk"), "{warnings}");
+}
+
+#[tokio::test]
+async fn a_dead_nodes_labels_outlast_a_reinstall_that_fails_its_check_in() {
+    let rig = Rig::new().await;
+    let host = Known::enrolled(&rig, 0, json!({"labels": {"rack": "r7"}})).await;
+    rig.cluster().delete("nodes", &host.name);
+    let failed = host.reinstall(&rig, json!({"install_disk": {"serial": "TYPO"}})).await;
+    rig.fails_with(&failed, "disk_not_found").await;
+    rig.tidied(&failed).await;
+    let report = rig.post("/checks", &request(&host.server)).await.expect(200);
+    assert!(text(&report["error"]["message"]).contains("drops rack=r7"), "{report:#}");
+}
+
+#[tokio::test]
+async fn a_probe_that_fails_only_once_the_node_is_deleted_does_not_strand_the_host() {
+    let rig = Rig::new().await;
+    let host = Arc::new(Known::enrolled(&rig, 0, json!({})).await);
+    let cut_off = host.clone();
+    rig.cluster().set_gate(Gate::new(move |write, _| {
+        if write.starts_with("delete nodes") {
+            cut_off.server.set_faults(HostFaults { cannot_reach: vec!["/readyz".into()], ..HostFaults::default() });
+        }
+        true
+    }));
+    rig.reaches(&host.reinstall(&rig, json!({})).await, "ready").await;
+}
+
+#[tokio::test]
 async fn without_live_checks_the_disk_must_be_named_again() {
     let rig = Rig::new().await;
     let host = Known::enrolled(&rig, 0, json!({"live_checks": false, "install_disk": "/dev/sda"})).await;

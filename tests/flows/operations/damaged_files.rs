@@ -16,6 +16,8 @@ async fn an_emptied_database_beside_its_key_is_no_new_installation() {
     }
     let (_, said) = run(binary().env("RACKJOIN_DATA_DIR", folder.path()), "serve --listen 127.0.0.1:0", 1).await;
     assert!(["lost its contents", "rackjoin restore", "database_damaged"].iter().all(|it| said.contains(it)), "{said}");
+    let backup = format!("backup {}", folder.path().join("backup.gz").display());
+    assert!(run(binary().env("RACKJOIN_DATA_DIR", folder.path()), &backup, 1).await.1.contains("lost its contents"));
     let size = |file| folder.path().join(file).metadata().unwrap().len();
     assert_eq!((size("rackjoin.db"), size("rackjoin.db-wal"), folder.path().read_dir().unwrap().count()), (0, 7, 3));
 }

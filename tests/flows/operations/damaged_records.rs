@@ -12,7 +12,7 @@ use crate::rig::{Rig, eventually, request, request_with, server};
 const IN_THE_BODY: usize = 60;
 const IN_THE_KEYS_ID: usize = 5;
 
-async fn flip(rig: &Rig, table: &str, id: &str, (byte, bit): (usize, u8)) {
+pub async fn flip(rig: &Rig, table: &str, id: &str, (byte, bit): (usize, u8)) {
     let url = rig.settings.storage.database_url.as_ref().unwrap().expose();
     let mut connection = AnyConnection::connect(url).await.unwrap();
     let select = AssertSqlSafe(format!("SELECT sealed FROM {table} WHERE id = '{id}'"));

@@ -204,6 +204,8 @@ async fn erases_only_the_forgotten(site: Site) {
 #[tokio::test]
 async fn a_running_machine_that_is_known_to_be_the_host_is_reinstalled_by_name_alone() {
     let site = Site::upgraded().await;
+    site.rig.fails_with(&site.reinstall("adopted").await, "network_unknown").await;
+    site.rig.patch(&site.host_path("adopted"), &json!({"network": {"dhcp": true}})).await.expect(200);
     for case in ["ready", "adopted", "reinstalled", "no-uuid", "replaced"] {
         assert!(!site.is_off(case));
         site.installs_once(case, &site.reinstall(case).await).await;

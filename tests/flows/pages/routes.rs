@@ -15,7 +15,7 @@ const OPEN: [&str; 6] = ["/healthz", "/readyz", "/api/v1/openapi.json", "/login"
 /// It takes a signature, so it refuses every token alike.
 const SIGNED: &str = "/api/v1/sources/{name}/webhook";
 /// What an operator may change, with or without `/api/v1`. Every other change is an admin's.
-const OPERATORS_WORK: &str = r"^/(enroll|enrollments|checks|hosts|adopt|import|upgrade|plans|batches)(/|$)|^/sources/\{name\}/(pull|forget|devices/)";
+const OPERATORS_WORK: &str = r"^/(enroll|enrollments|rehearsals|checks|hosts|adopt|import|upgrade|plans|batches)(/|$)|^/sources/\{name\}/(pull|forget|devices/)";
 /// Every other GET is a viewer's.
 const OPERATORS_READING: &str = r"^/(enroll|adopt|import|upgrade|hosts/\{id\}/(edit|reinstall|replace|remove))$";
 const ADMINS_READING: &str = r"^(/api/v1)?/tokens$|^/api/v1/diagnosis$|^/credentials/\{name\}$";

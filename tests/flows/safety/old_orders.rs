@@ -90,11 +90,7 @@ async fn a_permit_granted_under_a_fast_clock_does_not_block_a_later_enrollment()
 async fn a_retried_reinstall_spares_a_machine_that_someone_started_after_we_left_it_off() {
     let rig = Rig::new().await;
     let host = Work::Reinstall.target(&rig).await;
-    host.server.bmc().refuse_writes("InsertMedia", 403);
-    let job = Work::Reinstall.start(&rig, &host).await;
-    assert_eq!(job.ended().await["state"], "failed");
-    assert!(host.node(&rig).is_null());
-    host.server.bmc().recover();
+    let job = Job { rig: &rig, path: format!("/enrollments/{}", host.lose_node(&rig).await) };
     rig.move_clock(SignedDuration::from_hours(24 * 30)).await;
     host.server.bmc().press_power_button();
     let resets = host.server.bmc().resets();
@@ -108,9 +104,7 @@ async fn the_serial_of_a_first_enrollment_is_no_consent_once_its_node_is_deleted
     let (rig, server) = (Rig::new().await, server(0).await);
     let host = host_of(&Job::enroll(&rig, &request(&server)).await.succeeds().await, server);
     let bmc = host.server.bmc();
-    bmc.refuse_writes("InsertMedia", 403);
-    assert_eq!(Work::Reinstall.start(&rig, &host).await.ended().await["state"], "failed");
-    bmc.recover();
+    host.lose_node(&rig).await;
     // So that the old system makes no new Node, as another system would not.
     host.server.hold_at(Stage::Firmware);
     bmc.press_power_button();

@@ -15,6 +15,7 @@ use serde_json::{Value, json};
 use tokio::sync::Notify;
 
 use super::database::{execute, patch, place, rig_with_its_key};
+use crate::operations::damaged_records::flip;
 use crate::operations::{rows, run_offline, switch_to_an_empty_database};
 use crate::rig::Rig;
 
@@ -165,4 +166,20 @@ async fn the_lease_of_an_old_replica_is_waited_out_only_if_it_was_killed() {
 
     execute(&rig, &lease_for(10)).await;
     assert_converted_once(&rig, &before).await;
+}
+
+#[tokio::test]
+async fn a_damaged_record_is_set_aside_and_the_rest_is_converted() {
+    let whole = old_rig().await;
+    let whole = whole.settings.storage.open(None).await.unwrap();
+    let (enrollments, hosts) = (whole.all::<Enrollment>().await.unwrap(), whole.all::<Host>().await.unwrap());
+    let damaged = [("enrollments", enrollments[0].id.to_string()), ("hosts", hosts[1].id.to_string())];
+
+    let rig = old_rig().await;
+    sqlx::any::install_default_drivers();
+    for ((table, id), bit) in damaged.iter().zip([0, 7]) {
+        flip(&rig, table, id, (60, bit)).await;
+    }
+    let store = rig.settings.storage.open(None).await.unwrap();
+    assert_eq!(store.scan().await.unwrap(), damaged.into());
 }
