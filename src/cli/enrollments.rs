@@ -117,6 +117,10 @@ pub async fn conclude(client: &Client, mut enrollment: EnrollmentView, wait: boo
     }
     match &enrollment.error {
         _ if !wait || *state == State::Ready => Ok(()),
+        // Its later lines list the disks once more.
+        Some(failure) if enrollment.inspection.is_some() => {
+            Err(Failure { message: enrollment.summary(), ..failure.clone() }.into())
+        }
         Some(failure) => Err(failure.clone().into()),
         None => bail!("the {} was {state}", enrollment.noun()),
     }

@@ -108,7 +108,9 @@ impl Takedown {
     }
 
     pub fn with_damage(&self, mut failure: Failure) -> Failure {
-        failure.message.extend(self.damage().map(|damage| format!("; {damage}")));
+        // A table may follow the first line.
+        let end = failure.message.find('\n').unwrap_or(failure.message.len());
+        failure.message.insert_str(end, &self.damage().map(|damage| format!("; {damage}")).unwrap_or_default());
         failure
     }
 

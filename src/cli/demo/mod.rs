@@ -158,7 +158,8 @@ impl Introduction<'_> {
         let Some(server) = self.spares.iter().find(|server| server.spec().disks.len() > 1) else { return Ok(()) };
         let (hostname, address) = (&server.spec().hostname, server.bmc().address());
         print("Before that, see the checks stop one that has two drives, until you add --disk:\n")?;
-        print(format!("  {program} enroll {hostname} --bmc {address} --credential {CREDENTIAL} --dry-run\n"))
+        print(format!("  {program} enroll {hostname} --bmc {address} --credential {CREDENTIAL} --dry-run"))?;
+        print(format!("  {program} enroll {hostname} --bmc {address} --credential {CREDENTIAL} --rehearse\n"))
     }
 }
 

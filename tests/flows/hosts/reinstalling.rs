@@ -70,7 +70,8 @@ async fn a_reinstall_that_fails_its_check_in_leaves_the_same_node_and_settings()
     ] {
         host.server.set_faults(faults);
         let id = host.reinstall(&rig, body).await;
-        rig.fails_with(&id, code).await;
+        let message = rig.fails_with(&id, code).await;
+        assert!(message.lines().next().unwrap().ends_with("; the node was drained and shut down"), "{message}");
         rig.tidied(&id).await;
         assert!(matches!(host.server.bmc().boots().borrow().1, Booted::Disk) && !host.is_cordoned(&rig), "{code}");
         let view = host.view(&rig).await;
