@@ -61,7 +61,7 @@ pub fn respond(served: Arc<Served>, method: &Method, headers: &HeaderMap) -> Res
     response
 }
 
-/// The pieces are views of the shared image, so a reader that stalls holds no memory.
+/// A reader that stalls holds about one piece.
 fn body(served: Arc<Served>, range: Range<u64>) -> Body {
     Body::from_stream(futures::stream::try_unfold((served, range), |(served, mut range)| async move {
         let piece = served

@@ -148,7 +148,9 @@ def run_machine(hardware: Hardware, cabling: Cabling, folder: Path) -> Iterator[
         command += ["-drive", f"if=none,id={disk.serial},format=raw,cache=unsafe,file={disk.file}"]
         command += ["-device", f"virtio-scsi-pci,id=hba-{disk.serial}"]
         command += ["-device", f"scsi-hd,id=disk-{disk.serial},bus=hba-{disk.serial}.0,drive={disk.serial},{identity}"]
-    command += ["-drive", "if=none,id=medium,media=cdrom,readonly=on", "-device", "virtio-scsi-pci,id=hba-cd"]
+    # One read at a time, as over a BMC's USB. With several in flight, QEMU 7.2 has been seen to leave one unanswered.
+    command += ["-device", "virtio-scsi-pci,id=hba-cd,cmd_per_lun=1"]
+    command += ["-drive", "if=none,id=medium,media=cdrom,readonly=on"]
     command += ["-device", "scsi-cd,id=cd,bus=hba-cd.0,drive=medium"]
 
     with monitor, subprocess.Popen(command, pass_fds=[qemu_end.fileno(), *cabling.descriptors]) as qemu:

@@ -2,6 +2,9 @@
 
 import json
 import re
+import ssl
+from contextlib import closing
+from http.client import HTTPSConnection
 from pathlib import Path
 
 import requests
@@ -16,7 +19,7 @@ class Stranger:
         self.statuses: dict[str, set[int]] = {}
         self._folder = folder
         self._service_port = service_port
-        self._url = ""
+        self._path = ""
 
     def read_iso(self, url: str) -> None:
         reply = requests.get(url, timeout=600)
@@ -28,11 +31,15 @@ class Stranger:
         files = ignition.files_of(json.loads(iso.live_config(initrd)))
         (self._folder / "stolen.pem").write_bytes(files["/etc/rackjoin/ca.pem"])
         [path] = set(re.findall(rb"rackjoin\.url=https://[^/\s]+(/h/\w+/)", reply.content))
-        self._url = f"https://127.0.0.1:{self._service_port}{path.decode()}"
+        self._path = path.decode()
 
     def _call(self, method: str, route: str, body: object = None) -> int:
-        trusted = str(self._folder / "stolen.pem")
-        return requests.request(method, self._url + route, json=body, verify=trusted, timeout=120).status_code
+        trust = ssl.create_default_context(cafile=self._folder / "stolen.pem")
+        # The certificate is for the address at which the guest finds this port.
+        trust.check_hostname = False
+        with closing(HTTPSConnection("127.0.0.1", self._service_port, timeout=120, context=trust)) as connection:
+            connection.request(method, self._path + route, None if body is None else json.dumps(body).encode())
+            return connection.getresponse().status
 
     def is_heard(self) -> bool:
         return self._call("POST", "report", {"boot_id": "stranger", "event": "warning"}) == 204

@@ -29,7 +29,8 @@ def test_a_rehearsal_reports_the_machine_and_changes_no_byte(new_server: NewServ
 
 @pytest.mark.full
 def test_a_reinstall_with_a_mistyped_disk_leaves_the_same_node_ready(new_server: NewServer) -> None:
-    server = new_server()
+    # Booting the CD makes this firmware sort its entries by device, which only an install would put right.
+    server = new_server(decoy_first=False)
     server.enroll()
     server.wait_for("ready")
     server.wait_for_cleanup()
