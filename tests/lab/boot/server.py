@@ -77,6 +77,8 @@ class Server:
         self._site = site
         self._folder = folder
         self._enrollment_id = ""
+        # The next server gets the same address, and no certificate for it while this one's Node shows it.
+        stack.callback(site.cluster.hosted.kubectl, "delete", "node", self.hostname, "--ignore-not-found")
 
         self.decoy = Disk(folder / "decoy.raw", "DECOY", "0x5000c50000000001")
         self.target = Disk(folder / "target.raw", "TARGET", "0x5000c50000000002")
