@@ -53,7 +53,8 @@ def _digest(disk: Disk) -> bytes:
 
 def _make_old_var(disk: Disk) -> None:
     run("sgdisk", "-n", f"5:{OLD_VAR_START}M:+{OLD_VAR_SIZE}M", "-c", "5:var", disk.file)
-    run("mke2fs", "-qF", "-t", "ext4", "-L", "var", "-E", f"offset={OLD_VAR_START << 20}", disk.file, f"{OLD_VAR_SIZE}M")
+    offset = f"offset={OLD_VAR_START << 20}"
+    run("mke2fs", "-qF", "-t", "ext4", "-L", "var", "-E", offset, disk.file, f"{OLD_VAR_SIZE}M")
 
 
 class Server:
