@@ -282,7 +282,8 @@ async fn a_probe_that_fails_only_once_the_node_is_deleted_does_not_strand_the_ho
         }
         true
     }));
-    rig.reaches(&host.reinstall(&rig, json!({})).await, "ready").await;
+    let warnings = rig.reaches(&host.reinstall(&rig, json!({})).await, "ready").await["warnings"].to_string();
+    assert!(warnings.contains("the API server at"), "{warnings}");
 }
 
 #[tokio::test]
