@@ -177,6 +177,17 @@ async fn with_no_bmc_the_live_system_is_told_to_power_off() {
 }
 
 #[tokio::test]
+async fn a_node_that_boots_its_iso_by_mistake_is_not_told_to_power_off() {
+    let rig = Rig::new().await;
+    let node = Known::adopted(&rig, 0).await;
+    let id = rehearse(&rig, &json!({"cluster": "hosted0", "hostname": "other"})).await;
+    node.server.boot_iso(text(&rig.until(&id, |it| it["step"] == "awaiting_host").await["iso_url"]).parse().unwrap());
+    rig.fails_with(&id, "already_a_node").await;
+    node.server.reached(Stage::Stuck).await;
+    assert!(node.server.problem().unwrap().starts_with("refused"), "{:?}", node.server.problem());
+}
+
+#[tokio::test]
 async fn the_command_shows_the_disks_to_choose_from_and_then_passes() {
     let (rig, server) = (Rig::new().await, server_with_two_drives(0).await);
     let (bmc, second) = (server.bmc().spec(), &server.spec().disks[1].serial);
