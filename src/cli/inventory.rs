@@ -16,7 +16,7 @@ use crate::model::node::Taint;
 pub enum Command {
     /// Show how a file is read, as a JSON array of enrollment requests without passwords
     Parse {
-        /// CSV, xlsx, JSON or YAML requests, BareMetalHosts or an install-config; - for standard input
+        /// CSV, xlsx, JSON or YAML requests, BareMetalHosts or one of OpenShift's host lists; - for standard input
         file: PathBuf,
         #[command(flatten)]
         defaults: Box<DefaultArgs>,
@@ -56,9 +56,12 @@ pub struct DefaultArgs {
     /// Power off a running machine although its serial is not given
     #[arg(long)]
     force_power_off: bool,
-    /// Accept rows that have no BMC address; you boot those hosts yourself
+    /// Accept hosts that have no BMC address; you boot those yourself
     #[arg(long)]
     without_bmc: bool,
+    /// Read rows whose status says that they are in service, such as Active
+    #[arg(long)]
+    include_active: bool,
 }
 
 impl From<DefaultArgs> for Defaults {
@@ -75,6 +78,7 @@ impl From<DefaultArgs> for Defaults {
             ignore_checks: args.ignore_check,
             force_power_off: args.force_power_off,
             without_bmc: args.without_bmc,
+            include_active: args.include_active,
         }
     }
 }

@@ -34,8 +34,10 @@ pub struct Defaults {
     /// Besides each host's own.
     pub ignore_checks: Vec<IgnorableCheck>,
     pub force_power_off: bool,
-    /// Accepts table rows that have no BMC address. A person or a hypervisor boots those hosts.
+    /// Accepts hosts that have no BMC address. A person or a hypervisor boots those.
     pub without_bmc: bool,
+    /// Reads table rows whose status says that they are in service, such as Active.
+    pub include_active: bool,
 }
 
 /// For each option, the number of hosts whose own value in the file outranked it.

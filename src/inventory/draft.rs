@@ -9,17 +9,19 @@ use serde_json::Value;
 
 use super::defaults::{Defaults, Outranked};
 use super::duplicates::Duplicates;
+use super::role::{IN_CONTROL_PLANE, is_control_plane_label};
 use super::weight::{self, MAX_WEIGHT};
 use super::{MAX_HOSTS, MAX_IMPORTED_HOSTS, Problem, Problems};
 use crate::model::bmc_address::BmcAddress;
 use crate::model::names::{Hostname, Name};
 use crate::model::request::EnrollmentRequest;
-use crate::model::text::{FieldError, Invalid, is_within};
+use crate::model::text::{FieldError, Invalid, is_within, one_line};
 
 /// Stands for a request's cluster and hostname until they are known.
 pub(super) const UNNAMED: &str = "unnamed";
 const MAX_NOTES: usize = 1000;
 const NO_CLUSTER: &str = "no cluster is named; add it to the file, or give the cluster option (--cluster)";
+pub(super) const NO_BMC: &str = "the BMC's address is missing; give it, or allow hosts without a BMC (--without-bmc)";
 const NO_LOGIN: &str =
     "there is no BMC login; add a username and password to the file, or name a stored credential (--credential)";
 
@@ -153,6 +155,8 @@ impl Draft {
 pub(super) struct Reading {
     pub drafts: Vec<Draft>,
     pub notes: Vec<String>,
+    /// Mistakes that are no one host's.
+    problems: Problems,
     /// How much more the hosts may weigh. A preview runs in no service, and has no limit.
     room: Option<usize>,
 }
@@ -170,10 +174,16 @@ fn spend(room: &mut Option<usize>, weight: impl FnOnce() -> usize) -> Result<(),
 
 impl Reading {
     pub fn new(demand: Demand) -> Self {
-        Self { drafts: Vec::new(), notes: Vec::new(), room: (demand == Demand::Complete).then_some(MAX_WEIGHT) }
+        let room = (demand == Demand::Complete).then_some(MAX_WEIGHT);
+        Self { drafts: Vec::new(), notes: Vec::new(), problems: Problems::default(), room }
     }
 
     pub fn add(&mut self, draft: Draft) -> Result<(), Problem> {
+        if draft.request.labels.iter().any(|(key, value)| is_control_plane_label(key, value)) {
+            let place = named(&draft.place, draft.hostname.as_ref().map(Hostname::as_str));
+            self.skip(&place, &format!("{IN_CONTROL_PLANE}, by its labels"));
+            return Ok(());
+        }
         let limit = if self.room.is_some() { MAX_IMPORTED_HOSTS } else { MAX_HOSTS };
         if self.drafts.len() == limit {
             return Err(Problem::new(format!(
@@ -195,12 +205,16 @@ impl Reading {
         }
     }
 
+    pub fn refuse(&mut self, problem: Problem) {
+        self.problems.extend([problem]);
+    }
+
     pub fn skip(&mut self, place: &str, reason: &str) {
         self.note(format!("{place} is skipped: {reason}"));
     }
 
     pub fn finish(mut self, defaults: &Defaults, demand: Demand) -> Result<Self, Problems> {
-        if self.drafts.is_empty() {
+        if self.drafts.is_empty() && self.problems.problems.is_empty() {
             let notes = self.notes.iter().take(5).map(|note| format!("; {note}")).collect::<String>();
             return Err(Problem::new(format!("the file has no hosts to enroll{notes}")).into());
         }
@@ -213,8 +227,8 @@ impl Reading {
             duplicates.check(draft);
             spend(&mut self.room, || options + weight::of_faults(&draft.faults[counted..]))?;
         }
-        let mut problems = Problems::default();
-        if demand == Demand::Complete {
+        let mut problems = std::mem::take(&mut self.problems);
+        if demand == Demand::Complete && !self.drafts.is_empty() {
             problems.extend(self.require("cluster", Draft::lacks_cluster, NO_CLUSTER));
             problems.extend(self.require("bmc.password", Draft::lacks_login, NO_LOGIN));
         }
@@ -235,14 +249,13 @@ impl Reading {
     }
 }
 
-pub(super) fn qualified(hostname: &Hostname, domain: &Name) -> Result<Hostname, Invalid> {
-    if hostname.as_str().contains('.') { Ok(hostname.clone()) } else { format!("{hostname}.{domain}").parse() }
+/// Such as `row 3 (db-0)`.
+pub(super) fn named(place: &str, name: Option<&str>) -> String {
+    name.map_or_else(|| place.to_owned(), |name| format!("{place} ({})", one_line(name, 80)))
 }
 
-/// Inventories list a cluster's control plane beside its workers, and erasing one would be a disaster.
-pub(super) fn is_control_plane(role: &str) -> bool {
-    let role: String = role.chars().filter(char::is_ascii_alphabetic).map(|c| c.to_ascii_lowercase()).collect();
-    ["master", "controlplane", "arbiter", "bootstrap"].iter().any(|word| role.contains(word))
+pub(super) fn qualified(hostname: &Hostname, domain: &Name) -> Result<Hostname, Invalid> {
+    if hostname.as_str().contains('.') { Ok(hostname.clone()) } else { format!("{hostname}.{domain}").parse() }
 }
 
 pub(super) fn bmc_address(text: &str) -> Result<BmcAddress, Invalid> {

@@ -4,7 +4,9 @@ mod defaults;
 mod documents;
 mod draft;
 mod duplicates;
+mod foreign;
 mod problems;
+mod role;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -67,6 +69,7 @@ fn read(bytes: &[u8], defaults: &Defaults, demand: Demand) -> Result<Reading, Pr
         );
     }
     defaults.check()?;
+    foreign::by_signature(bytes).map_or(Ok(()), Err)?;
     let mut reading = Reading::new(demand);
     if bytes.starts_with(b"PK\x03\x04") {
         table::xlsx::read(bytes, defaults, &mut reading)?;
@@ -77,8 +80,8 @@ fn read(bytes: &[u8], defaults: &Defaults, demand: Demand) -> Result<Reading, Pr
         }
         let structured = documents::begins_like_one(&text);
         match table::delimited::delimiter(&text, structured) {
-            None if structured => documents::read(&text, &mut reading)?,
-            found => table::delimited::read(&text, found.unwrap_or(b','), defaults, &mut reading)?,
+            None if structured => documents::read(&text, defaults, &mut reading)?,
+            found => table::delimited::read(&text, found, defaults, &mut reading)?,
         }
     }
     reading.finish(defaults, demand)
@@ -86,9 +89,6 @@ fn read(bytes: &[u8], defaults: &Defaults, demand: Demand) -> Result<Reading, Pr
 
 /// UTF-8, or UTF-16 with a byte-order mark, with every line ending made `\n`.
 fn text_of(bytes: &[u8]) -> Result<Cow<'_, str>, Problem> {
-    if bytes.starts_with(b"\xd0\xcf\x11\xe0") {
-        return Err(Problem::new("this is an old .xls or an encrypted workbook; save it as .xlsx with no password"));
-    }
     let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
     if let Some(at) = text.find(|c| c == '\0' || (malformed && c == '\u{fffd}')) {
         let before = &text[..at];

@@ -1,6 +1,6 @@
 //! The ways people spell a BMC's address.
 
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use url::{Host, Url};
 
@@ -111,7 +111,13 @@ fn origin(scheme: &str, authority: &str) -> Result<String, Invalid> {
     if authority.contains('%') {
         return Err(Invalid::new("an IPv6 zone cannot be used; give the BMC a routed address"));
     }
-    let authority = authority.parse::<Ipv6Addr>().map_or(authority.to_owned(), |address| format!("[{address}]"));
+    // Scripts that serve both families put brackets round either.
+    let authority = match authority.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
+        Some((host, port)) if host.parse::<Ipv4Addr>().is_ok() && (port.is_empty() || port.starts_with(':')) => {
+            format!("{host}{port}")
+        }
+        _ => authority.parse::<Ipv6Addr>().map_or(authority.to_owned(), |address| format!("[{address}]")),
+    };
     let url = Url::parse(&format!("{scheme}://{authority}/"))
         .map_err(|error| Invalid(format!("the address is not a host or host:port ({error})")))?;
     let is_name = |name: &str| {
@@ -143,7 +149,10 @@ fn system(path: &str) -> Result<String, Invalid> {
     };
     match parts.get(3..) {
         None | Some([]) if is_under_systems => Ok(String::new()),
-        Some([id]) if is_under_systems && is_id(id) => Ok(format!("{SYSTEMS}/{id}")),
+        // kcli's emulator names a System by its hypervisor and its machine.
+        Some(id @ ([_] | [_, _])) if is_under_systems && id.iter().all(|part| is_id(part)) => {
+            Ok(format!("{SYSTEMS}/{}", id.join("/")))
+        }
         _ => Err(Invalid(format!("the path must be that of one System, such as {SYSTEMS}/1, or be left out"))),
     }
 }
@@ -160,6 +169,11 @@ mod tests {
             ("198.51.100.7:8443/redfish/v1/", "https://198.51.100.7:8443"),
             ("HTTP://bmc:80/redfish/v1/Systems/", "http://bmc"),
             ("FD00:0::5", "https://[fd00::5]"),
+            ("[198.51.100.7]", "https://198.51.100.7"),
+            (
+                "redfish://[198.51.100.7]:9000/redfish/v1/Systems/a/b/",
+                "https://198.51.100.7:9000/redfish/v1/Systems/a/b",
+            ),
             ("redfish-virtualmedia://[fd00::5]:8443/", "https://[fd00::5]:8443"),
             ("bmc//Redfish/V1/systems/System.Embedded.1/", "https://bmc/redfish/v1/Systems/System.Embedded.1"),
         ]
@@ -209,6 +223,9 @@ mod tests {
             ("10.0.0.1/24", "one System"),
             ("bmc/restgui/start.html", "one System"),
             ("bmc/redfish/v1/Systems/..", "one System"),
+            ("bmc/redfish/v1/Systems/1/..", "one System"),
+            ("bmc/redfish/v1/Systems/1/Storage/0", "one System"),
+            ("[198.51.100.7]1", "host"),
             ("bmc/redfish/v1/Managers/1", "one System"),
         ] {
             let error = text.parse::<BmcAddress>().unwrap_err().to_string();

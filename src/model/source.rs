@@ -11,11 +11,11 @@ use super::disk::DiskHints;
 use super::names::Name;
 use super::secret::Secret;
 use super::serde_defaults::yes;
-use super::text::{FieldError, Invalid, checked_string, one_line};
+use super::text::{FieldError, Invalid, checked_string, is_within, one_line};
 use super::webhook::WebUrl;
 
 /// Parameters that rackjoin sets itself, or that change the shape of NetBox's reply.
-const RESERVED_PARAMETERS: [&str; 11] =
+pub const RESERVED_PARAMETERS: [&str; 11] =
     ["status", "limit", "offset", "start", "ordering", "brief", "fields", "omit", "exclude", "format", "export"];
 const MIN_PULL_INTERVAL: u32 = 10;
 
@@ -68,6 +68,17 @@ pub struct SourceSettings {
 
 fn lacp() -> String {
     "802.3ad".to_owned()
+}
+
+impl SourceSettings {
+    pub fn reads_config_context(&self) -> bool {
+        let mappings = [Some(&self.cluster), self.node_pool.as_ref(), Some(&self.credential)].into_iter().flatten();
+        let fields = mappings.filter_map(|mapping| match mapping {
+            Mapping::Fixed(_) => None,
+            Mapping::FromField(rule) => Some(&rule.field),
+        });
+        fields.chain(&self.bmc_field).any(|field| is_within(field, "config_context"))
+    }
 }
 
 impl SourceSpec {

@@ -18,7 +18,8 @@ use crate::inventory::Defaults;
 use crate::model::names::{Hostname, Name};
 use crate::model::request::EnrollmentRequest;
 
-const FILE_ONLY: [&str; 6] = ["file", "domain", "without_bmc", "skip_problems", "max_in_flight", "max_failures"];
+const FILE_ONLY: [&str; 7] =
+    ["file", "domain", "without_bmc", "include_active", "skip_problems", "max_in_flight", "max_failures"];
 /// What differs from host to host belongs in the file.
 const ONE_HOST_ONLY: [&str; 11] = [
     "bmc",
@@ -75,9 +76,12 @@ struct FileArgs {
     /// Appended to hostnames that have no dot
     #[arg(long)]
     domain: Option<Name>,
-    /// Accept rows that have no BMC address; you boot those hosts yourself
+    /// Accept hosts that have no BMC address; you boot those yourself
     #[arg(long)]
     without_bmc: bool,
+    /// Read rows whose status says that they are in service, such as Active
+    #[arg(long)]
+    include_active: bool,
     #[command(flatten)]
     consent: batch::Consent,
     #[command(flatten)]
@@ -123,6 +127,7 @@ async fn from_file(client: &Client, args: Args, json: bool) -> anyhow::Result<()
         ignore_checks: host.ignore_check,
         force_power_off: host.force_power_off,
         without_bmc: file.without_bmc,
+        include_active: file.include_active,
     };
     let plan = batch::plans::import(client, &path, &defaults).await?;
     let wishes = batch::plans::Wishes { dry_run, rehearse, wait, consent: file.consent, limits: file.limits };

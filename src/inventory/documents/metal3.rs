@@ -1,40 +1,37 @@
-//! Hosts as Metal3 and the OpenShift installer describe them.
+//! BareMetalHosts, with their Secrets and NMStateConfigs.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::Value;
 
+use super::host_spec::{self, set_login, spelling};
+use super::networks::NmStateConfigs;
+use super::shape;
 use super::tree::{self, Node};
 use super::typed::typed;
 use crate::inventory::Problem;
-use crate::inventory::draft::{Draft, Reading, Spelling, bmc_address, is_control_plane};
-use crate::model::bmc::BmcRequest;
-use crate::model::secret::Secret;
+use crate::inventory::draft::{Draft, Reading, Spelling, named};
+use crate::inventory::role::{IN_CONTROL_PLANE, is_control_plane_label};
+use crate::model::network::Mac;
 use crate::model::text::one_line;
 
 const HOSTNAME_ANNOTATION: &str = "bmac.agent-install.openshift.io/hostname";
-const ROLE_ANNOTATION: &str = "bmac.agent-install.openshift.io/role";
 /// Any number of hosts may name one Secret, so what is copied out of it must be small.
 const MAX_LOGIN_BYTES: usize = 1024;
 const MAX_NETWORK_BYTES: usize = 64 << 10;
-
-const HINTS: [(&str, &str); 10] = [
-    ("deviceName", "path"),
-    ("hctl", "hctl"),
-    ("model", "model"),
-    ("vendor", "vendor"),
-    ("serialNumber", "serial"),
-    ("minSizeGigabytes", "min_size_gigabytes"),
-    ("wwn", "wwn"),
-    ("wwnWithExtension", "wwn_with_extension"),
-    ("wwnVendorExtension", "wwn_vendor_extension"),
-    ("rotational", "rotational"),
+/// OpenShift's key, and then upstream Metal3's.
+const NETWORK_KEYS: [&str; 2] = ["nmstate", "networkData"];
+/// These change the disk or the installed system under Metal3 or the Agent platform.
+const NOT_APPLIED: [&[&str]; 6] = [
+    &["spec", "raid"],
+    &["spec", "taints"],
+    &["spec", "userData"],
+    &["spec", "firmware"],
+    &["metadata", "annotations", "bmac.agent-install.openshift.io/installer-args"],
+    &["metadata", "annotations", "bmac.agent-install.openshift.io/ignition-config-overrides"],
 ];
-
-fn spelling<const N: usize>(names: [(&'static str, &str); N]) -> Rc<Spelling> {
-    Rc::new(Spelling { names: names.map(|(ours, theirs)| (ours, theirs.to_owned())).into(), are_columns: false })
-}
 
 /// A namespace, if the object gives one, and a name.
 type SecretName = (Option<String>, String);
@@ -42,53 +39,122 @@ type SecretData = Result<HashMap<&'static str, String>, String>;
 
 pub(super) struct BareMetalHosts {
     secrets: HashMap<SecretName, SecretData>,
+    configs: NmStateConfigs,
+    /// The names of the hosts that got no network, and whether one of them has no MAC address to be matched by.
+    on_dhcp: (HashSet<String>, bool),
     spelling: Rc<Spelling>,
 }
 
 impl BareMetalHosts {
-    /// Takes the Secrets from all of a file's objects, since they may come after their hosts.
-    pub fn new(objects: impl Iterator<Item = Node>) -> Self {
-        let mut secrets = HashMap::<_, SecretData>::new();
-        for secret in objects.filter(|node| node.text(&["kind"]).as_deref() == Some("Secret")) {
-            let name =
-                (secret.text(&["metadata", "namespace"]), secret.text(&["metadata", "name"]).unwrap_or_default());
-            let data = secret_data(&secret);
-            let differs = secrets.get(&name).is_some_and(|earlier| *earlier != data);
-            secrets
-                .insert(name, if differs { Err("is in the file twice, with different values".into()) } else { data });
+    /// Takes what belongs to hosts from all of a file's objects, since it may come after them.
+    pub fn new(objects: impl Iterator<Item = (String, Node)>, reading: &mut Reading) -> Self {
+        let (mut secrets, mut configs) = (HashMap::<_, SecretData>::new(), NmStateConfigs::default());
+        for (place, object) in objects {
+            match object.text(&["kind"]).as_deref() {
+                Some("NMStateConfig") => configs.add(place, &object, reading),
+                Some("Secret") => {
+                    let name = object.text(&["metadata", "name"]).unwrap_or_default();
+                    let (name, data) = ((object.text(&["metadata", "namespace"]), name), secret_data(&object));
+                    let differs = secrets.get(&name).is_some_and(|earlier| *earlier != data);
+                    let twice = || Err("is in the file twice, with different values".into());
+                    secrets.insert(name, if differs { twice() } else { data });
+                }
+                _ => {}
+            }
         }
         let spelling = spelling([
             ("hostname", "metadata.name"),
             ("bmc", "spec.bmc.credentialsName"),
             ("bmc.address", "spec.bmc.address"),
             ("install_disk", "spec.rootDeviceHints"),
-            ("network", "spec.preprovisioningNetworkDataName"),
         ]);
-        Self { secrets, spelling }
+        Self { secrets, configs, on_dhcp: Default::default(), spelling }
     }
 
-    pub fn read(&self, place: String, host: &Node, spent: &mut usize, reading: &mut Reading) -> Result<(), Problem> {
+    pub fn read(
+        &mut self,
+        place: String,
+        host: &Node,
+        spent: &mut usize,
+        reading: &mut Reading,
+    ) -> Result<(), Problem> {
         let name = host.text(&["metadata", "annotations", HOSTNAME_ANNOTATION]).or(host.text(&["metadata", "name"]));
+        let mac = host.text(&["spec", "bootMACAddress"]).and_then(|mac| mac.parse::<Mac>().ok());
+        let matched = mac.as_ref().and_then(|mac| self.configs.take(mac, &place));
         if let Some(reason) = reason_to_skip(host) {
             reading.skip(&named(&place, name.as_deref()), reason);
             return Ok(());
         }
-        let mut draft = common(place, name, &host.at(&["spec"]), &self.spelling);
-        if let Some(secret) = self.secret(host, &["spec", "bmc", "credentialsName"]) {
-            match secret {
-                (_, Some(Ok(data))) if data.contains_key("username") && data.contains_key("password") => {
-                    set_login(&mut draft, data.get("username").cloned(), data.get("password").cloned());
-                }
-                (name, Some(Ok(_))) => draft.fault("bmc", format!("{name} needs the keys username and password")),
-                (name, Some(Err(cause))) => draft.fault("bmc", format!("{name} {cause}")),
-                (name, None) => reading.note(format!("{}: {name} is not in the file", draft.place)),
-            }
+        host_spec::check_shape(&place, host, shape::BARE_METAL_HOST, reading);
+        for path in NOT_APPLIED.into_iter().filter(|path| holds_text(&host.at(path))) {
+            reading.note(format!("{place}: {} is not applied", path.join(".")));
         }
-        if let Some((name, data)) = self.secret(host, &["spec", "preprovisioningNetworkDataName"]) {
-            let state = nmstate(data, spent).map_err(|cause| format!("{name} {cause}"));
-            draft.request.network.nmstate = draft.keep("network", state);
+        let mut draft = host_spec::draft(place, name, &host.at(&["spec"]), &self.spelling);
+        if host.text(&["spec", "bmc", "address"]).is_none() {
+            draft.fault("bmc.address", "the BMC's address is missing");
+        }
+        self.login(host, &mut draft, reading);
+        self.network(host, matched, spent, &mut draft, reading);
+        if draft.request.network.nmstate.is_none() && !draft.has_fault("network") && !self.configs.is_empty() {
+            self.on_dhcp.0.extend(host.text(&["metadata", "name"]));
+            self.on_dhcp.1 |= mac.is_none();
         }
         reading.add(draft)
+    }
+
+    /// An NMStateConfig that is left over may be meant for a host that would now be on DHCP.
+    pub fn finish(self, reading: &mut Reading) {
+        const UNMATCHED: &str = "this NMStateConfig lists no BareMetalHost's bootMACAddress";
+        let (names, one_lacks_mac) = &self.on_dhcp;
+        for (place, name) in self.configs.unused() {
+            match *one_lacks_mac || name.is_some_and(|name| names.contains(name)) {
+                true => {
+                    reading.refuse(Problem::new(format!("{UNMATCHED}; make the two agree, or remove it")).at(place))
+                }
+                false => reading.skip(&named(place, name), UNMATCHED),
+            }
+        }
+    }
+
+    fn login(&self, host: &Node, draft: &mut Draft, reading: &mut Reading) {
+        match self.secret(host, &["spec", "bmc", "credentialsName"]) {
+            Some((_, Some(Ok(data)))) if data.contains_key("username") && data.contains_key("password") => {
+                set_login(draft, data.get("username").cloned(), data.get("password").cloned());
+            }
+            Some((name, Some(Ok(_)))) => draft.fault("bmc", format!("{name} needs the keys username and password")),
+            Some((name, Some(Err(cause)))) => draft.fault("bmc", format!("{name} {cause}")),
+            Some((name, None)) => reading.note(format!("{}: {name} is not in the file", draft.place)),
+            None => {}
+        }
+    }
+
+    /// One network serves the live system and the installed one, so all that the file gives must agree.
+    fn network(
+        &self,
+        host: &Node,
+        matched: Option<Result<Value, String>>,
+        spent: &mut usize,
+        draft: &mut Draft,
+        reading: &mut Reading,
+    ) {
+        let mut states = Vec::from_iter(matched);
+        let paths: [&[&str]; 2] = [&["spec", "preprovisioningNetworkDataName"], &["spec", "networkData", "name"]];
+        for path in paths {
+            let Some((name, data)) = self.secret(host, path) else { continue };
+            match nmstate(data, spent) {
+                // Metal3 gives it to cloud-init, which CoreOS does not have.
+                Err(cause) if path == paths[1] && !states.is_empty() => {
+                    reading.note(format!("{}: spec.networkData is not applied: {name} {cause}", draft.place));
+                }
+                state => states.push(state.map_err(|cause| format!("{name} of {} {cause}", path.join(".")))),
+            }
+        }
+        let mut states: Vec<_> = states.into_iter().filter_map(|state| draft.keep("network", state)).collect();
+        states.dedup();
+        if states.len() > 1 {
+            draft.fault("network", "its Secrets or its NMStateConfig give different networks; keep one");
+        }
+        draft.request.network.nmstate = states.pop();
     }
 
     /// The Secret that `path` names, as messages call it, and its data if the file has it.
@@ -100,20 +166,28 @@ impl BareMetalHosts {
     }
 }
 
+fn holds_text(node: &Node) -> bool {
+    match node {
+        Node::List(items) => items.iter().any(holds_text),
+        _ => node.text(&[]).is_some() || node.entries().iter().any(|(_, value)| holds_text(value)),
+    }
+}
+
 fn reason_to_skip(host: &Node) -> Option<&'static str> {
-    let is_set = |path: &[&str]| {
-        host.text(path).is_some() || host.at(path).entries().iter().any(|(_, value)| value.text(&[]).is_some())
+    let marks_control_plane = |group| {
+        let marks = host.at(&["metadata", group]);
+        marks.entries().iter().any(|(key, value)| {
+            let key = key.trim_start_matches("bmac.agent-install.openshift.io.node-label.");
+            is_control_plane_label(key, &value.text(&[]).unwrap_or_default())
+        })
     };
-    let mut roles = [["annotations", ROLE_ANNOTATION], ["labels", "installer.openshift.io/role"]]
-        .into_iter()
-        .filter_map(|[group, key]| host.text(&["metadata", group, key]));
     let state = host.text(&["status", "provisioning", "state"]).unwrap_or_default();
-    if roles.any(|role| is_control_plane(&role)) {
-        Some("its role is in the control plane")
+    if marks_control_plane("annotations") || marks_control_plane("labels") {
+        Some(IN_CONTROL_PLANE)
     } else if typed::<Option<bool>>(&host.at(&["spec", "externallyProvisioned"])).map_or(true, |set| set == Some(true))
     {
         Some("it is in use (externallyProvisioned)")
-    } else if is_set(&["spec", "consumerRef"]) {
+    } else if holds_text(&host.at(&["spec", "consumerRef"])) {
         Some("it is in use (consumerRef)")
     } else if ["provisioning", "provisioned", "externally provisioned"].contains(&state.as_str()) {
         Some("it is in use (its status is provisioned)")
@@ -125,7 +199,8 @@ fn reason_to_skip(host: &Node) -> Option<&'static str> {
 /// The keys that we read, with `stringData` laid over `data` as the API server does it.
 fn secret_data(secret: &Node) -> SecretData {
     let mut data = HashMap::new();
-    for (key, limit) in [("username", MAX_LOGIN_BYTES), ("password", MAX_LOGIN_BYTES), ("nmstate", MAX_NETWORK_BYTES)] {
+    let login = ["username", "password"].map(|key| (key, MAX_LOGIN_BYTES));
+    for (key, limit) in login.into_iter().chain(NETWORK_KEYS.map(|key| (key, MAX_NETWORK_BYTES))) {
         let value = match (secret.at(&["stringData", key]), secret.text(&["data", key])) {
             (Node::Text { text, .. }, _) => text.to_string(),
             (_, Some(encoded)) => (BASE64_STANDARD.decode(encoded.split_whitespace().collect::<String>()).ok())
@@ -137,95 +212,24 @@ fn secret_data(secret: &Node) -> SecretData {
             return Err(format!("has a {key} over the limit of {limit} bytes"));
         }
         // As the operator does, since `echo name | base64` leaves a newline.
-        data.insert(key, if key == "nmstate" { value } else { value.trim().to_owned() });
+        data.insert(key, if NETWORK_KEYS.contains(&key) { value } else { value.trim().to_owned() });
     }
     Ok(data)
 }
 
-fn nmstate(data: Option<&SecretData>, spent: &mut usize) -> Result<serde_json::Value, String> {
-    let text = data.ok_or("is not in the file")?.as_ref()?.get("nmstate").ok_or("has no nmstate key")?;
+fn nmstate(data: Option<&SecretData>, spent: &mut usize) -> Result<Value, String> {
+    let data = data.ok_or("is not in the file")?.as_ref()?;
+    let text = NETWORK_KEYS.iter().find_map(|key| data.get(key)).ok_or("has no key nmstate or networkData")?;
     let documents = tree::load(text, spent).map_err(|problem| format!("has an unreadable nmstate: {problem}"))?;
-    typed(documents.first().ok_or("has an empty nmstate")?).map_err(|error| error.to_string())
-}
-
-pub(super) struct InstallConfig(Rc<Spelling>);
-
-impl InstallConfig {
-    pub fn new() -> Self {
-        Self(spelling([("hostname", "name"), ("install_disk", "rootDeviceHints"), ("network", "networkConfig")]))
-    }
-
-    pub fn read(&self, place: &str, config: &Node, reading: &mut Reading) -> Result<(), Problem> {
-        let Node::List(hosts) = config.at(&["platform", "baremetal", "hosts"]) else {
-            return Err(Problem::new("this install-config has no list at platform.baremetal.hosts").at(place));
-        };
-        // The installer makes up the control plane from the hosts that have no role.
-        let role_of = |host: &Node| host.text(&["role"]);
-        let replicas_of = |pool| config.text(&[pool, "replicas"]).and_then(|count| count.parse::<usize>().ok());
-        let replicas = replicas_of("controlPlane").unwrap_or(3).saturating_add(replicas_of("arbiter").unwrap_or(0));
-        let masters = hosts.iter().filter_map(role_of).filter(|role| is_control_plane(role)).count();
-        let mut vacancies = replicas.saturating_sub(masters);
-        for (index, host) in hosts.iter().enumerate() {
-            let (place, name) = (format!("host {}", index + 1), host.text(&["name"]));
-            match role_of(host) {
-                Some(role) if is_control_plane(&role) => {
-                    reading.skip(&named(&place, name.as_deref()), "its role is in the control plane");
-                }
-                None if vacancies > 0 => {
-                    vacancies -= 1;
-                    let reason = "it has no role, so the installer would put it in the control plane";
-                    reading.skip(&named(&place, name.as_deref()), reason);
-                }
-                role => {
-                    let mut draft = common(place, name, host, &self.0);
-                    if role.is_some_and(|role| !role.eq_ignore_ascii_case("worker")) {
-                        draft.fault("role", "expected worker, master or arbiter");
-                    }
-                    set_login(&mut draft, host.text(&["bmc", "username"]), host.text(&["bmc", "password"]));
-                    draft.request.network.nmstate =
-                        draft.keep("network", typed(&host.at(&["networkConfig"]))).flatten();
-                    reading.add(draft)?;
-                }
-            }
+    let [document] = documents.as_slice() else { return Err("must hold exactly one nmstate document".into()) };
+    let has = |key| !document.at(&[key]).is_null();
+    match () {
+        () if has("links") || has("networks") => {
+            Err("is in OpenStack's network_data format; only nmstate is read".into())
         }
-        Ok(())
-    }
-}
-
-fn named(place: &str, name: Option<&str>) -> String {
-    name.map_or_else(|| place.to_owned(), |name| format!("{place} ({})", one_line(name, 80)))
-}
-
-/// What both formats spell alike. `disableCertificateVerification` is not among it: pinning needs no valid certificate.
-fn common(place: String, name: Option<String>, spec: &Node, spelling: &Rc<Spelling>) -> Draft {
-    let mut draft = Draft::new(place, spelling.clone());
-    draft.hostname = name.and_then(|name| draft.keep("hostname", name.parse()));
-    match spec.text(&["bmc", "address"]) {
-        Some(address) => draft.request.bmc = draft.keep("bmc.address", bmc_address(&address)).map(BmcRequest::at),
-        None => draft.fault("bmc.address", "the BMC's address is missing"),
-    }
-    let hints = spec.at(&["rootDeviceHints"]);
-    if matches!(hints, Node::Text { .. } | Node::List(_)) {
-        draft.fault("install_disk", "expected keys with values, such as deviceName: /dev/sda");
-    }
-    let mut ours = Vec::new();
-    super::refuse_blank_hints(&hints, &mut draft);
-    for (key, value) in hints.entries() {
-        match HINTS.iter().find(|(theirs, _)| theirs.eq_ignore_ascii_case(key)) {
-            Some((_, name)) => ours.push((Rc::from(*name), value.clone())),
-            // A hint that was dropped could widen the match to the wrong disk.
-            None => draft.fault("install_disk", format!("\"{}\" is not a root device hint", one_line(key, 40))),
+        () if has("network") || has("version") => {
+            Err("is in cloud-init's or netplan's format; only nmstate is read".into())
         }
-    }
-    if !ours.is_empty() {
-        let hints = typed(&Node::Map(ours.into())).map_err(|error| error.message);
-        draft.request.install_disk = draft.keep("install_disk", hints);
-    }
-    draft
-}
-
-fn set_login(draft: &mut Draft, username: Option<String>, password: Option<String>) {
-    if let Some(bmc) = &mut draft.request.bmc {
-        (bmc.username, bmc.password) = (username, password.map(Secret::new));
+        () => typed(document).map_err(|error| error.to_string()),
     }
 }

@@ -1,18 +1,38 @@
-//! YAML and JSON: our own requests, BareMetalHosts and install-config's host list.
+//! YAML and JSON: our own requests, BareMetalHosts and the OpenShift installer's host lists.
 
+mod host_spec;
+mod installer;
 mod metal3;
+mod networks;
+mod shape;
 mod tree;
 mod typed;
 
 use std::rc::Rc;
 
-use self::metal3::{BareMetalHosts, InstallConfig};
+use self::installer::HostList;
+use self::metal3::BareMetalHosts;
 use self::tree::Node;
 use self::typed::typed;
-use super::Problem;
 use super::draft::{Draft, Reading, UNNAMED, bmc_address};
+use super::{Defaults, Problem, foreign};
 use crate::model::request::EnrollmentRequest;
 use crate::model::text::one_line;
+
+/// A key that gives away another tool's file, at its top or in its first entry.
+const FOREIGN_KEYS: [(&str, &str); 8] = [
+    ("all _meta children ungrouped", "Ansible inventories"),
+    ("tasks roles gather_facts", "Ansible playbooks"),
+    ("terraform_version", "Terraform states"),
+    ("pm_addr pm_type", "TripleO node lists (instackenv.json)"),
+    ("driver_info", "Ironic node lists"),
+    ("results", "replies of NetBox's API (add NetBox as a source, or export CSV)"),
+    ("system_id", "MAAS machine lists"),
+    ("interfaces", "nmstate documents by themselves"),
+];
+/// Beside a list of requests, these would look like settings for them all.
+const SHARED_SETTINGS: [&str; 8] =
+    ["cluster", "bmc", "install_disk", "wipe_disks", "node_pool", "image", "network", "defaults"];
 
 /// Whether the first line that is not a comment could begin a YAML or JSON collection.
 pub(super) fn begins_like_one(text: &str) -> bool {
@@ -36,35 +56,104 @@ fn refuse_no_break_spaces(text: &str) -> Result<(), Problem> {
     text.lines().position(has_one).map(problem).map_or(Ok(()), Err)
 }
 
-pub(super) fn read(text: &str, reading: &mut Reading) -> Result<(), Problem> {
+pub(super) fn read(text: &str, defaults: &Defaults, reading: &mut Reading) -> Result<(), Problem> {
     refuse_no_break_spaces(text)?;
     let mut spent = 0;
-    let documents = tree::load(text, &mut spent)?;
+    let documents = tree::load(text, &mut spent).map_err(|problem| foreign::by_text(text).unwrap_or(problem))?;
     let objects = || objects(&documents);
-    let bare_metal_hosts = BareMetalHosts::new(objects().map(|(_, node)| node));
-    let install_config = InstallConfig::new();
+    if objects().next().is_some() && !objects().any(|(_, node)| is_ours(&node)) {
+        return Err(foreign_format(text, objects().map(|(_, node)| node)));
+    }
+    documents.iter().for_each(|document| check_wrapper(document, reading));
+    let has_agent_config = objects().any(|(_, node)| HostList::of(&node) == Some(HostList::AgentConfig));
+    let mut bare_metal_hosts = BareMetalHosts::new(objects(), reading);
     for (place, node) in objects() {
-        match node.text(&["kind"]).as_deref() {
-            Some("BareMetalHost") => bare_metal_hosts.read(place, &node, &mut spent, reading)?,
-            Some("Secret") => {}
-            Some(kind) => reading.skip(&place, &format!("the kind {} is not read", one_line(kind, 40))),
-            None if !node.at(&["platform"]).is_null() => install_config.read(&place, &node, reading)?,
-            None => reading.add(request(place, &node))?,
+        match (HostList::of(&node), node.text(&["kind"]).as_deref()) {
+            (Some(list @ HostList::InstallConfig), _) if has_agent_config && !list.has_hosts(&node) => {
+                reading.skip(&place, "this install-config lists no hosts");
+            }
+            (Some(list), _) => list.read(&place, &node, defaults, reading)?,
+            (None, Some("BareMetalHost")) => bare_metal_hosts.read(place, &node, &mut spent, reading)?,
+            (None, Some("Secret" | "NMStateConfig")) => {}
+            (None, Some(kind)) => reading.skip(&place, &format!("the kind {} is not read", one_line(kind, 40))),
+            (None, None) => reading.add(request(place, &node))?,
         }
     }
+    bare_metal_hosts.finish(reading);
     Ok(())
+}
+
+fn is_ours(node: &Node) -> bool {
+    let is_request = ["hostname", "bmc", "cluster", "install_disk"].iter().any(|key| !node.at(&[key]).is_null());
+    match node.text(&["kind"]) {
+        _ if HostList::of(node).is_some() => true,
+        Some(kind) => kind == "BareMetalHost",
+        None => is_request && by_keys(node).is_none_or(|name| name.starts_with("nmstate")),
+    }
+}
+
+fn by_keys(node: &Node) -> Option<&'static str> {
+    let is_group = |(_, group): &(_, Node)| matches!(group.at(&["hosts"]), Node::Map(_));
+    if node.entries().iter().any(is_group) || matches!(node.at(&["hosts"]), Node::Map(_)) {
+        return Some("Ansible inventories");
+    }
+    let first = match node.at(&["nodes"]) {
+        Node::List(nodes) => nodes.first().cloned().unwrap_or_default(),
+        _ => Node::Null,
+    };
+    let has = |key: &str| node.entries().iter().chain(first.entries()).any(|(own, _)| &**own == key);
+    FOREIGN_KEYS.iter().find(|(keys, _)| keys.split(' ').any(has)).map(|(_, name)| *name)
+}
+
+fn foreign_format(text: &str, objects: impl Iterator<Item = Node>) -> Problem {
+    let mut kinds = Vec::new();
+    for node in objects.take(100) {
+        match (node.text(&["kind"]), by_keys(&node)) {
+            (Some(kind), _) if !kinds.contains(&kind) => kinds.push(kind),
+            (None, Some(name)) => return foreign::not_read(name),
+            _ => {}
+        }
+    }
+    let lack = match kinds.is_empty() {
+        true => "no entry has a hostname or a bmc".to_owned(),
+        false => format!("it has only objects of the kind {}", one_line(&kinds.join(", "), 120)),
+    };
+    let unknown = Problem::new(format!("the file has no hosts that can be read: {lack}; {}", foreign::FORMATS_READ));
+    foreign::by_text(text).filter(|_| kinds.is_empty()).unwrap_or(unknown)
+}
+
+/// The list that a document is, or wraps.
+fn items(document: &Node) -> Option<Rc<[Node]>> {
+    let is_list =
+        document.text(&["kind"]).is_none_or(|kind| kind.ends_with("List")) && HostList::of(document).is_none();
+    [document.clone(), document.at(&["items"]), document.at(&["hosts"])].into_iter().find_map(|node| match node {
+        Node::List(items) if is_list => Some(items),
+        _ => None,
+    })
+}
+
+/// A key beside the list may hold an anchor. If a host lacks it, though, it was probably meant to apply by itself.
+fn check_wrapper(document: &Node, reading: &mut Reading) {
+    let Some(items) = items(document) else { return };
+    for key in SHARED_SETTINGS.into_iter().filter(|key| !document.at(&[key]).is_null()) {
+        let shared = document.at(&[key]);
+        let settings = if key == "defaults" {
+            shared.entries().iter().map(|(key, _)| &**key).take(100).collect()
+        } else {
+            vec![key]
+        };
+        if items.iter().any(|item| settings.iter().any(|setting| item.at(&[setting]).is_null())) {
+            let message =
+                format!("\"{key}\" beside the list applies to no host; put it in each, or give it as an option");
+            reading.refuse(Problem::new(message));
+        }
+    }
 }
 
 /// Each document with its place, or the items of those that are lists.
 fn objects(documents: &[Node]) -> impl Iterator<Item = (String, Node)> {
     documents.iter().enumerate().flat_map(|(index, document)| {
-        let place = format!("document {}", index + 1);
-        let lists = [document.clone(), document.at(&["items"]), document.at(&["hosts"])];
-        let is_list = document.text(&["kind"]).is_none_or(|kind| kind.ends_with("List"));
-        let items = lists.into_iter().find_map(|node| match node {
-            Node::List(items) if is_list => Some(items),
-            _ => None,
-        });
+        let (place, items) = (format!("document {}", index + 1), items(document));
         let prefix = if documents.len() > 1 { format!("{place} ") } else { String::new() };
         (0..items.as_ref().map_or(1, |items| items.len())).map(move |position| match &items {
             Some(items) => (format!("{prefix}item {}", position + 1), items[position].clone()),

@@ -5,6 +5,8 @@ use std::sync::LazyLock;
 
 use Column::*;
 
+use crate::inventory::role::letters;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Column {
     Hostname,
@@ -51,8 +53,8 @@ const NAMES: &[(Column, &str, &str)] = &[
     (Pool, "node_pool", "nodepool | pool"),
     (Image, "image", "image iso"),
     (Serial, "serial", "serial serialnumber serialno sn | servicetag"),
-    (Role, "role", "role devicerole noderole"),
-    (Status, "status", "status"),
+    (Role, "role", "role roles devicerole noderole hostrole serverrole clusterrole"),
+    (Status, "status", "status devicestatus hoststatus serverstatus state lifecycle"),
     (Bmc, "bmc.address", ""),
     (Username, "bmc.username", "| username user login"),
     (Password, "bmc.password", "| password passwd pass pwd"),
@@ -132,6 +134,25 @@ impl Column {
         BY_NAME.get(&if of_bmc { remark + &name } else { name }).copied()
     }
 
+    /// `Serial` or `Disk`, if a header that is not read looks as if it gave one.
+    pub fn resembled_by(header: &str) -> Option<Self> {
+        let name = letters(header);
+        let has = |parts: &str| parts.split(' ').any(|part| name.contains(part));
+        let has_word = |known: &str| {
+            let mut words = header.split(|c: char| !c.is_alphabetic() && c != '/');
+            words.any(|word| known.split(' ').any(|own| own.eq_ignore_ascii_case(word)))
+        };
+        let is_a_quantity = has("size count capacity total numberof") || has_word("gb gib tb tib qty bays type");
+        if has("disk drive wwn wwid bootdev rootdev installdev osdev targetdev bootvol osvol")
+            || has_word("ssd hdd nvme lun")
+        {
+            (!is_a_quantity && !has("driver")).then_some(Disk)
+        } else {
+            let is_serial = has("serial serien servicetag svctag") || has_word("sn s/n");
+            (is_serial && !has("console baud") && !has_word("port sol")).then_some(Serial)
+        }
+    }
+
     /// What a cell should hold, for errors that may not quote it.
     pub fn expects(self) -> &'static str {
         match self {
@@ -153,10 +174,6 @@ impl Column {
     pub fn field(self) -> &'static str {
         NAMES.iter().find(|(column, ..)| *column == self).map_or("", |(_, field, _)| field)
     }
-}
-
-fn letters(text: &str) -> String {
-    text.chars().filter(|c| c.is_alphanumeric()).map(|c| c.to_ascii_lowercase()).collect()
 }
 
 fn ranked(names: &str) -> impl Iterator<Item = (&str, usize)> {

@@ -2,9 +2,10 @@
 
 use std::io::{self, Read};
 
-use super::{Cell, HEADER_SEARCH, Layout, NO_HEADER, Row, trimmed};
+use super::layout::Layout;
+use super::{Cell, HEADER_SEARCH, NO_HEADER, Row, trimmed};
 use crate::inventory::draft::Reading;
-use crate::inventory::{Defaults, Problem};
+use crate::inventory::{Defaults, Problem, foreign};
 
 const SAMPLE_BYTES: usize = 256 << 10;
 /// The reader keeps eight bytes for each cell of a row, even an empty one.
@@ -27,12 +28,16 @@ pub fn delimiter(text: &str, may_be_yaml: bool) -> Option<u8> {
     b"|\t;,".iter().filter_map(|delimiter| known_columns(*delimiter)).max_by_key(|found| found.0).map(|found| found.1)
 }
 
-pub fn read(text: &str, delimiter: u8, defaults: &Defaults, reading: &mut Reading) -> Result<(), Problem> {
+/// Without a `delimiter` there is no header, but reading on may tell why.
+pub fn read(text: &str, delimiter: Option<u8>, defaults: &Defaults, reading: &mut Reading) -> Result<(), Problem> {
     if text.trim().is_empty() {
         return Err(Problem::new("the file is empty"));
     }
-    super::read(rows(text, delimiter), |number| format!("row {number}"), defaults, reading)?
-        .ok_or_else(|| Problem::new(format!("{NO_HEADER}; nor does the text begin as YAML or JSON does")))
+    if let Some(problem) = delimiter.is_none().then(|| foreign::by_text(text)).flatten() {
+        return Err(problem);
+    }
+    super::read(rows(text, delimiter.unwrap_or(b',')), &[], |number| format!("row {number}"), defaults, reading)?
+        .ok_or_else(|| Problem::new(format!("{NO_HEADER}; {}", foreign::FORMATS_READ)))
 }
 
 fn rows(text: &str, delimiter: u8) -> impl Iterator<Item = Result<Row, Problem>> {
@@ -50,7 +55,7 @@ fn rows(text: &str, delimiter: u8) -> impl Iterator<Item = Result<Row, Problem>>
         // The reader passes over empty lines, which a spreadsheet counts.
         let start = record.position().map_or(0, |position| position.byte() as usize);
         number += 1 + text.get(start..).unwrap_or_default().bytes().take_while(|byte| *byte == b'\n').count();
-        let mut row = Row { number, cells: Default::default(), width: Some(record.len()) };
+        let mut row = Row { number, width: Some(record.len()), ..Row::default() };
         for (position, field) in record.iter().enumerate().filter(|(_, field)| *field != "\0") {
             if field.ends_with('\0') {
                 return Err(Problem::new("a quote is opened here and never closed").at(format!("row {number}")));

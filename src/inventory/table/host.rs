@@ -8,9 +8,10 @@ use regex::Regex;
 use serde_json::{Map, Value};
 
 use super::columns::Column;
-use super::{Cell, Layout, Row};
+use super::layout::{Layout, Unread};
+use super::{Cell, Row, UNCALCULATED};
 use crate::inventory::Defaults;
-use crate::inventory::draft::{Draft, bmc_address, qualified};
+use crate::inventory::draft::{Draft, NO_BMC, bmc_address, qualified};
 use crate::model::bmc::{BmcRequest, BmcTls};
 use crate::model::disk::DiskHints;
 use crate::model::names::{Hostname, Name};
@@ -19,7 +20,6 @@ use crate::model::secret::Secret;
 use crate::model::text::{Invalid, one_line};
 
 const MAX_CELL_BYTES: usize = 4096;
-const NO_BMC: &str = "the BMC's address is missing; give it, or allow hosts without a BMC (--without-bmc)";
 
 /// How a spreadsheet writes a long number: rounded, or with separators.
 static REFORMATTED: LazyLock<Regex> = LazyLock::new(|| {
@@ -34,7 +34,7 @@ pub(super) struct Cells<'a> {
 
 impl<'a> Cells<'a> {
     /// The cells under each of a column's headers, less those that people fill in to say that there is nothing.
-    fn of(self, column: Column) -> impl Iterator<Item = (&'a str, &'a Cell)> {
+    pub fn of(self, column: Column) -> impl Iterator<Item = (&'a str, &'a Cell)> {
         let headers = self.layout.columns.get(&column).into_iter().flatten();
         let cells = headers.filter_map(|(position, header)| Some((header.as_str(), self.row.cells.get(position)?)));
         cells.filter(move |(_, cell)| column == Column::Password || !is_placeholder(cell))
@@ -44,9 +44,16 @@ impl<'a> Cells<'a> {
         self.of(column).map(|(_, cell)| cell.text())
     }
 
+    /// What a merged cell carries down from the row above makes no host by itself.
     pub fn are_blank(self) -> bool {
-        let headers = self.layout.columns.values().flatten();
-        headers.filter_map(|(position, _)| self.row.cells.get(position)).all(is_placeholder)
+        let positions = self.layout.columns.values().flatten().map(|(position, _)| position);
+        positions.filter(|it| !self.row.merged.contains(it)).filter_map(|it| self.row.cells.get(it)).all(is_placeholder)
+    }
+
+    /// The header of each column that is not read, with this row's cell.
+    pub fn unread(self) -> impl Iterator<Item = (&'a Unread, &'a Cell)> {
+        let cells = self.row.cells.iter().filter(|(_, cell)| !is_placeholder(cell));
+        cells.filter_map(|(position, cell)| Some((self.layout.unread.get(position)?, cell)))
     }
 
     pub fn draft(self, place: String, defaults: &Defaults) -> Draft {
@@ -83,6 +90,10 @@ impl RowReader<'_> {
         self.draft.request.node_pool = self.one(Column::Pool, str::parse);
         self.draft.request.image = self.one(Column::Image, line);
         self.draft.request.serial = self.one(Column::Serial, serial);
+        // A cell that cannot be read may be the one that excludes the row.
+        for column in [Column::Role, Column::Status] {
+            self.values(column, |_| Ok(()));
+        }
     }
 
     fn bmc(&mut self, defaults: &Defaults) {
@@ -206,6 +217,8 @@ impl RowReader<'_> {
                 Cell::Mangled(kind) => {
                     Err(format!("the cell holds {kind}; format the column as text and type it again"))
                 }
+                Cell::Uncalculated => Err(format!("the cell {UNCALCULATED}")),
+                Cell::Struck(_) => Err("the cell is struck through; empty it, or remove the line".to_owned()),
                 Cell::Text(text) if text.len() > MAX_CELL_BYTES => {
                     Err(format!("the cell is over {MAX_CELL_BYTES} bytes"))
                 }

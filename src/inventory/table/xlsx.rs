@@ -4,9 +4,10 @@ use std::io::{self, Cursor, Read, Write};
 
 use calamine::{DataRef, Reader, SheetType, SheetVisible, Xlsx, XlsxCellReader};
 
+use super::markup::{Markup, Merge, Package};
 use super::{Cell, NO_HEADER, Row, trimmed};
 use crate::inventory::draft::Reading;
-use crate::inventory::{Defaults, MAX_EXPANDED_BYTES, Problem};
+use crate::inventory::{Defaults, MAX_EXPANDED_BYTES, Problem, foreign};
 use crate::model::text::one_line;
 
 const MAX_PARTS: usize = 2000;
@@ -27,7 +28,7 @@ pub fn read(bytes: &[u8], defaults: &Defaults, reading: &mut Reading) -> Result<
     }
     // Cells share strings, and sheets can share a part, so what is read is counted as well as what is stored.
     let mut budget = MAX_EXPANDED_BYTES;
-    let (mut tables, mut without_bmc) = (0, None);
+    let (mut package, mut tables, mut without_bmc) = (Package::open(bytes)?, 0, None);
     for sheet in &sheets {
         let name = format!("sheet \"{}\"", one_line(&sheet.name, 40));
         if sheet.visible != SheetVisible::Visible {
@@ -36,8 +37,11 @@ pub fn read(bytes: &[u8], defaults: &Defaults, reading: &mut Reading) -> Result<
         }
         let place_of = |number| if sheets.len() > 1 { format!("{name} row {number}") } else { format!("row {number}") };
         let cells = workbook.worksheet_cells_reader(&sheet.name).map_err(damaged)?;
-        let mut rows = Rows { cells, budget: &mut budget, current: None, done: false };
-        match super::read(std::iter::from_fn(|| rows.next().transpose()), place_of, defaults, reading) {
+        let markup = package.markup(&sheet.name)?;
+        let hidden_columns = markup.hidden_columns.clone();
+        let mut rows = Rows { cells, markup, spanning: Vec::new(), budget: &mut budget, current: None, done: false };
+        match super::read(std::iter::from_fn(|| rows.next().transpose()), &hidden_columns, place_of, defaults, reading)
+        {
             Ok(Some(())) => tables += 1,
             Ok(None) => reading.skip(&name, "it has no hostname column"),
             // A sheet of contacts or switches has a "Name" column too.
@@ -51,12 +55,12 @@ pub fn read(bytes: &[u8], defaults: &Defaults, reading: &mut Reading) -> Result<
     if tables == 0 { Err(without_bmc.unwrap_or_else(|| Problem::new(NO_HEADER))) } else { Ok(()) }
 }
 
-fn damaged(error: impl std::fmt::Display) -> Problem {
+pub(super) fn damaged(error: impl std::fmt::Display) -> Problem {
     let cause = one_line(&error.to_string(), 120);
-    Problem::new(format!("the file is a zip archive but not a readable workbook ({cause}); save it as .xlsx or CSV"))
+    Problem::new(format!("the file is a zip archive but not a readable workbook ({cause}); {}", foreign::FORMATS_READ))
 }
 
-fn too_large() -> Problem {
+pub(super) fn too_large() -> Problem {
     Problem::new(format!("the workbook unpacks to more than the limit of {} MiB", MAX_EXPANDED_BYTES >> 20))
 }
 
@@ -72,6 +76,7 @@ fn check_unpacked_size(bytes: &[u8]) -> Result<(), Problem> {
         if part.size() > left {
             return Err(too_large());
         }
+        foreign::by_part(&String::from_utf8_lossy(part.name_raw())).map_or(Ok(()), Err)?;
         let (name, mut tags) = (String::from_utf8_lossy(part.name_raw()).to_lowercase(), Tags::default());
         let size = io::copy(&mut part.take(left + 1), &mut tags).map_err(damaged)?;
         if !tags.fit(&name) {
@@ -120,8 +125,14 @@ impl Write for Tags {
     }
 }
 
+/// About the least XML that a cell takes.
+const CELL_COST: usize = 8;
+
 struct Rows<'a, 'bytes> {
     cells: XlsxCellReader<'a, Cursor<&'bytes [u8]>>,
+    markup: Markup,
+    /// The merged cells that reach into the current row, with what they show.
+    spanning: Vec<(Merge, Option<Cell>)>,
     budget: &'a mut usize,
     current: Option<Row>,
     done: bool,
@@ -129,20 +140,54 @@ struct Rows<'a, 'bytes> {
 
 impl Rows<'_, '_> {
     fn next(&mut self) -> Result<Option<Row>, Problem> {
-        /// About the least XML that a cell takes.
-        const CELL_COST: usize = 8;
+        while let Some(mut row) = self.next_stored()? {
+            row.is_hidden = self.markup.hidden_rows.contains(&row.number);
+            self.merge(&mut row)?;
+            if !row.cells.is_empty() {
+                return Ok(Some(row));
+            }
+        }
+        Ok(None)
+    }
+
+    /// A merged cell shows its first cell's value, whatever the others hold.
+    fn merge(&mut self, row: &mut Row) -> Result<(), Problem> {
+        while let Some(merge) = self.markup.merges.pop_if(|merge| *merge.rows.start() <= row.number) {
+            let shown = row.cells.get(merge.columns.start()).filter(|_| *merge.rows.start() == row.number).cloned();
+            self.spanning.push((merge, shown));
+        }
+        self.spanning.retain(|(merge, _)| merge.rows.contains(&row.number));
+        for (merge, shown) in &self.spanning {
+            let cost = CELL_COST + shown.as_ref().map_or(0, |cell| cell.text().len());
+            *self.budget = self.budget.checked_sub(cost).ok_or_else(too_large)?;
+            row.cells.extract_if(merge.columns.clone(), |_, _| true).for_each(drop);
+            if let Some(shown) = shown {
+                row.cells.insert(*merge.columns.start(), shown.clone());
+                row.merged.extend((row.number > *merge.rows.start()).then_some(merge.columns.start()));
+            }
+        }
+        Ok(())
+    }
+
+    fn next_stored(&mut self) -> Result<Option<Row>, Problem> {
         while !self.done {
             let Some((found, style)) = self.cells.next_cell_with_style_id().map_err(damaged)? else {
                 self.done = true;
                 break;
             };
-            let format = self.cells.styles().get(style).and_then(|style| style.number_format.as_ref());
-            let cell = cell(found.get_value(), format.map_or("", |format| &format.format_code));
+            let (number, position) = (found.get_position().0 as usize + 1, found.get_position().1 as usize);
+            let style = self.cells.styles().get(style);
+            let format = style.and_then(|style| style.number_format.as_ref());
+            let is_struck = style.and_then(|style| style.font.as_ref()).is_some_and(|font| font.strikethrough);
+            let cell = match cell(found.get_value(), format.map_or("", |format| &format.format_code)) {
+                _ if self.markup.uncalculated.contains(&(number, position)) => Cell::Uncalculated,
+                Cell::Text(text) if is_struck && !text.is_empty() => Cell::Struck(text),
+                cell => cell,
+            };
             let size = if let DataRef::SharedString(text) = found.get_value() { text.len() } else { cell.text().len() };
             *self.budget = self.budget.checked_sub(CELL_COST + size).ok_or_else(too_large)?;
-            let (number, position) = (found.get_position().0 as usize + 1, found.get_position().1 as usize);
             let finished = self.current.take_if(|row| row.number != number).filter(|row| !row.cells.is_empty());
-            self.current.get_or_insert(Row { number, cells: Default::default(), width: None }).put(position, cell)?;
+            self.current.get_or_insert_with(|| Row { number, ..Row::default() }).put(position, cell)?;
             if finished.is_some() {
                 return Ok(finished);
             }

@@ -114,7 +114,7 @@ fn a_bare_metal_hosts_mistakes_are_named_by_its_own_fields() {
     assert_errors(with("12345678", ""), &[("document 2, spec.rootDeviceHints", "empty")]);
     assert_errors(
         with("  rootDeviceHints", "  preprovisioningNetworkDataName: net\n  rootDeviceHints"),
-        &[("document 2, spec.preprovisioningNetworkDataName", "not in the file")],
+        &[("document 2, network", "spec.preprovisioningNetworkDataName is not in the file")],
     );
 }
 

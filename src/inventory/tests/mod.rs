@@ -1,4 +1,5 @@
 mod documents;
+mod others;
 mod properties;
 mod tables;
 mod workbooks;
@@ -105,7 +106,7 @@ fn text_is_utf8_or_marked_utf16() {
     }
     assert_errors(b"name,bmc,site\na,192.0.2.1,M\xfcnchen\n", &[("line 2", "CSV UTF-8")]);
     assert_errors(CSV.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>(), &[("line 1", "byte-order mark")]);
-    assert_errors(b"\xd0\xcf\x11\xe0\xa1\xb1", &[("this is an old .xls", "")]);
+    assert_errors(b"\xd0\xcf\x11\xe0\xa1\xb1", &[("old .xls files", "are not read")]);
 }
 
 #[test]

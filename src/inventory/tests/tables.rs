@@ -49,12 +49,11 @@ fn netboxs_own_export_is_read() {
 
 #[test]
 fn a_missing_bmc_is_an_error_unless_allowed() {
-    let default_view = "Name,Status,Site,IP Address\nw1,Active,dc1,192.0.2.11/24\n";
+    let default_view = "Name,Status,Site,IP Address\nw1,Staged,dc1,192.0.2.11/24\n";
     assert_errors(default_view, &[("row 1", "All Data")]);
     assert_errors("name,bmc\nw1,\nw2,n/a\n", &[("row 2, column \"bmc\"", "missing"), ("row 3", "missing")]);
     let allowed = preview(default_view.as_bytes(), &options(json!({"without_bmc": true}))).unwrap();
     assert_eq!(allowed.requests, [json!({"hostname": "w1", "addresses": ["192.0.2.11"]})]);
-    assert!(allowed.notes[1].contains("\"Active\""));
 }
 
 #[test]

@@ -15,7 +15,8 @@ pub(super) fn zipped(parts: &[(String, String)]) -> Vec<u8> {
     archive.finish().unwrap().into_inner()
 }
 
-/// Each sheet is its attributes and its rows. Style 1 is a date.
+/// Each sheet is its attributes and its rows. Style 1 is a date, and style 2 is struck through. What follows a `|`
+/// in the rows goes after them, and `<col` before them.
 pub(super) fn parts(sheets: &[(&str, String)], shared_string: &str) -> Vec<(String, String)> {
     let (mut parts, mut listed, mut related) = (Vec::new(), String::new(), String::new());
     for (index, (attributes, rows)) in sheets.iter().enumerate() {
@@ -23,7 +24,11 @@ pub(super) fn parts(sheets: &[(&str, String)], shared_string: &str) -> Vec<(Stri
         related += &format!(
             r#"<Relationship Id="r{index}" Type="{RELATIONSHIPS}/worksheet" Target="worksheets/{index}.xml"/>"#
         );
-        let sheet = format!(r#"<worksheet><dimension ref="A1:XFD1048576"/><sheetData>{rows}</sheetData></worksheet>"#);
+        let (rows, more) = rows.split_once('|').unwrap_or((rows, ""));
+        let (before, after) = if more.starts_with("<col") { (more, "") } else { ("", more) };
+        let sheet = format!(
+            r#"<worksheet><dimension ref="A1:XFD1048576"/>{before}<sheetData>{rows}</sheetData>{after}</worksheet>"#
+        );
         parts.push((format!("xl/worksheets/{index}.xml"), sheet));
     }
     let main = format!(r#"<Relationship Id="r" Type="{RELATIONSHIPS}/officeDocument" Target="xl/workbook.xml"/>"#);
@@ -33,7 +38,9 @@ pub(super) fn parts(sheets: &[(&str, String)], shared_string: &str) -> Vec<(Stri
         ("xl/workbook.xml", format!(r#"<workbook xmlns:r="{RELATIONSHIPS}"><sheets>{listed}</sheets></workbook>"#)),
         (
             "xl/styles.xml",
-            r#"<styleSheet><cellXfs><xf numFmtId="0"/><xf numFmtId="14"/></cellXfs></styleSheet>"#.into(),
+            r#"<styleSheet><fonts><font/><font><strike/></font></fonts><cellXfs><xf numFmtId="0"/><xf numFmtId="14"/>
+                <xf numFmtId="0" fontId="1"/></cellXfs></styleSheet>"#
+                .into(),
         ),
         ("xl/sharedStrings.xml", format!("<sst><si><t>{shared_string}</t></si></sst>")),
     ];
@@ -106,7 +113,7 @@ fn a_workbook_that_unpacks_hugely_is_refused() {
 #[test]
 fn other_archives_are_named_as_such() {
     assert_errors(&XLSX[..XLSX.len() / 2], &[("the file is a zip archive but not", "")]);
-    assert_errors(zipped(&[("content.xml".into(), "<a/>".into())]), &[("the file is a zip archive but not", "")]);
+    assert_errors(zipped(&[("content.xml".into(), "<a/>".into())]), &[("OpenDocument files", "xlsx")]);
 }
 
 #[test]
@@ -118,5 +125,56 @@ fn a_workbook_with_countless_styles_or_strings_is_refused() {
         ("XL/SharedStrings.xml", "<si/>".repeat(4_000_001)),
     ] {
         assert_errors(zipped(&[(name.into(), text)]), &[("the workbook has too many", "")]);
+    }
+}
+
+fn sheet(table: &str, more: &str) -> Vec<u8> {
+    workbook(&[(r#"name="a""#, format!("{}|{more}", rows(table)))])
+}
+
+fn merged(table: &str, ranges: &str) -> Vec<u8> {
+    let cells: String = ranges.split(' ').map(|range| format!(r#"<mergeCell ref="{range}"/>"#)).collect();
+    sheet(table, &format!("<mergeCells>{cells}</mergeCells>"))
+}
+
+#[test]
+fn a_merged_cell_counts_for_every_row_whatever_lies_under_it() {
+    let table =
+        "Rack 1\nname,bmc,disk\na,192.0.2.1,/dev/sdb\nb,192.0.2.2,/dev/old\nc,192.0.2.3,\n,,,spare\nd,192.0.2.4,";
+    let expected = "name,bmc,disk\na,192.0.2.1,/dev/sdb\nb,192.0.2.2,/dev/sdb\nc,192.0.2.3,/dev/sdb\nd,192.0.2.4,";
+    assert_eq!(shown(merged(table, "A1:C1 C3:C6 A5:A6 B5:B6")), shown(expected));
+    assert_errors(merged("name,bmc,\n,ip,user\na,192.0.2.1,root", "A1:A2 B1:C1"), &[("row 2", "two rows")]);
+}
+
+#[test]
+fn what_is_hidden_or_struck_through_is_never_read_in_silence() {
+    let struck = |text: &str| format!(r#"<c s="2" t="str"><v>{text}</v></c>"#);
+    let Parsed { entries, notes } = parsed(sheet(&format!("name,bmc\n{},192.0.2.1\nb,192.0.2.2", struck("a")), ""));
+    assert_eq!((entries.len(), notes), (1, vec!["row 2 (a) is skipped: it is struck through".into()]));
+    assert_errors(sheet(&format!("name,bmc,disk\na,b,{}", struck("/dev/sda")), ""), &[("row 2", "struck through")]);
+
+    let flat = rows("name,bmc\na,192.0.2.1") + &rows("b,192.0.2.2").replace("<row>", r#"<row ht="0">"#);
+    assert_eq!(parsed(workbook(&[(r#"name="a""#, flat)])).notes, ["row 3 is skipped: it is hidden"]);
+
+    let third_hidden = r#"<cols><col min="3" max="4" hidden="true"/></cols>"#;
+    assert_errors(sheet("name,bmc,disk\na,b,/dev/sda", third_hidden), &[("row 1", "\"disk\" is hidden")]);
+    assert_eq!(password(&parsed(sheet("name,bmc,user,password\na,b,u,p", third_hidden)).entries[0]), "p");
+}
+
+#[test]
+fn a_formula_counts_only_with_a_value_that_was_calculated() {
+    let with = |column: &str, cell: &str, calculation: &str| {
+        let mut parts = parts(&[(r#"name="a""#, rows(&format!("name,bmc,{column}\na,b,{cell}")))], "");
+        parts.iter_mut().for_each(|(_, xml)| *xml = xml.replace("</workbook>", &format!("{calculation}</workbook>")));
+        zipped(&parts)
+    };
+    let pending = r#"<calcPr fullCalcOnLoad="1"/>"#;
+    assert_eq!(shown(with("serial", r#"<c t="str"><f>D1</f><v>S1</v></c>"#, pending))[0]["serial"], "S1");
+    assert_eq!(shown(with("serial", r#"<c t="str"><f>D1</f><v/></c>"#, "")), shown("name,bmc\na,b"));
+    assert_eq!(shown(with("notes", "<c><f>D1</f></c>", "")), shown("name,bmc\na,b"));
+    for (column, cell) in
+        [("role", "<c><f>D1</f></c>"), ("status", "<c><f/><v/></c>"), ("serial", "<c><f/><v>0</v></c>")]
+    {
+        assert_errors(with(column, cell, pending), &[("row 2, column", "no stored value")]);
     }
 }

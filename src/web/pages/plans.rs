@@ -59,6 +59,7 @@ fn read_defaults(form: &mut Form) -> Option<Defaults> {
         ignore_checks: form.list("ignore_checks"),
         force_power_off: form.flag("force_power_off"),
         without_bmc: form.flag("without_bmc"),
+        include_active: form.flag("include_active"),
     };
     form.sound(defaults)
 }
