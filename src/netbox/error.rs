@@ -4,6 +4,7 @@ use http::StatusCode;
 
 use crate::model::code::Code;
 use crate::model::failure::{Explain, with_causes};
+use crate::model::text::one_line;
 
 #[derive(Debug, thiserror::Error)]
 pub enum NetBoxError {
@@ -15,13 +16,32 @@ pub enum NetBoxError {
     Redirected(String),
     #[error("the reply is not NetBox's: {0}")]
     Unexpected(String),
-    #[error("NetBox ignores the filter's condition \"{0}\", so the filter would match more devices than meant")]
-    UnknownFilter(String),
+    #[error(
+        "NetBox ignores the filter's condition \"{key}\", so the filter would match more devices than meant{remark}"
+    )]
+    UnknownFilter { key: String, remark: &'static str },
+    #[error("the saved filter \"{name}\" {why}")]
+    SavedFilter { name: String, why: &'static str },
     #[error("the filter matches more than the limit of {0} objects")]
     TooMany(usize),
 }
 
 impl NetBoxError {
+    pub(super) fn ignored_condition(key: &str, values: &[String]) -> Self {
+        let is_misspelt_flag = |value: &String| {
+            ["1", "0", "yes", "no", "on", "off", "true", "false"].contains(&value.to_ascii_lowercase().as_str())
+                && !["true", "True", "false", "False"].contains(&value.as_str())
+        };
+        let remark = match () {
+            () if values.iter().any(is_misspelt_flag) => "; for yes or no, write true or false",
+            () if key.starts_with("cf_") && key.contains("__") => {
+                "; a custom field has such lookups only if its filter logic is Exact"
+            }
+            () => "",
+        };
+        Self::UnknownFilter { key: one_line(key, 60), remark }
+    }
+
     pub(super) fn has_status(&self, wanted: StatusCode) -> bool {
         matches!(self, Self::Refused { status, .. } if *status == wanted)
     }
@@ -33,7 +53,7 @@ impl Explain for NetBoxError {
             _ if self.is_transient() => Code::NetboxUnreachable,
             Self::Refused { status: StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN, .. } => Code::NetboxForbidden,
             Self::Refused { status: StatusCode::BAD_REQUEST, .. } => Code::NetboxRefused,
-            Self::UnknownFilter(_) | Self::TooMany(_) => Code::NetboxFilter,
+            Self::UnknownFilter { .. } | Self::SavedFilter { .. } | Self::TooMany(_) => Code::NetboxFilter,
             _ => Code::NetboxWrongUrl,
         }
     }

@@ -121,8 +121,79 @@ async fn asking_for_some_devices_never_widens_the_filter() {
 async fn a_misspelt_filter_is_refused_but_one_that_matches_everything_is_not() {
     let sim = recorded().await;
     let error = client().devices(&source(&sim, json!({"filter": "site=dc1&rol=worker"})), None).await.unwrap_err();
-    assert!(matches!(&error, NetBoxError::UnknownFilter(key) if key == "rol"), "{error}");
+    assert!(matches!(&error, NetBoxError::UnknownFilter { key, .. } if key == "rol"), "{error}");
     assert_eq!(pull(&source(&sim, json!({"filter": "site=dc1"}))).await.len(), 4);
+}
+
+/// The ids that a filter selects, or why it is refused.
+async fn selected(sim: &SimNetBox, filter: &str) -> Result<Vec<u64>, String> {
+    let found = client().devices(&source(sim, json!({"filter": filter})), None).await;
+    Ok(found.map_err(|error| error.to_string())?.iter().map(|device| device.id).collect())
+}
+
+#[tokio::test]
+async fn no_condition_that_netbox_passes_over_widens_the_set() {
+    let sim = recorded().await;
+    for (index, device) in sim.contents().devices.iter_mut().enumerate() {
+        let (cluster, owner) = if index == 0 { ("Prod", "compute") } else { ("nonprod", "storage") };
+        device["custom_fields"] = json!({"cluster": cluster, "owner": owner, "managed": index == 0, "all": true});
+    }
+    sim.contents().saved_filters = vec![
+        json!({"id": 1, "slug": "managed", "parameters": {"cf_managed": [true], "status": ["staged"], "q": [""]}}),
+        json!({"id": 2, "slug": "stale", "parameters": {"role": ["worker"], "cf_gone": "x"}}),
+        json!({"id": 3, "slug": "running", "parameters": {"role": ["worker"], "status": ["active"]}}),
+        json!({"id": 4, "slug": "empty", "parameters": {}}),
+    ];
+    for filter in ["cf_cluster=prod", "cf_managed=true", "cf_managed=True&cf_all=true", "filter=managed", "filter_id=1"]
+    {
+        assert_eq!(selected(&sim, filter).await, Ok(vec![1]), "{filter}");
+    }
+    for (filter, cause) in [
+        ("cf_owner__n=storage", "filter logic is Exact"),
+        ("cf_owner__n=nobody", "filter logic is Exact"),
+        ("cf_managed=1", "write true or false"),
+        ("cf_managed=TRUE", "write true or false"),
+        ("filter=managed&filter=private", "\"private\" does not exist"),
+        ("filter_id=1&filter_id=9", "\"9\" does not exist"),
+        ("filter=stale", "ignores the filter's condition \"cf_gone\""),
+        ("filter=running", "leaves out the status"),
+        ("filter=empty", "has no condition"),
+    ] {
+        let outcome = selected(&sim, filter).await;
+        assert!(outcome.as_ref().is_err_and(|error| error.contains(cause)), "{filter}: {outcome:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_status_that_changes_between_pages_hides_no_other_device() {
+    let sim = recorded().await;
+    let all = selected(&sim, "site=dc1").await.unwrap();
+    sim.contents().activates_while_paging = true;
+    assert_eq!((all.len(), selected(&sim, "site=dc1").await.unwrap()), (4, all));
+}
+
+#[tokio::test]
+async fn an_interfaces_only_mac_counts_though_it_is_not_primary() {
+    let sim = recorded().await;
+    let expected = pull(&source(&sim, json!({}))).await;
+    for interface in sim.contents().interfaces.iter_mut().filter(|interface| interface["mac_address"].is_string()) {
+        interface["mac_addresses"] = json!([{"mac_address": interface["mac_address"].take()}]);
+    }
+    assert_eq!(pull(&source(&sim, json!({}))).await, expected);
+    for macs in sim.contents().interfaces.iter_mut().filter_map(|interface| interface["mac_addresses"].as_array_mut()) {
+        macs.push(json!({"mac_address": "52:54:00:00:00:01"}));
+    }
+    assert!(pull(&source(&sim, json!({}))).await[0].as_ref().unwrap_err()[0].contains("no primary one"));
+}
+
+#[tokio::test]
+async fn the_config_context_is_asked_for_only_by_a_source_that_maps_it() {
+    let sim = recorded().await;
+    sim.contents().devices[0]["config_context"] = json!({"cluster": "own", "password": "hunter2"});
+    let devices = client().devices(&source(&sim, json!({})), None).await.unwrap();
+    assert!(!format!("{devices:?}").contains("hunter2"));
+    let mapping = source(&sim, json!({"cluster": {"field": "config_context.cluster"}}));
+    assert_eq!(pull(&mapping).await[0].as_ref().unwrap().cluster.as_str(), "own");
 }
 
 #[tokio::test]

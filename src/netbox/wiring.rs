@@ -16,7 +16,9 @@ pub(super) struct Interface {
     parent: Option<Reference>,
     lag: Option<Reference>,
     mtu: Option<u32>,
+    /// The primary one.
     mac_address: Option<String>,
+    mac_addresses: Option<Vec<MacObject>>,
     untagged_vlan: Option<Vlan>,
     #[serde(default)]
     tagged_vlans: Vec<Vlan>,
@@ -32,6 +34,11 @@ pub(super) struct IpAddress {
 #[derive(Debug, Deserialize)]
 struct Reference {
     id: u64,
+}
+
+#[derive(Debug, Deserialize)]
+struct MacObject {
+    mac_address: String,
 }
 
 #[derive(Debug, Deserialize)]
@@ -75,7 +82,7 @@ pub(super) fn network(
             return Err(format!("its LAG {} has no enabled member", link.shown()));
         }
         network.bond = Some(Bond { ports, ..Bond::default() });
-    } else if vlan.is_some() {
+    } else if vlan.is_some() || link.macs().len() > 1 {
         network.interface = Some(link.selector()?);
     } else {
         // Without a MAC address, NetBox's name for a lone port is not worth a failed boot.
@@ -87,7 +94,12 @@ pub(super) fn network(
 
 impl Interface {
     fn mac(&self) -> Option<String> {
-        Some(self.mac_address.as_ref()?.parse::<Mac>().ok()?.to_string())
+        let only = if let [only] = self.macs() { Some(&only.mac_address) } else { None };
+        Some(self.mac_address.as_ref().or(only)?.parse::<Mac>().ok()?.to_string())
+    }
+
+    fn macs(&self) -> &[MacObject] {
+        self.mac_addresses.as_deref().unwrap_or_default()
     }
 
     /// How the host will find this port: by MAC address, or by a name that Linux could have given it.
@@ -96,7 +108,8 @@ impl Interface {
             && self.name.len() < 16
             && self.name.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit());
         let name = is_linux_name.then(|| self.name.clone());
-        self.mac().or(name).ok_or_else(|| format!("its interface {} has no MAC address", self.shown()))
+        let lack = if self.macs().is_empty() { "no MAC address" } else { "several MAC addresses and no primary one" };
+        self.mac().or(name).ok_or_else(|| format!("its interface {} has {lack}", self.shown()))
     }
 
     /// Sites record a subinterface's VLAN as untagged, as its one tagged VLAN, or only in a name such as `bond0.120`.

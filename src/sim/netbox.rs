@@ -20,7 +20,8 @@ pub const V2_TOKEN: &str = "nbt_0123456789ab.0123456789abcdef0123456789abcdef012
 const PAGE_SIZE: usize = 2;
 const STATUSES: [&str; 7] = ["offline", "active", "planned", "staged", "failed", "inventory", "decommissioning"];
 /// Each parameter that is known, and the field that it compares.
-const FILTERS: [(&str, &str); 6] = [
+const FILTERS: [(&str, &str); 7] = [
+    ("slug", "/slug"),
     ("id", "/id"),
     ("status", "/status/value"),
     ("role", "/role/slug"),
@@ -36,6 +37,9 @@ pub struct Contents {
     pub interfaces: Vec<Value>,
     pub ip_addresses: Vec<Value>,
     pub journal: Vec<Value>,
+    pub saved_filters: Vec<Value>,
+    /// After each page of devices, its first one becomes active.
+    pub activates_while_paging: bool,
     /// The origin of `next` links, which is wrong behind a proxy that is set up badly.
     pub link_origin: Option<String>,
     pub redirect_to: Option<String>,
@@ -122,12 +126,13 @@ async fn list(
     Path((app, kind)): Path<(String, String)>,
     Query(query): Query<Vec<(String, String)>>,
 ) -> Response {
-    let contents = shared.lock();
+    let mut contents = shared.lock();
     let all = match kind.as_str() {
         "devices" => &contents.devices,
         "interfaces" => &contents.interfaces,
         "ip-addresses" => &contents.ip_addresses,
         "journal-entries" => &contents.journal,
+        "saved-filters" => &contents.saved_filters,
         _ => return refusal(StatusCode::NOT_FOUND, "Not found."),
     };
     let values = |name: &'static str| query.iter().filter(move |(key, _)| key == name).map(|(_, value)| value);
@@ -143,12 +148,34 @@ async fn list(
     };
     let number = |name| values(name).next().and_then(|value| value.parse::<usize>().ok());
     let (offset, limit) = (number("offset").unwrap_or(0), number("limit").unwrap_or(PAGE_SIZE).clamp(1, PAGE_SIZE));
-    let matching: Vec<&Value> = all.iter().filter(passes).filter(is_named).collect();
+    let is_after = |item: &&Value| number("id__gt").is_none_or(|id| item["id"].as_u64() > Some(id as u64));
+    let has_fields = |item: &&Value| query.iter().all(|(key, value)| has_custom_field(item, key, value));
+    let matching: Vec<&Value> =
+        all.iter().filter(passes).filter(is_named).filter(is_after).filter(has_fields).collect();
     let end = offset.saturating_add(limit);
     let next = contents.link_origin.as_ref().filter(|_| end < matching.len());
     let next = next.map(|origin| format!("{origin}/api/{app}/{kind}/?limit={limit}&offset={end}"));
-    let results: Vec<_> = matching.iter().skip(offset).take(limit).collect();
-    Json(json!({"count": matching.len(), "next": next, "results": results})).into_response()
+    let mut page =
+        json!({"count": matching.len(), "next": next, "results": matching.get(offset..end.min(matching.len()))});
+    if values("omit").any(|field| field == "config_context") {
+        let results = page["results"].as_array_mut().into_iter().flatten();
+        results.filter_map(Value::as_object_mut).for_each(|fields| drop(fields.remove("config_context")));
+    }
+    if contents.activates_while_paging && kind == "devices" && values("status").next().is_some() {
+        let first = contents.devices.iter_mut().filter(|device| device["id"] == page["results"][0]["id"]);
+        first.for_each(|device| device["status"] = json!({"value": "active"}));
+    }
+    Json(page).into_response()
+}
+
+/// Text is matched loosely, and so has no lookups. A flag's value counts only in these spellings.
+fn has_custom_field(device: &Value, key: &str, value: &str) -> bool {
+    match (key.strip_prefix("cf_").and_then(|name| device["custom_fields"].get(name)), value) {
+        (Some(Value::Bool(own)), "true" | "True") => *own,
+        (Some(Value::Bool(own)), "false" | "False") => !own,
+        (Some(Value::String(own)), _) => own.to_lowercase().contains(&value.to_lowercase()),
+        _ => true,
+    }
 }
 
 async fn device(State(shared): State<Shared>, Path(id): Path<u64>) -> Response {
@@ -168,7 +195,9 @@ async fn set_status(State(shared): State<Shared>, Path(id): Path<u64>, Json(chan
     device(State(shared), Path(id)).await
 }
 
-async fn add_journal_entry(State(shared): State<Shared>, Json(entry): Json<Value>) -> Response {
-    shared.lock().journal.push(entry.clone());
+async fn add_journal_entry(State(shared): State<Shared>, Json(mut entry): Json<Value>) -> Response {
+    let journal = &mut shared.lock().journal;
+    entry["id"] = json!(journal.len() + 1);
+    journal.push(entry.clone());
     (StatusCode::CREATED, Json(entry)).into_response()
 }

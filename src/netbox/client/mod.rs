@@ -1,18 +1,18 @@
 //! NetBox's REST API.
 
+mod filter;
 mod write_back;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use http::StatusCode;
 use http::header::{ACCEPT, AUTHORIZATION, HeaderMap, LOCATION};
 use reqwest::RequestBuilder;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use url::Url;
 
+use self::filter::Conditions;
 pub use self::write_back::EnrollmentResult;
 use super::wiring::{Interface, IpAddress};
 use super::{Device, NetBoxError};
@@ -38,10 +38,10 @@ fn pair(key: &str, value: impl ToString) -> (String, String) {
 }
 
 #[derive(Deserialize)]
-struct Listing<T> {
+struct Listing {
     count: Option<u64>,
     next: Option<String>,
-    results: Vec<T>,
+    results: Vec<Value>,
 }
 
 /// Serves any number of sources.
@@ -54,27 +54,29 @@ impl NetBox {
 
     /// The devices that match the filter and have the status that enrolls: all of them, or those among `only`.
     pub async fn devices(&self, source: &SourceSpec, only: Option<&[u64]>) -> Result<Vec<Device>, NetBoxError> {
-        let query = to_enroll(source);
-        let has_ids = has_condition(&query, "id");
-        let found: Vec<Value> = match only.filter(|_| !has_ids) {
+        let conditions = self.conditions(source).await?;
+        let query = to_enroll(source, &conditions);
+        let found: Vec<Value> = match only.filter(|_| !conditions.has("id")) {
             Some(ids) => self.list_by(&source.netbox, DEVICES, &query, "id", ids).await?,
             None => self.list(&source.netbox, DEVICES, &query).await?,
         };
         let wanted: Option<BTreeSet<&u64>> = only.map(|ids| ids.iter().collect());
-        let mut devices = distinct(source, found);
+        let mut devices = distinct(source, &conditions, found);
         devices.retain(|device| wanted.as_ref().is_none_or(|ids| ids.contains(&device.id)));
-        if !devices.is_empty() {
-            self.check_filter(source).await?;
-        }
+        self.check_conditions(&source.netbox, &conditions).await?;
         Ok(devices)
     }
 
     /// Those of [`Self::devices`] that could have one of these hostnames, and perhaps some more.
     pub async fn namesakes(&self, source: &SourceSpec, hostnames: &[Hostname]) -> Result<Vec<Device>, NetBoxError> {
         const STARTS_WITH: &str = "name__isw";
-        let query = to_enroll(source);
-        if has_condition(&query, STARTS_WITH) && !hostnames.is_empty() {
-            return Ok(distinct(source, self.list(&source.netbox, DEVICES, &query).await?));
+        if hostnames.is_empty() {
+            return Ok(Vec::new());
+        }
+        let conditions = self.conditions(source).await?;
+        let query = to_enroll(source, &conditions);
+        if conditions.has(STARTS_WITH) {
+            return Ok(distinct(source, &conditions, self.list(&source.netbox, DEVICES, &query).await?));
         }
         let mut found = Vec::new();
         for some in hostnames.chunks(NAMES_PER_REQUEST) {
@@ -83,7 +85,7 @@ impl NetBox {
             let query: Query = query.iter().cloned().chain(labels.map(|label| pair(STARTS_WITH, label))).collect();
             found.extend(self.list::<Value>(&source.netbox, DEVICES, &query).await?);
         }
-        Ok(distinct(source, found))
+        Ok(distinct(source, &conditions, found))
     }
 
     /// Adds the interfaces that lead to the devices' primary addresses.
@@ -102,32 +104,9 @@ impl NetBox {
         Ok(())
     }
 
-    /// NetBox ignores a parameter that it does not know, so `rol=worker` would select every device. A parameter is
-    /// known if some value of it is refused or leaves a device out.
-    pub async fn check_filter(&self, source: &SourceSpec) -> Result<(), NetBoxError> {
-        let access = &source.netbox;
-        let everything = self.count(access, Vec::new()).await?;
-        let mut tried = BTreeSet::new();
-        for (key, value) in source.devices.filter.pairs().into_iter().filter(|(key, _)| tried.insert(key.clone())) {
-            let mut known = everything == 0;
-            for probe in probes(&key, &value) {
-                known = known
-                    || match self.count(access, vec![probe]).await {
-                        Err(error) if error.has_status(StatusCode::BAD_REQUEST) => true,
-                        count => count? < everything,
-                    };
-            }
-            if !known {
-                return Err(NetBoxError::UnknownFilter(one_line(&key, 60)));
-            }
-        }
-        Ok(())
-    }
-
     async fn count(&self, access: &NetBoxAccess, mut query: Query) -> Result<u64, NetBoxError> {
         query.extend([pair("limit", 1), pair("brief", "true")]);
-        let (_, listing): (_, Listing<Value>) =
-            self.send(access, self.0.get(access.endpoint(DEVICES)).query(&query)).await?;
+        let (_, listing): (_, Listing) = self.send(access, self.0.get(access.endpoint(DEVICES)).query(&query)).await?;
         listing.count.ok_or_else(|| NetBoxError::Unexpected("a list has no count".into()))
     }
 
@@ -147,30 +126,33 @@ impl NetBox {
         Ok(all)
     }
 
+    /// Pages by id. With offsets, a device whose status is written back meanwhile would make the next page skip another.
     async fn list<T: DeserializeOwned>(
         &self,
         access: &NetBoxAccess,
         path: &str,
         query: &[(String, String)],
     ) -> Result<Vec<T>, NetBoxError> {
-        let (mut all, mut position, mut visited) = (Vec::new(), Query::new(), BTreeSet::new());
+        const AFTER: &str = "id__gt";
+        let (mut all, mut query, mut last) = (Vec::new(), query.to_vec(), None);
+        query.extend([pair("limit", PAGE_SIZE), pair("ordering", "id")]);
         loop {
-            let request =
-                self.0.get(access.endpoint(path)).query(query).query(&[("limit", PAGE_SIZE), ("ordering", "id")]);
-            let (_, page): (_, Listing<T>) = self.send(access, request.query(&position)).await?;
-            let is_empty = page.results.is_empty();
-            all.extend(page.results);
-            if all.len() > MAX_OBJECTS || page.count.is_some_and(|count| count > MAX_OBJECTS as u64) {
+            let (_, page): (_, Listing) = self.send(access, self.0.get(access.endpoint(path)).query(&query)).await?;
+            if all.len() + page.results.len() > MAX_OBJECTS || page.count.is_some_and(|it| it > MAX_OBJECTS as u64) {
                 return Err(NetBoxError::TooMany(MAX_OBJECTS));
             }
-            let Some(next) = page.next.filter(|_| !is_empty) else {
-                return Ok(all);
-            };
-            // Only the position is taken from the link. Its origin may be a proxy's mistake, or anyone's.
-            position = access.url.url().join(&next).iter().flat_map(position_in).collect();
-            if position.is_empty() || !visited.insert(position.clone()) {
-                return Err(NetBoxError::Unexpected("the link to the next page does not lead on".into()));
+            let is_last = page.next.is_none() || page.results.is_empty();
+            for object in page.results {
+                let id = object["id"].as_u64().filter(|id| Some(*id) > last);
+                last = Some(id.ok_or_else(|| NetBoxError::Unexpected(format!("{path} is not listed by id")))?);
+                let unexpected = |_| NetBoxError::Unexpected(format!("{path} lists something else"));
+                all.push(serde_json::from_value(object).map_err(unexpected)?);
             }
+            if is_last {
+                return Ok(all);
+            }
+            query.retain(|(key, _)| key != AFTER);
+            query.extend(last.map(|id| pair(AFTER, id)));
         }
     }
 
@@ -219,40 +201,20 @@ impl NetBox {
     }
 }
 
-fn to_enroll(source: &SourceSpec) -> Query {
-    source.devices.filter.pairs().into_iter().chain([pair("status", &source.devices.statuses.enroll)]).collect()
+fn to_enroll(source: &SourceSpec, conditions: &Conditions) -> Query {
+    let status = pair("status", &source.devices.statuses.enroll);
+    let omissions = without_config_context().into_iter().filter(|_| !source.devices.reads_config_context());
+    conditions.pairs().chain([status]).chain(omissions).collect()
 }
 
-/// Values of one parameter are alternatives, so adding ours to the filter's own would widen it.
-fn has_condition(query: &[(String, String)], key: &str) -> bool {
-    query.iter().any(|(other, _)| other == key)
+/// It is slow to render and may hold secrets. Older and newer NetBoxes leave it out by different words.
+fn without_config_context() -> [(String, String); 2] {
+    ["exclude", "omit"].map(|key| pair(key, "config_context"))
 }
 
 /// Each device that has the status that enrolls, once, by id.
-fn distinct(source: &SourceSpec, found: Vec<Value>) -> Vec<Device> {
-    let devices = found.into_iter().filter_map(Device::new);
+fn distinct(source: &SourceSpec, conditions: &Conditions, found: Vec<Value>) -> Vec<Device> {
+    let devices = found.into_iter().filter(|fields| !conditions.match_only_loosely(fields)).filter_map(Device::new);
     let devices = devices.filter(|device| device.status() == Some(source.devices.statuses.enroll.as_str()));
     devices.map(|device| (device.id, device)).collect::<BTreeMap<_, _>>().into_values().collect()
-}
-
-fn position_in(link: &Url) -> Query {
-    link.query_pairs().into_owned().filter(|(key, _)| key == "offset" || key == "start").collect()
-}
-
-/// Conditions of which at least one narrows the list or is refused, if NetBox knows `key`.
-fn probes(key: &str, value: &str) -> Query {
-    const NONSENSE: &str = "rackjoin-no-such-value";
-    let mut probes = vec![pair(key, value), pair(key, NONSENSE)];
-    match value.to_ascii_lowercase().as_str() {
-        "true" | "1" => probes.push(pair(key, false)),
-        "false" | "0" => probes.push(pair(key, true)),
-        _ => {}
-    }
-    // `name__n` and `name__nic` exclude, so nonsense narrows only their counterparts `name` and `name__ic`.
-    match key.rsplit_once("__n") {
-        Some((field, "")) => probes.push(pair(field, NONSENSE)),
-        Some((field, lookup)) => probes.push(pair(&format!("{field}__{lookup}"), NONSENSE)),
-        None => {}
-    }
-    probes
 }

@@ -4,7 +4,7 @@ use http::header::{ETAG, HeaderMap, IF_MATCH};
 use http::{Method, StatusCode};
 use serde_json::{Value, json};
 
-use super::{DEVICES, NetBox, pair};
+use super::{DEVICES, NetBox, pair, without_config_context};
 use crate::model::source::{DeviceStatus, NetBoxAccess, SourceSpec};
 use crate::model::text::one_line;
 use crate::netbox::NetBoxError;
@@ -28,7 +28,8 @@ impl NetBox {
         outcome: &EnrollmentResult,
     ) -> Result<(), NetBoxError> {
         let (access, statuses) = (&source.netbox, &source.devices.statuses);
-        let url = access.endpoint(&format!("{DEVICES}/{device}"));
+        let mut url = access.endpoint(&format!("{DEVICES}/{device}"));
+        url.query_pairs_mut().extend_pairs(without_config_context());
         let (headers, current): (_, Value) = match self.send(access, self.0.get(url.clone())).await {
             // A proxy or a wrong URL answers 404 too, and then the list fails as well.
             Err(error) if error.has_status(StatusCode::NOT_FOUND) => {
