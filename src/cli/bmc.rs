@@ -10,19 +10,29 @@ use url::Url;
 use super::flags::{self, AddressParser, BmcTlsArgs};
 use super::output::{Usage, print, print_json, remark};
 use super::{facts, input};
-use crate::app::storage::explained;
+use crate::app::storage::{create_private_dir, default_data_dir, explained};
+use crate::crypto::sha256_hex;
 use crate::model::bmc_address::BmcAddress;
+use crate::model::bmc_notes::BmcNotes;
+use crate::model::boot_method::BootMethod;
 use crate::model::failure::Explain;
+use crate::model::machine::Machine;
 use crate::model::media_urls::MediaUrls;
 use crate::model::names::Name;
 use crate::model::secret::Secret;
-use crate::redfish::{AddressPolicy, Approver, Bmc, Bmcs, Patience, Profiles, Standalone, Target};
+use crate::redfish::{AddressPolicy, Approver, Bmc, BmcError, Bmcs, Patience, Profiles, Standalone, Target};
 use crate::safety::Act;
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Show a machine, and the profile and slot that a boot would use; changes nothing
-    Inspect(TargetArgs),
+    /// Show a machine, its boot methods, and the profile and slot that a boot would use; changes nothing
+    Inspect {
+        #[command(flatten)]
+        args: TargetArgs,
+        /// Fail unless it can be booted in this way: virtual_media, http, ipxe or manual
+        #[arg(long, value_name = "METHOD", default_value_t)]
+        boot: BootMethod,
+    },
     /// Power a machine off and boot it once from an ISO
     Boot {
         #[command(flatten)]
@@ -36,8 +46,14 @@ pub enum Command {
         /// Power off a running machine although its serial is not given
         #[arg(long)]
         force_power_off: bool,
+        /// How the machine gets the ISO
+        #[arg(long, value_name = "METHOD", default_value = "virtual_media", value_parser = ["virtual_media", "http"])]
+        boot: String,
+        /// Boot although this check fails
+        #[arg(long, value_name = "NAME", value_parser = ["staged_changes"])]
+        ignore_check: Option<String>,
     },
-    /// Empty the slot that a boot uses, and clear a boot override that points at it
+    /// Undo a boot: empty its slot, clear its boot override, and change back the settings that it changed
     Eject(TargetArgs),
     /// Save a BMC's resources, with identifiers masked, for a bug report
     Record {
@@ -89,16 +105,25 @@ impl TargetArgs {
 
 pub async fn run(command: Command, json: bool) -> anyhow::Result<()> {
     match command {
-        Command::Inspect(args) => converse(args, false, async |bmc| inspect(bmc, json).await).await,
-        Command::Boot { args, iso_url, serial, force_power_off } => {
-            let urls = media_urls(&iso_url)?;
-            let boot = async |bmc: &mut Bmc| {
+        Command::Inspect { args, boot } => converse(args, boot, async |bmc, _| inspect(bmc, json).await).await,
+        Command::Boot { args, iso_url, serial, force_power_off, boot: method, ignore_check } => {
+            let (urls, method) = (media_urls(&iso_url)?, method.parse()?);
+            let boot = async |bmc: &mut Bmc, notebook: &Notebook| {
+                check(bmc, &urls, ignore_check.is_some()).await.map_err(explained)?;
                 let mut approver = Standalone::new(bmc, Act::Stop, serial, force_power_off);
-                boot(bmc, &mut approver, &urls, json).await
+                // A machine that is off needs no reset, but must be the one named all the same.
+                approver.allows(bmc.sighting()).await?;
+                bmc.foresee_changes().await.map_err(explained)?;
+                notebook.write(bmc.notes());
+                let outcome = boot(bmc, &mut approver, (method, &urls), json).await;
+                notebook.write(bmc.notes());
+                outcome
             };
-            converse(args, true, boot).await
+            converse(args, method, boot).await
         }
-        Command::Eject(args) => converse(args, false, async |bmc| eject(bmc, json).await).await,
+        Command::Eject(args) => {
+            converse(args, BootMethod::default(), async |bmc, notebook| eject(bmc, notebook, json).await).await
+        }
         Command::Record { args, output } => record(args, output).await,
     }
 }
@@ -106,15 +131,41 @@ pub async fn run(command: Command, json: bool) -> anyhow::Result<()> {
 /// Logs out however `work` ends, Ctrl-C included.
 async fn converse(
     args: TargetArgs,
-    must_boot: bool,
-    work: impl AsyncFnOnce(&mut Bmc) -> anyhow::Result<()>,
+    boot: BootMethod,
+    work: impl AsyncFnOnce(&mut Bmc, &Notebook) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
     let (bmcs, target) = args.prepare()?;
     let conversation = async {
-        let connected = if must_boot { bmcs.connect(&target).await } else { bmcs.connect_without_media(&target).await };
-        work(&mut connected.map_err(explained)?).await
+        let mut bmc = bmcs.connect_without_media(&Target { boot, ..target }).await.map_err(explained)?;
+        let notebook = Notebook::of(bmc.machine());
+        bmc.recall(notebook.read().unwrap_or_default());
+        work(&mut bmc, &notebook).await
     };
     until_interrupted(&bmcs, conversation).await
+}
+
+/// Where one command leaves a machine's notes for the next.
+struct Notebook(Option<PathBuf>);
+
+impl Notebook {
+    fn of(machine: &Machine) -> Self {
+        let name = sha256_hex(format!("{} {:?} {:?}", machine.endpoint, machine.uuid, machine.serial).as_bytes());
+        Self(default_data_dir().ok().map(|folder| folder.join("bmcs").join(format!("{name}.json"))))
+    }
+
+    fn read(&self) -> Option<BmcNotes> {
+        serde_json::from_slice(&std::fs::read(self.0.as_ref()?).ok()?).ok()
+    }
+
+    fn write(&self, notes: &BmcNotes) {
+        let written = self.0.as_ref().is_some_and(|file| {
+            file.parent().is_some_and(|folder| create_private_dir(folder).is_ok())
+                && std::fs::write(file, json!(notes).to_string()).is_ok()
+        });
+        if !written && *notes != BmcNotes::default() {
+            remark("warning: the home folder cannot be written, so `bmc eject` will not know what to change back");
+        }
+    }
 }
 
 async fn until_interrupted<T>(bmcs: &Bmcs, work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
@@ -132,7 +183,9 @@ async fn until_interrupted<T>(bmcs: &Bmcs, work: impl Future<Output = anyhow::Re
 /// Shows the machine even if it cannot be booted, and then fails with the reason.
 async fn inspect(bmc: &mut Bmc, json: bool) -> anyhow::Result<()> {
     let problem = bmc.check_can_boot().await.err().map(|error| error.failure());
-    let (machine, warnings) = bmc.inventory().await;
+    let staged = bmc.check_nothing_is_staged().await.unwrap_or_else(|error| Some(error.to_string()));
+    let (machine, mut warnings) = bmc.inventory().await;
+    warnings.extend(staged);
     if json {
         print_json(&json!({"machine": machine, "warnings": warnings, "error": problem}))?;
     } else {
@@ -157,37 +210,65 @@ fn media_urls(texts: &[String]) -> Result<MediaUrls, Usage> {
     Ok(urls)
 }
 
-async fn boot(bmc: &mut Bmc, approver: &mut Standalone, urls: &MediaUrls, json: bool) -> anyhow::Result<()> {
+async fn check(bmc: &mut Bmc, urls: &MediaUrls, accepts_staged_changes: bool) -> Result<(), BmcError> {
+    bmc.check_can_boot().await?;
+    bmc.check_urls(urls)?;
+    if accepts_staged_changes {
+        bmc.accept_staged_changes();
+    } else if let Some(doubt) = bmc.check_nothing_is_staged().await? {
+        remark(format!("warning: {doubt}"));
+    }
+    Ok(())
+}
+
+async fn boot(
+    bmc: &mut Bmc,
+    approver: &mut Standalone,
+    (method, urls): (BootMethod, &MediaUrls),
+    json: bool,
+) -> anyhow::Result<()> {
     let done = |step: &str| if json { Ok(()) } else { print(step) };
-    // A machine that is off needs no reset, but must be the one named all the same.
-    approver.allows(bmc.sighting()).await?;
     bmc.power_off(approver).await?;
     done("Powered off")?;
     let rest = async {
-        bmc.insert(urls).await.map_err(explained)?;
-        done(&format!("Inserted the ISO in {}", bmc.machine().slot))?;
-        bmc.boot_once().await.map_err(explained)?;
+        if method == BootMethod::VirtualMedia {
+            bmc.insert(urls).await.map_err(explained)?;
+            done(&format!("Inserted the ISO in {}", bmc.machine().slot))?;
+        }
+        bmc.boot_once(urls).await.map_err(explained)?;
         done("Set to boot from it once")?;
         anyhow::Ok(bmc.power_on(approver.to(Act::Start)).await?)
     };
     if let Err(error) = rest.await {
         // Otherwise whoever next presses the power button would boot the ISO.
         let state = match bmc.release(urls).await {
-            Ok(()) => "the machine was powered off, and the ISO is not in it",
+            Ok(_) => "the machine was powered off, and the ISO is not in it",
             Err(_) => "the machine was powered off, and the ISO may still be in it",
         };
         return Err(error.context(state));
     }
+    if let [used, others @ ..] = bmc.machine().boot_targets.as_slice()
+        && let Some(next) = others.first()
+    {
+        let others = others.join(" or ");
+        remark(format!(
+            "note: the target is {used}. If the ISO does not start, try {others}: --set 'boot.targets=[\"{next}\"]'"
+        ));
+    }
     if json { print_json(&json!({"machine": bmc.machine()})) } else { print("Powered on") }
 }
 
-async fn eject(bmc: &mut Bmc, json: bool) -> anyhow::Result<()> {
-    bmc.eject().await.map_err(explained)?;
-    bmc.clear_override().await.map_err(explained)?;
-    if json {
-        print_json(&json!({"machine": bmc.machine()}))
-    } else {
-        print(format!("{} is empty", bmc.machine().slot))
+async fn eject(bmc: &mut Bmc, notebook: &Notebook, json: bool) -> anyhow::Result<()> {
+    let is_recalled = notebook.read().is_some();
+    let left = bmc.release_unknown(is_recalled).await.map_err(explained)?;
+    left.iter().for_each(|what| remark(format!("warning: {what}")));
+    if is_recalled {
+        notebook.write(bmc.notes());
+    }
+    match bmc.machine().slot.as_str() {
+        _ if json => print_json(&json!({"machine": bmc.machine()})),
+        "" => print("The one-time boot is cleared"),
+        slot => print(format!("{slot} is empty")),
     }
 }
 

@@ -23,6 +23,7 @@ pub fn machine(machine: &Machine, warnings: &[String]) -> anyhow::Result<()> {
         ("System", Some(machine.endpoint.clone())),
         ("Fingerprint", machine.fingerprint.as_ref().map(Fingerprint::to_string)),
         ("Profile", Some(machine.profile.clone())),
+        ("Boot methods", Some(joined(&machine.boot_methods)).filter(|methods| !methods.is_empty())),
         ("Slot", Some(machine.slot.clone()).filter(|slot| !slot.is_empty())),
     ];
     let lists = (machine.macs.iter().map(|mac| ("MAC", mac.to_string())))

@@ -7,6 +7,7 @@ use super::{amend, reload};
 use crate::hosts::Host;
 use crate::hosts::takedown::{Stage, Takedown};
 use crate::machines::{Control, supervise};
+use crate::model::check_name::IgnorableCheck;
 use crate::model::code::Code;
 use crate::model::state::{State, Step};
 use crate::registry::Service;
@@ -97,11 +98,16 @@ async fn operate(
         match enrollment.step {
             Step::Eject => control.empty_drive().await?,
             Step::Insert => control.insert(&links).await?,
-            Step::BootOnce => control.boot_once().await?,
+            Step::BootOnce => {
+                let accepts_staged = enrollment.request.ignore_checks.contains(&IgnorableCheck::StagedChanges);
+                control.boot_once(&links, accepts_staged).await?;
+            }
             Step::PowerOn => control.power_on(Act::Start).await?,
             _ => {}
         }
-        let Some(next) = amend(service, enrollment, |it| it.pass_bmc_step(service.clock.now())).await? else { break };
+        let (step, shown) = (enrollment.step, control.machine());
+        let pass = |it: &mut Enrollment| it.pass_bmc_step(service.clock.now()).map(|()| it.bmc_chose(step, shown));
+        let Some(next) = amend(service, enrollment, pass).await? else { break };
         *enrollment = next;
     }
     Ok(())

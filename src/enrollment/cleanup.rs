@@ -77,7 +77,7 @@ async fn at_bmc(
         let reason = machine.is_some_and(|machine| machine.bmc().is_none()).then_some("the host has no BMC");
         return Ok(change(service, enrollment, |current| current.drop_chore(*chore, reason)).await.map(drop)?);
     };
-    let mut control = Control::open(service, enrollment, machine, Purpose::Known).await?;
+    let mut control = Control::open(service, enrollment, machine, Purpose::PowerOnly).await?;
     let outcome = work_through(service, enrollment, &mut control, chore).await;
     control.close().await;
     outcome
@@ -95,12 +95,18 @@ async fn work_through(
     {
         *chore = due;
         let outcome = match (due, &record.cleanup.release) {
-            (Chore::PowerOff, _) => control.power_off(Act::Abort).await,
-            (Chore::Release, Some(release)) => control.release(&release.links).await,
-            _ => resume(service, record, control).await,
+            (Chore::PowerOff, _) => control.power_off(Act::Abort).await.map(|()| Vec::new()),
+            (Chore::Release, Some(release)) => control.release(Act::Eject, &release.links).await,
+            _ => resume(service, record, control).await.map(|()| Vec::new()),
         };
         current = match outcome {
-            Ok(()) => change(service, record, |it| it.chore_done(due)).await?,
+            Ok(left) => {
+                change(service, record, |it| {
+                    it.chore_done(due);
+                    left.iter().for_each(|what| it.warn(what.clone()));
+                })
+                .await?
+            }
             // It was withdrawn, or the enrollment has started over.
             Err(ControlError::Denied(Denial::Ended)) => return Ok(()),
             Err(ControlError::Denied(Denial::CannotTell { mut cause, .. })) if due == Chore::PowerOff => {

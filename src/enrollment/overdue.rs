@@ -6,6 +6,7 @@ use crate::model::code::Code;
 use crate::model::csr::CsrStatus;
 use crate::model::failure::Failure;
 use crate::model::held_csr::HeldCsr;
+use crate::model::machine::Machine;
 use crate::model::state::{State, Step};
 use crate::model::text::one_line;
 
@@ -25,7 +26,12 @@ fn cause(enrollment: &Enrollment, seen: &ClusterSnapshot, held: &[HeldCsr]) -> F
     }
     let progress = &enrollment.progress;
     match (enrollment.state, enrollment.step) {
-        (State::Booting, Step::AwaitingHost) => never_called(enrollment),
+        (State::Booting, Step::AwaitingHost) => {
+            let mut failure = never_called(enrollment);
+            let others = enrollment.hardware().and_then(Machine::other_boot_targets);
+            failure.hint.extend(others.filter(|_| progress.trouble.is_none()).map(|others| format!(" {others}")));
+            failure
+        }
         (
             State::Booting,
             step

@@ -10,6 +10,7 @@ use crate::access::refusal::Refusal;
 use crate::ignition;
 use crate::model::bmc::{BmcRequest, BmcTls};
 use crate::model::bmc_address::BmcAddress;
+use crate::model::boot_method::BootMethod;
 use crate::model::check_name::IgnorableCheck;
 use crate::model::cluster::ClusterSpec;
 use crate::model::code::Code;
@@ -60,6 +61,7 @@ pub struct BmcChange {
     pub profile_overrides: Option<serde_json::Map<String, serde_json::Value>>,
     /// A fingerprint here accepts a changed certificate.
     pub tls: Option<BmcTls>,
+    pub boot: Option<BootMethod>,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
@@ -187,8 +189,9 @@ impl BmcChange {
             (None, username, password) => (None, username.or(old.username), password),
         };
         let profile_overrides = self.profile_overrides.or(old.profile_overrides);
+        let boot = self.boot.unwrap_or(old.boot);
         let (profile, tls) = (self.profile.or(old.profile), self.tls.unwrap_or(old.tls));
-        Ok(BmcRequest { address, username, password, credential, profile, profile_overrides, tls })
+        Ok(BmcRequest { address, username, password, credential, profile, profile_overrides, tls, boot })
     }
 }
 

@@ -5,9 +5,10 @@ use std::marker::PhantomData;
 use super::identify::{Identified, identify};
 use super::job::Job;
 use super::nodes::search_nodes;
+use crate::model::bmc_notes::BmcNotes;
 use crate::model::code::Code;
 use crate::model::id::Id;
-use crate::model::machine::Power;
+use crate::model::machine::{Machine, Power};
 use crate::model::media_urls::MediaUrls;
 use crate::redfish::{Approver, Bmc, BmcError};
 use crate::registry::Service;
@@ -26,6 +27,8 @@ type Outcome<T = ()> = Result<T, ControlError>;
 pub struct Control<'a, J> {
     bmc: Bmc,
     was_told_to_stop: bool,
+    stored_notes: BmcNotes,
+    is_for_a_boot: bool,
     guard: Guard<'a, J>,
 }
 
@@ -45,7 +48,8 @@ impl<'a, J: Job> Control<'a, J> {
     pub async fn open(service: &'a Service, job: &J, machine: &MachineRecord, purpose: Purpose) -> Outcome<Self> {
         let no_bmc =
             || WorkError::permanent(Code::NoBmc, "the host has no BMC", "Give it one with `rackjoin host change`.");
-        let bmc = service.open_bmc(machine.bmc().ok_or_else(no_bmc)?, purpose).await?;
+        let mut bmc = service.open_bmc(machine.bmc().ok_or_else(no_bmc)?, purpose).await?;
+        bmc.recall(machine.bmc_notes.clone());
         let guard = Guard {
             service,
             job: job.key(),
@@ -55,11 +59,16 @@ impl<'a, J: Job> Control<'a, J> {
             announcement: None,
             kind: PhantomData,
         };
-        Ok(Self { bmc, was_told_to_stop: machine.stop_sent_at().is_some(), guard })
+        let (stored_notes, is_for_a_boot) = (machine.bmc_notes.clone(), purpose != Purpose::PowerOnly);
+        Ok(Self { bmc, was_told_to_stop: machine.stop_sent_at().is_some(), stored_notes, is_for_a_boot, guard })
     }
 
     pub fn sighting(&self) -> Sighting {
         self.bmc.sighting()
+    }
+
+    pub fn machine(&self) -> &Machine {
+        self.bmc.machine()
     }
 
     /// Whether the rule would allow it now. Nothing is sent.
@@ -72,6 +81,7 @@ impl<'a, J: Job> Control<'a, J> {
     pub async fn power_off(&mut self, act: Act) -> Outcome {
         self.check(act).await?;
         if self.bmc.machine().power != Power::Off {
+            self.note_changes_ahead().await?;
             self.guard.announcement = Some("cutting the power of");
             self.bmc.power_off(&mut self.guard).await?;
         }
@@ -81,6 +91,7 @@ impl<'a, J: Job> Control<'a, J> {
     /// Cuts the power only of a machine that has had its time.
     pub async fn shut_down(&mut self) -> Outcome {
         self.check(Act::Stop).await?;
+        self.note_changes_ahead().await?;
         let timeout = self.guard.service.tuning.shutdown_timeout.unsigned_abs();
         self.guard.announcement = Some("shutting down");
         self.bmc.shut_down(&mut self.guard, timeout, self.was_told_to_stop).await?;
@@ -95,23 +106,60 @@ impl<'a, J: Job> Control<'a, J> {
     }
 
     pub async fn empty_drive(&mut self) -> Outcome {
-        self.check(Act::Prepare).await?;
-        Ok(self.bmc.eject().await?)
+        self.prepare(async |bmc| bmc.eject().await).await
     }
 
     pub async fn insert(&mut self, links: &MediaUrls) -> Outcome {
-        self.check(Act::Prepare).await?;
-        Ok(self.bmc.insert(links).await?)
+        self.prepare(async |bmc| bmc.insert(links).await).await
     }
 
-    pub async fn boot_once(&mut self) -> Outcome {
-        self.check(Act::Prepare).await?;
-        Ok(self.bmc.boot_once().await?)
+    pub async fn is_mounted(&mut self, links: &MediaUrls) -> Outcome<bool> {
+        Ok(self.bmc.is_mounted(links).await?)
     }
 
-    pub async fn release(&mut self, links: &MediaUrls) -> Outcome {
-        self.check(Act::Eject).await?;
-        Ok(self.bmc.release(links).await?)
+    pub async fn boot_once(&mut self, links: &MediaUrls, accepts_staged_changes: bool) -> Outcome {
+        if accepts_staged_changes {
+            self.bmc.accept_staged_changes();
+        }
+        self.prepare(async |bmc| bmc.boot_once(links).await).await
+    }
+
+    /// `act` is `Eject`, or `Prepare` for what an earlier boot has left. Returns what could not be changed back.
+    pub async fn release(&mut self, act: Act, links: &MediaUrls) -> Outcome<Vec<String>> {
+        self.check(act).await?;
+        let left = self.bmc.release(links).await?;
+        self.store_notes().await?;
+        Ok(left)
+    }
+
+    async fn prepare(&mut self, step: impl AsyncFnOnce(&mut Bmc) -> Result<(), BmcError>) -> Outcome {
+        self.check(Act::Prepare).await?;
+        self.note_changes_ahead().await?;
+        let outcome = step(&mut self.bmc).await;
+        self.store_notes().await?;
+        Ok(outcome?)
+    }
+
+    /// So that a crash cannot make us forget what to change back.
+    async fn note_changes_ahead(&mut self) -> Outcome {
+        if self.is_for_a_boot {
+            self.bmc.foresee_changes().await?;
+        }
+        self.store_notes().await
+    }
+
+    async fn store_notes(&mut self) -> Outcome {
+        let (store, id, notes) = (&self.guard.service.store, &self.guard.machine, self.bmc.notes());
+        if *notes != self.stored_notes {
+            retry_on_conflict(|| async {
+                let Some(mut machine) = store.get::<MachineRecord>(id.as_str()).await? else { return Ok(()) };
+                machine.bmc_notes = notes.clone();
+                store.begin().put(&mut machine).finish().await
+            })
+            .await?;
+            self.stored_notes = notes.clone();
+        }
+        Ok(())
     }
 
     pub async fn close(self) {

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::bmc_address::BmcAddress;
+use super::boot_method::BootMethod;
 use super::names::Name;
 use super::secret::Secret;
 use super::serde_defaults::is_default;
@@ -31,6 +32,8 @@ pub struct BmcRequest {
     pub profile_overrides: Option<serde_json::Map<String, serde_json::Value>>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub tls: BmcTls,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub boot: BootMethod,
 }
 
 impl BmcRequest {
@@ -43,6 +46,7 @@ impl BmcRequest {
             profile: None,
             profile_overrides: None,
             tls: BmcTls::Pin,
+            boot: BootMethod::VirtualMedia,
         }
     }
 

@@ -20,16 +20,19 @@ pub enum IgnorableCheck {
     Registry,
     /// Another machine answers for the host's address.
     DuplicateAddress,
+    /// Someone has staged BIOS changes, which the restart would apply.
+    StagedChanges,
 }
 
 impl IgnorableCheck {
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 7] = [
         Self::DriveCount,
         Self::NodeNetworks,
         Self::SavedLabels,
         Self::ApiServer,
         Self::Registry,
         Self::DuplicateAddress,
+        Self::StagedChanges,
     ];
 
     pub fn as_str(self) -> &'static str {
@@ -40,6 +43,7 @@ impl IgnorableCheck {
             Self::ApiServer => "api_server",
             Self::Registry => "registry",
             Self::DuplicateAddress => "duplicate_address",
+            Self::StagedChanges => "staged_changes",
         }
     }
 }

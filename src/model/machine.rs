@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::bmc::Fingerprint;
+use super::boot_method::BootMethod;
 use super::disk::DiskHints;
 use super::network::Mac;
 use super::text::Invalid;
@@ -35,6 +36,10 @@ pub struct Machine {
     pub profile: String,
     /// The path of the virtual media slot that would be used.
     pub slot: String,
+    /// The boot targets that could mean the virtual CD, beginning with the one that is used.
+    pub boot_targets: Vec<String>,
+    /// Those that the BMC offers.
+    pub boot_methods: Vec<BootMethod>,
 }
 
 impl Machine {
@@ -47,6 +52,17 @@ impl Machine {
             (Some(serial), _) | (_, Some(serial)) => format!("{name} (serial {serial})"),
             (None, None) => format!("{name} (no serial)"),
         }
+    }
+
+    /// What to try if the machine did not start from its virtual CD.
+    pub fn other_boot_targets(&self) -> Option<String> {
+        let [used, others @ ..] = self.boot_targets.as_slice() else { return None };
+        let next = others.first()?;
+        Some(format!(
+            "It was told to boot {used}, but on this BMC the virtual CD may be {}: pick one with the profile's \
+             boot.targets, such as \"profile_overrides\": {{\"boot\": {{\"targets\": [\"{next}\"]}}}} under bmc.",
+            others.join(" or ")
+        ))
     }
 
     /// Whether `serial` is this machine's serial number or service tag.

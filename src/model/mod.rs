@@ -3,6 +3,8 @@
 pub mod batch;
 pub mod bmc;
 pub mod bmc_address;
+pub mod bmc_notes;
+pub mod boot_method;
 pub mod check_name;
 pub mod cluster;
 pub mod cluster_facts;

@@ -1,6 +1,7 @@
 //! Setting and clearing the standard boot source override.
 
 use serde_json::{Map, Value, json};
+use url::Url;
 
 use super::Bmc;
 use super::boot::{DOING, unconfirmed};
@@ -10,10 +11,13 @@ use super::profile::{BootMode, Meaning};
 use super::resource::{Loose, Resource, has};
 use crate::model::text::one_line;
 
-const TARGET: &str = "BootSourceOverrideTarget";
+pub(super) const TARGET: &str = "BootSourceOverrideTarget";
 const ENABLED: &str = "BootSourceOverrideEnabled";
 const MODE: &str = "BootSourceOverrideMode";
+pub(super) const HTTP_URI: &str = "HttpBootUri";
 const SHOW_SECONDS: u16 = 10;
+/// Some BMC or other means its virtual CD by each of these.
+const MAY_BE_THE_CD: [&str; 8] = ["Cd", "UsbCd", "UefiCd", "UefiUsbCd", "CD/DVD", "Usb", "UefiUsb", "RemoteDrive"];
 
 /// Where the override is written.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -30,6 +34,7 @@ struct Override {
     /// The first is sent; the rest are tried if the BMC refuses it.
     targets: Vec<String>,
     enabled: &'static str,
+    http_uri: Option<String>,
     /// The mode to send or to preserve.
     mode: Option<String>,
     sends_mode: bool,
@@ -59,7 +64,8 @@ impl Override {
 
     fn fields(&self, system: &Resource) -> Vec<(&'static str, String)> {
         let mode = self.sends_mode.then(|| self.mode.clone().unwrap_or("UEFI".into()));
-        let all = [(TARGET, self.targets.first().cloned()), (ENABLED, Some(self.enabled.into())), (MODE, mode)];
+        let (target, uri) = (self.targets.first().cloned(), self.http_uri.clone());
+        let all = [(TARGET, target), (ENABLED, Some(self.enabled.into())), (MODE, mode), (HTTP_URI, uri)];
         let all = all.into_iter().filter_map(|(property, value)| Some((property, value?)));
         all.filter(|(property, value)| !self.only_changes || !self.shown(system, property).is(value)).collect()
     }
@@ -90,12 +96,16 @@ impl Override {
     }
 }
 
+/// Empty if it does not say.
+pub(super) fn offered_targets(resource: &Resource) -> Vec<String> {
+    let lists = ["BootSourceOverrideTarget@Redfish.AllowableValues", "BootSourceOverrideSupported"];
+    lists.iter().flat_map(|key| resource.at("Boot").at(key).texts()).collect()
+}
+
 impl Bmc {
     /// The profile's targets that the BMC offers, in the BMC's spelling. A missing list forbids nothing.
     pub(super) fn cd_targets(&self) -> Result<Vec<String>> {
-        let (boot, wanted) = (self.system.at("Boot"), &self.client.profile.boot.targets);
-        let lists = ["BootSourceOverrideTarget@Redfish.AllowableValues", "BootSourceOverrideSupported"];
-        let offered: Vec<_> = lists.iter().flat_map(|key| boot.at(key).texts()).collect();
+        let (offered, wanted) = (offered_targets(&self.system), &self.client.profile.boot.targets);
         let spelled = |target: &String| offered.iter().find(|own| own.eq_ignore_ascii_case(target)).cloned();
         let targets: Vec<_> =
             if offered.is_empty() { wanted.clone() } else { wanted.iter().filter_map(spelled).collect() };
@@ -107,47 +117,80 @@ impl Bmc {
         Ok(targets)
     }
 
+    pub(super) fn note_boot_target(&mut self, used: &str) {
+        let offered = offered_targets(&self.system);
+        let others = MAY_BE_THE_CD.into_iter().filter(|it| has(&offered, it) && !it.eq_ignore_ascii_case(used));
+        self.machine.boot_targets = [used].into_iter().chain(others).map(|it| one_line(it, 40)).collect();
+    }
+
     pub(super) async fn boot_by_override(&mut self) -> Result<()> {
+        let request = self.read_override(DOING).await?;
+        let used = self.point_at(Override { targets: self.cd_targets()?, ..request }).await?;
+        self.note_boot_target(&used);
+        Ok(())
+    }
+
+    pub(super) async fn boot_network_once(&mut self, target: &str, http_uri: Option<&Url>) -> Result<()> {
         let mut request = self.read_override(DOING).await?;
+        (request.targets, request.http_uri) = (vec![target.to_owned()], http_uri.map(Url::to_string));
+        // There is no HTTP boot in any other mode.
+        if http_uri.is_some() && request.mode.as_ref().is_some_and(|mode| !mode.eq_ignore_ascii_case("UEFI")) {
+            (request.mode, request.sends_mode, request.may_toggle_mode) = (Some("UEFI".into()), true, false);
+        }
+        self.point_at(request).await.map(drop)
+    }
+
+    /// Returns the target that was taken.
+    async fn point_at(&mut self, mut request: Override) -> Result<String> {
         let kinds = self.system.at("Boot/BootSourceOverrideEnabled@Redfish.AllowableValues").texts();
         request.enabled = if has(&kinds, "Continuous") && !has(&kinds, "Once") { "Continuous" } else { "Once" };
-        request.targets = self.cd_targets()?;
-        if let Some(mode) = self.client.profile.boot.mode.forced() {
+        if let Some(mode) = self.client.profile.boot.mode.forced().filter(|_| request.http_uri.is_none()) {
             request.may_toggle_mode = request.mode.as_deref() == Some(mode);
             (request.mode, request.sends_mode) = (Some(mode.to_owned()), true);
         }
         // Some BMCs read Once back as Continuous.
-        self.write_override(request, |request, target, enabled| {
-            request.targets.first().is_some_and(|wanted| target.is(wanted)) && !enabled.is("Disabled")
-        })
-        .await
+        let is_done = |request: &Override, system: &Resource| {
+            request.targets.first().is_some_and(|wanted| request.shown(system, TARGET).is(wanted))
+                && !request.shown(system, ENABLED).is("Disabled")
+                && request.http_uri.as_ref().is_none_or(|uri| request.shown(system, HTTP_URI).is(uri))
+        };
+        self.write_override(&mut request, is_done).await?;
+        Ok(request.targets.remove(0))
     }
 
-    /// Clears a standard boot override that points at the CD. A vendor's own one-time boot lapses by itself.
-    pub async fn clear_override(&mut self) -> Result<()> {
-        let cd_targets = self.client.profile.boot.targets.clone();
-        let is_clear = |_: &Override, target: &Value, enabled: &Value| {
-            enabled.is("Disabled") || !cd_targets.iter().any(|cd| target.is(cd))
+    /// Clears a standard boot override that points where a boot of ours did. A vendor's own lapses by itself.
+    pub(super) async fn clear_override(&mut self) -> Result<()> {
+        let mut ours = self.client.profile.boot.targets.clone();
+        ours.extend(self.notes.network_target.clone());
+        let is_clear = |request: &Override, system: &Resource| {
+            request.shown(system, ENABLED).is("Disabled") || !ours.iter().any(|it| request.shown(system, TARGET).is(it))
         };
         let mut request = self.read_override("clear the boot override").await?;
-        if is_clear(&request, request.shown(&self.system, TARGET), request.shown(&self.system, ENABLED)) {
+        if is_clear(&request, &self.system) {
             return Ok(());
         }
         request.targets = vec!["None".into(), "Hdd".into()];
-        self.write_override(request, is_clear).await
+        self.write_override(&mut request, is_clear).await
+    }
+
+    /// The System's settings object. A link that leads to an error is as good as none.
+    pub(super) async fn read_settings(&mut self) -> Result<Option<Resource>> {
+        let Some(path) = self.system.at("@Redfish.Settings/SettingsObject").link() else { return Ok(None) };
+        match self.client.get(&path).await {
+            Err(error) if error.is_local() => Ok(None),
+            settings => settings.map(Some),
+        }
     }
 
     async fn read_override(&mut self, doing: &'static str) -> Result<Override> {
         self.read_system().await?;
-        let settings = match self.system.at("@Redfish.Settings/SettingsObject").link() {
-            Some(path) => self.client.get_if_there(&path).await?,
-            None => None,
-        };
+        let settings = self.read_settings().await?;
         let mode = self.system.at("Boot").at(MODE).text();
         Ok(Override {
             doing,
             targets: Vec::new(),
             enabled: "Disabled",
+            http_uri: None,
             sends_mode: mode.is_some() && self.client.profile.boot.mode != BootMode::Omit,
             mode,
             may_toggle_mode: true,
@@ -159,14 +202,14 @@ impl Bmc {
 
     async fn write_override(
         &mut self,
-        mut request: Override,
-        is_done: impl Fn(&Override, &Value, &Value) -> bool,
+        request: &mut Override,
+        is_done: impl Fn(&Override, &Resource) -> bool,
     ) -> Result<()> {
         let (mut retries, mut first_refusal) = (self.client.patience.retries(), None);
         loop {
-            let fault = self.send_override(&request).await?;
+            let fault = self.send_override(request).await?;
             let seconds = if fault.as_ref().is_none_or(Fault::is_lost) { SHOW_SECONDS } else { 0 };
-            if self.await_override(&mut request, seconds, &is_done).await? {
+            if self.await_override(request, seconds, &is_done).await? {
                 let now = request.shown(&self.system, MODE);
                 if request.mode.as_deref().is_none_or(|mode| now.is_null() || now.is(mode)) {
                     return Ok(());
@@ -178,7 +221,7 @@ impl Bmc {
                 }
             }
             let Some(fault) = fault else {
-                if self.move_override(&mut request, None).await? {
+                if self.move_override(request, None).await? {
                     continue;
                 }
                 if request.targets.len() > 1 && request.enabled == "Disabled" {
@@ -194,9 +237,9 @@ impl Bmc {
             }
             let refusal = first_refusal.take().unwrap_or(self.client.explain(request.doing, &fault));
             let about_place = (elsewhere || fault.status == Some(405)) && (fault.names(TARGET) || !fault.names(MODE));
-            let reshaped = (about_place && self.move_override(&mut request, Some(&fault)).await?)
+            let reshaped = (about_place && self.move_override(request, Some(&fault)).await?)
                 || request.learn(&fault, &self.system)
-                || self.move_override(&mut request, Some(&fault)).await?;
+                || self.move_override(request, Some(&fault)).await?;
             if !reshaped {
                 return Err(refusal);
             }
@@ -223,18 +266,18 @@ impl Bmc {
         &mut self,
         request: &mut Override,
         seconds: u16,
-        is_done: &impl Fn(&Override, &Value, &Value) -> bool,
+        is_done: &impl Fn(&Override, &Resource) -> bool,
     ) -> Result<bool> {
         let mut polls = self.client.patience.polls();
         loop {
             self.read_system().await?;
-            let is_used = [TARGET, ENABLED, MODE].iter().any(|property| request.goes_to_settings(property));
+            let is_used = [TARGET, ENABLED, MODE, HTTP_URI].iter().any(|property| request.goes_to_settings(property));
             if let Some(settings) = request.settings.as_mut().filter(|_| is_used)
                 && let Some(fresh) = self.client.get_if_there(&settings.path).await?
             {
                 *settings = fresh;
             }
-            if is_done(request, request.shown(&self.system, TARGET), request.shown(&self.system, ENABLED)) {
+            if is_done(request, &self.system) {
                 return Ok(true);
             }
             if !polls.within(seconds, None).await {

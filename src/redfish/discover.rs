@@ -1,8 +1,10 @@
 //! Finding the machine behind an address, by following links from the service root.
 
+use super::Target;
 use super::client::Client;
 use super::error::{BmcError, Cause, Result};
 use super::resource::{Loose, Resource, last_segment, meaningful, same_path};
+use crate::model::boot_method::BootMethod;
 use crate::model::machine::{Machine, real_serial, system_uuid};
 use crate::model::text::one_line;
 
@@ -11,9 +13,12 @@ const MANAGER_LIMIT: usize = 8;
 pub(super) const RESET: &str = "ComputerSystem.Reset";
 
 /// The System that the address names, or else the only one that can be powered on and off.
-pub(super) async fn system(client: &mut Client, root: &Resource, named: Option<&str>) -> Result<Resource> {
+pub(super) async fn system(client: &mut Client, root: &Resource, target: &Target) -> Result<Resource> {
+    let named = target.address.system_path();
     if let Some(path) = named
         && let Some(system) = client.get_if_there(path).await?
+        // With an id of two parts, the path could as well be that of a System's BIOS or storage.
+        && (path.matches('/').count() < 5 || system.standard_action(RESET).is_some())
     {
         return Ok(system);
     }
@@ -36,7 +41,10 @@ pub(super) async fn system(client: &mut Client, root: &Resource, named: Option<&
     let mut servers = Vec::new();
     for path in &paths {
         // Any other failure ends the search: the System that cannot be read may be the one that is meant.
-        servers.extend(client.get_if_there(path).await?.filter(|system| system.action(RESET).is_some()));
+        servers.extend(client.get_if_there(path).await?.filter(|system| system.standard_action(RESET).is_some()));
+    }
+    if servers.iter().any(|server| server.action(RESET).is_some()) {
+        servers.retain(|server| server.action(RESET).is_some());
     }
     if servers.len() < 2 {
         let message = || format!("no System can be powered on and off; the BMC lists {}", listed(&paths));
@@ -44,9 +52,10 @@ pub(super) async fn system(client: &mut Client, root: &Resource, named: Option<&
     }
     let paths: Vec<_> = servers.iter().map(|server| server.path.clone()).collect();
     // Asking for a path would only put off the real answer.
-    if !any_has_media(client, root, &servers).await? {
+    if target.boot == BootMethod::VirtualMedia && !any_has_media(client, root, &servers).await? {
         let message = format!("the BMC offers no virtual media for any of its Systems ({})", listed(&paths));
-        return Err(BmcError::new(Cause::NoMedia, message));
+        let advice = "Or end the address with one System's path: the refusal then names the other boot methods.";
+        return Err(BmcError::new(Cause::NoMedia, message).advising(advice));
     }
     Err(several(&paths))
 }

@@ -30,6 +30,10 @@ impl BmcError {
         self
     }
 
+    pub(super) fn advising(self, advice: &str) -> Self {
+        Self { hint: Some(format!("{} {advice}", self.hint())), ..self }
+    }
+
     /// Whether one resource is at fault, so that its siblings are still worth reading.
     pub(super) fn is_local(&self) -> bool {
         use Cause::*;
@@ -83,6 +87,8 @@ causes! {
         "Give the CA that signed the certificate and address the BMC by a name in it, or give its fingerprint instead.",
     LoginRejected Code::BmcLoginRejected
         "Check the username and password, and that the account may use Redfish and is not locked. It was tried once.",
+    PasswordChangeRequired Code::BmcPasswordChangeRequired
+        "Log in to the BMC and change the account's password. Then give rackjoin the new one.",
     Forbidden Code::BmcForbidden
         "Use an account that may control power, virtual media and boot settings.",
     NotRedfish Code::BmcNotRedfish
@@ -100,8 +106,9 @@ causes! {
     BadProfile Code::BmcProfileInvalid
         "Correct bmc.profile or bmc.profile_overrides; docs/profiles.md lists the keys.",
     NoMedia Code::BmcNoVirtualMedia
-        "Check the BMC's licence, firmware and virtual media settings, or enroll with no BMC and boot the ISO by \
-         other means.",
+        "Check the BMC's licence, firmware and virtual media settings.",
+    MethodUnsupported Code::BmcBootMethodUnsupported
+        "Update the BMC's firmware.",
     NoCdBoot Code::BmcNoCdBoot
         "If one of the targets offered is the virtual CD, name it in the profile's boot.targets.",
     LicenceMissing Code::BmcLicenceMissing
@@ -115,9 +122,10 @@ causes! {
          on a server that answers HEAD and range requests.",
     SchemeUnsupported Code::BmcMediaProtocolUnsupported
         "Offer the ISO over both HTTP and HTTPS. A BMC that takes only NFS or CIFS cannot be served: update its \
-         firmware, or enroll with no BMC and mount a copy of the ISO yourself.",
+         firmware.",
     ChangesPending Code::BmcChangesPending
-        "Someone has staged settings on this machine. Apply or discard them on the BMC, then retry.",
+        "Someone has staged settings on this machine. Apply or discard them on the BMC, then retry. To let the \
+         restart apply them, ignore the check `staged_changes`.",
     JobRunning Code::BmcJobRunning
         "Wait for the job to end, or clear the BMC's job queue.",
     Busy Code::BmcBusy

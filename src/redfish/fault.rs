@@ -27,6 +27,8 @@ pub(super) struct Fault {
     details: Vec<String>,
     pub retry_after: Option<Duration>,
     rule: Option<Rule>,
+    /// The rule that fits if the request was an insert or an eject.
+    media_rule: Option<Rule>,
     /// Why the outcome is not known. The BMC may have acted.
     lost: Option<BmcError>,
 }
@@ -39,8 +41,31 @@ impl Fault {
     pub(super) fn in_body(body: &Value, profile: &Profile) -> Self {
         let mut fault = Self::default();
         fault.collect(body);
-        fault.rule = profile.errors.iter().find(|rule| fault.matches(rule)).cloned();
+        let fitting: Vec<_> = profile.errors.iter().filter(|rule| fault.matches(rule)).collect();
+        fault.rule = fitting.iter().find(|rule| !rule.means.is_about_media()).map(|rule| (*rule).clone());
+        fault.media_rule = fitting.first().map(|rule| (*rule).clone());
         fault
+    }
+
+    /// As the answer to an insert or an eject.
+    pub(super) fn of_media(mut self) -> Self {
+        // What is missing may be the action itself, rather than the image.
+        let names_a_url =
+            self.texts.iter().chain(&self.details).any(|it| it.contains("://") && !it.contains("/redfish/"));
+        self.rule = match self.media_rule.take() {
+            Some(rule) if rule.means == Meaning::MediaUnreachable && self.status == Some(404) && !names_a_url => {
+                self.rule
+            }
+            // Our own login has been taken by now, so this is the image's server speaking.
+            Some(rule) if rule.means == Meaning::LoginRejected => Some(rule.meaning_instead(Meaning::MediaUnreachable)),
+            rule => rule,
+        };
+        self
+    }
+
+    /// Whether it tells of a failure, whatever status it came with.
+    pub(super) fn is_known_failure(&self) -> bool {
+        [&self.rule, &self.media_rule].into_iter().flatten().any(|rule| rule.means.cause().is_some())
     }
 
     pub(super) fn lost(why: BmcError) -> Self {
@@ -65,7 +90,10 @@ impl Fault {
                 let ids = [value.at("MessageId"), value.at("code")].into_iter().filter_map(Value::as_str);
                 self.ids.extend(ids.filter_map(|id| id.trim().rsplit('.').next()).map(str::to_owned));
                 match value.at("Message") {
-                    inner @ Value::Object(_) => self.collect(inner),
+                    inner @ Value::Object(_) => {
+                        self.texts.extend(inner.at("value").text());
+                        self.collect(inner);
+                    }
                     message => self.texts.extend(message.text()),
                 }
                 for key in ["MessageArgs", "RelatedProperties", "Resolution"] {
@@ -209,6 +237,7 @@ mod tests {
             (json!({"Messages": [{"MessageID": "iLO.0.10.Bad", "MessageArgs": ["Image"]}]}), ": Bad: Image"),
             (json!([entry]), ": Bad: No."),
             (json!({"error": "No."}), ": No."),
+            (json!({"error": {"code": "Base.1.0.Bad", "message": {"lang": "en", "value": "No."}}}), ": Bad: No."),
             (json!("<html><h1>Not\r\nhere</h1></html>"), ": Not here"),
             (json!(""), ""),
             (json!(7), ""),

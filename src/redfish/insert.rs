@@ -1,7 +1,5 @@
 //! Putting an ISO in a slot, learning from each refusal what this BMC wants.
 
-use std::collections::BTreeSet;
-
 use serde_json::{Map, Value, json};
 use url::{Position, Url};
 
@@ -9,10 +7,13 @@ use super::Bmc;
 use super::error::{BmcError, Cause, Result};
 use super::fault::Fault;
 use super::media::{Whose, mount_action};
+use super::parameters::Parameters;
 use super::patience::RECENT;
 use super::profile::{InsertMethod, Meaning, Parameter};
-use super::resource::{Loose, Resource, has, last_segment, meaningful};
+use super::resource::{Loose, Resource, last_segment, meaningful, same_path};
+use super::restore::ejects_by_itself;
 use super::slot::{INSERT, Slot, is_occupied};
+use crate::model::bmc_notes::Detour;
 use crate::model::media_urls::MediaUrls;
 
 const DOING: &str = "insert the ISO";
@@ -37,72 +38,29 @@ enum Scope {
     Url,
 }
 
-/// The optional parameters to send. Each is added at most once and dropped at most once, so learning ends.
-struct Parameters {
-    sent: BTreeSet<Parameter>,
-    ever_sent: BTreeSet<Parameter>,
-    has_guessed: bool,
-}
-
-impl Parameters {
-    fn new(sent: BTreeSet<Parameter>) -> Self {
-        Self { ever_sent: sent.clone(), sent, has_guessed: false }
-    }
-
-    fn add(&mut self, parameters: impl IntoIterator<Item = Parameter>) -> bool {
-        let new: Vec<_> = parameters.into_iter().filter(|parameter| self.ever_sent.insert(*parameter)).collect();
-        self.sent.extend(&new);
-        !new.is_empty()
-    }
-
-    /// Whether the refusal suggests other parameters.
-    fn learn(&mut self, fault: &Fault) -> bool {
-        let mut named: Vec<_> = Parameter::ALL.into_iter().filter(|parameter| fault.names(parameter.name())).collect();
-        if named.iter().any(|parameter| matches!(parameter, Parameter::UserName | Parameter::Password)) {
-            named.extend([Parameter::UserName, Parameter::Password]);
-        }
-        if !named.is_empty() {
-            let before = self.sent.len();
-            if !self.add(named.clone()) {
-                self.sent.retain(|parameter| !named.contains(parameter));
-            }
-            return self.sent.len() != before;
-        }
-        // The BMC does not say what it dislikes, so the other extreme gets one try.
-        if fault.status != Some(400) || std::mem::replace(&mut self.has_guessed, true) {
-            return false;
-        }
-        use Parameter::{Inserted, TransferMethod, TransferProtocolType, WriteProtected};
-        !std::mem::take(&mut self.sent).is_empty()
-            || self.add([Inserted, WriteProtected, TransferProtocolType, TransferMethod])
-    }
-
-    fn body(&self, url: &Url, mut body: Map<String, Value>) -> Value {
-        body.insert("Image".into(), url.as_str().into());
-        body.extend(self.sent.iter().map(|parameter| {
-            let value = match parameter {
-                Parameter::Inserted | Parameter::WriteProtected => json!(true),
-                Parameter::TransferProtocolType => json!(url.scheme().to_ascii_uppercase()),
-                Parameter::TransferMethod => json!("Stream"),
-                // Demanded even for an open URL.
-                Parameter::UserName | Parameter::Password => json!("none"),
-            };
-            (parameter.name().to_owned(), value)
-        }));
-        Value::Object(body)
-    }
+/// How the slot is asked. Each refusal of the way itself leads to the next.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Way {
+    Listed,
+    Patch,
+    /// The standard action, though the slot does not list it.
+    Unlisted,
 }
 
 impl Bmc {
     /// Mounts the ISO afresh, even if the slot already shows it: what a slot shows can be stale.
-    pub async fn insert(&mut self, urls: &MediaUrls) -> Result<()> {
-        self.keep_secret(urls);
+    pub(super) async fn mount(&mut self, urls: &MediaUrls) -> Result<()> {
+        const FIELDS: &str = "Act on the BMC's message. If it asks for a field that is not sent, add that to the \
+                              profile's media.fields; see docs/profiles.md.";
         let hint = self.client.profile.media.insert_hint.clone();
-        let outcome = self.insert_anywhere(urls).await;
-        self.counted(outcome).map_err(|error| match error.cause {
-            Cause::Refused | Cause::Unconfirmed | Cause::Internal => error.or_hint(hint.as_deref()),
+        self.insert_anywhere(urls).await.map_err(|error| match error.cause {
+            Cause::Refused => error.or_hint(hint.as_deref().or(Some(FIELDS))),
+            Cause::Unconfirmed | Cause::Internal => error.or_hint(hint.as_deref()),
             _ => error,
-        })
+        })?;
+        let (from, to) = (self.best_slot.clone(), self.machine.slot.clone());
+        self.notes.detour = (!same_path(&from, &to)).then_some(Detour { from, to });
+        Ok(())
     }
 
     async fn insert_anywhere(&mut self, urls: &MediaUrls) -> Result<()> {
@@ -115,12 +73,11 @@ impl Bmc {
         if matches!(miss.scope, Scope::Scheme | Scope::Url) {
             return Err(miss.error);
         }
-        let mut others = self.other_slots().await?;
-        let is_anothers = |slot: &Slot| is_occupied(&slot.resource) && urls.whose(&slot.resource) != Whose::Ours;
-        others.sort_by_key(|slot| (is_anothers(slot), !is_occupied(&slot.resource)));
-        for mut slot in others.into_iter().take(OTHER_SLOT_LIMIT) {
-            // Someone else's medium is ejected only when it is certain that no slot before it can take ours.
-            if is_anothers(&slot) && miss.scope != Scope::Slot {
+        // In order, since an image in an earlier slot would be booted before ours.
+        for mut slot in self.other_slots().await?.into_iter().take(OTHER_SLOT_LIMIT) {
+            // Another image is ejected only if each slot before it has refused ours, which makes this the one we need.
+            let is_anothers = is_occupied(&slot.resource) && urls.whose(&slot.resource) != Whose::Ours;
+            if is_anothers && miss.scope != Scope::Slot && miss.error.cause != Cause::Refused {
                 let id = last_segment(&slot.resource.path);
                 return Err(miss.error.adding(&format!("slot {id} holds another image and was left alone")));
             }
@@ -169,34 +126,40 @@ impl Bmc {
         if is_occupied(&state) {
             state = self.read_slot(slot).await?;
         }
-        if url.scheme() == "https"
-            && state.at("VerifyCertificate").flag() == Some(true)
-            && !profile.media.keep_verification
-        {
-            // If this is refused the insert may still work, and will say so if not.
-            self.client.patch(&state, json!({"VerifyCertificate": false})).await?;
-        }
-        let required = Parameter::ALL.into_iter().filter(|parameter| has(&slot.required, parameter.name()));
-        let mut parameters = Parameters::new(profile.media.parameters.iter().copied().chain(required).collect());
-        let mut by_patch = profile.media.insert == InsertMethod::Patch
-            || (slot.shown_in.is_none() && self.insert_action(&state).is_none());
+        self.adjust_slot(&state, url).await?;
+        let mut parameters = Parameters::new(slot, url, &profile.media);
+        let has_action = slot.shown_in.is_some() || self.insert_action(&state).is_some();
+        let mut ways = match () {
+            () if slot.shown_in.is_some() => [Way::Listed].as_slice(),
+            () if profile.media.insert == InsertMethod::Patch => &[Way::Patch],
+            () if has_action => &[Way::Listed, Way::Patch],
+            () => &[Way::Patch, Way::Unlisted],
+        };
         let (mut retries, mut refused_action) = (self.client.patience.retries(), None);
         loop {
-            if by_patch {
-                parameters.add([Parameter::Inserted, Parameter::WriteProtected]);
+            if ways[0] == Way::Patch {
+                parameters.add(&[Parameter::Inserted, Parameter::WriteProtected]);
             }
-            let fault = self.send_insert(slot, &state, url, &parameters, by_patch).await?;
+            let fault = self.send_insert(slot, &state, url, &parameters, ways[0]).await?.map(Fault::of_media);
             let seconds = fault.as_ref().map_or(MOUNT_SECONDS, |fault| if fault.is_lost() { LOST_SECONDS } else { 0 });
             state = self.await_slot(slot, seconds, is_occupied).await?;
             let whose = is_occupied(&state).then(|| ours.whose(&state));
             let may_have_worked =
                 |fault: &Fault| fault.is_lost() || (fault.meaning().is_none() && whose == Some(Whose::Ours));
             if matches!(whose, Some(Whose::Ours | Whose::Hidden)) && fault.as_ref().is_none_or(may_have_worked) {
-                return Ok(None);
+                if !ejects_by_itself(&state) {
+                    return Ok(None);
+                }
+                // The slot would not be told beforehand, but may take it with the image.
+                if parameters.add(&[Parameter::EjectPolicy]) {
+                    state = self.empty(slot, state).await?;
+                    continue;
+                }
+                return self.check_image_stays(&state).map(|()| None);
             }
             let Some(fault) = fault else {
                 let only_noted = whose.is_none() && meaningful(state.at("Image")).is_some();
-                if only_noted && parameters.add([Parameter::Inserted]) {
+                if only_noted && parameters.add(&[Parameter::Inserted]) {
                     continue;
                 }
                 let result = if whose.is_some() { "shows another image" } else { "stays empty" };
@@ -217,7 +180,7 @@ impl Bmc {
                     state = self.await_slot(slot, LOST_SECONDS, |state| !is_occupied(state)).await?;
                     continue;
                 }
-                _ if about_protocol && parameters.sent.contains(&Parameter::TransferProtocolType) => {
+                _ if about_protocol && parameters.has(Parameter::TransferProtocolType) => {
                     error.cause = Cause::SchemeUnsupported;
                     Scope::Scheme
                 }
@@ -230,8 +193,8 @@ impl Bmc {
                 _ if fault.is_unexplained() || error.cause == Cause::Internal => Scope::Unknown,
                 _ => return Err(error),
             };
-            if scope == Scope::Slot && !by_patch && slot.shown_in.is_none() {
-                (by_patch, refused_action) = (true, Some(error));
+            if scope == Scope::Slot && ways.len() > 1 {
+                (ways, refused_action) = (&ways[1..], Some(error));
                 continue;
             }
             return Ok(Some(match refused_action {
@@ -241,11 +204,21 @@ impl Bmc {
         }
     }
 
+    fn check_image_stays(&self, slot: &Resource) -> Result<()> {
+        if !slot.at("EjectPolicy").is("Session") || !self.client.has_session() {
+            return Ok(());
+        }
+        let message = format!("{} would eject the ISO at our logout, and keeps its EjectPolicy of Session", slot.path);
+        let hint = "Set the slot's EjectPolicy to Persistent on the BMC, or the profile's login.method to basic.";
+        Err(BmcError::new(Cause::Unconfirmed, message).or_hint(Some(hint)))
+    }
+
     /// The standard action if the slot has it, or else one of the profile's, with the start of its body.
     fn insert_action(&self, slot: &Resource) -> Option<(String, Map<String, Value>)> {
         let mut pairs = self.client.profile.media.actions.iter();
-        let own = || pairs.find_map(|pair| Some((slot.action(&pair.insert)?.target, pair.insert_body.clone())));
-        slot.action(INSERT).map(|action| (action.target, Map::new())).or_else(own)
+        let mut own = || pairs.find_map(|pair| Some((slot.action(&pair.insert)?.target, pair.insert_body.clone())));
+        let usual = || slot.standard_action(INSERT).map(|action| (action.target, Map::new()));
+        if slot.action(INSERT).is_some() { usual() } else { own().or_else(usual) }
     }
 
     async fn send_insert(
@@ -254,7 +227,7 @@ impl Bmc {
         state: &Resource,
         url: &Url,
         parameters: &Parameters,
-        by_patch: bool,
+        way: Way,
     ) -> Result<Option<Fault>> {
         let profile = self.client.profile.clone();
         if let (Some(mount), Some(_)) = (&profile.media.mount, &slot.shown_in) {
@@ -268,9 +241,14 @@ impl Bmc {
                 _ => self.client.post(&mount_action(&configuration, &mount.mount), json!({})).await,
             };
         }
-        match self.insert_action(state).filter(|_| !by_patch) {
-            Some((target, body)) => self.client.post(&target, parameters.body(url, body)).await,
-            None => self.client.patch(state, parameters.body(url, Map::new())).await,
+        let action = match way {
+            Way::Listed => self.insert_action(state),
+            Way::Patch => None,
+            Way::Unlisted => Some((state.usual_target(INSERT), Map::new())),
+        };
+        match action {
+            Some((target, body)) => self.client.post(&target, parameters.body(url, body, &profile.media)).await,
+            None => self.client.patch(state, parameters.body(url, Map::new(), &profile.media)).await,
         }
     }
 }

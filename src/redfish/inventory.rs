@@ -6,6 +6,7 @@ use super::Bmc;
 use super::client::Client;
 use super::error::Result;
 use super::resource::{Loose, Resource, meaningful, same_path};
+use crate::model::boot_method::BootMethod;
 use crate::model::failure::Explain;
 use crate::model::machine::{Architecture, Drive, Machine};
 use crate::model::network::Mac;
@@ -24,6 +25,7 @@ impl Bmc {
 
     /// The machine with its MACs, drives, architecture and Secure Boot state, and warnings.
     pub async fn inventory(&mut self) -> (Machine, Vec<String>) {
+        self.machine.boot_methods = self.offered_methods().await.unwrap_or_default();
         let assumed = self.client.profile.inventory.architecture;
         let mut reader = Reader::new(&mut self.client);
         let mut machine = self.machine.clone();
@@ -37,21 +39,13 @@ impl Bmc {
         reader.conclude("drives", !machine.drives.is_empty());
         let has_serial = machine.serial.is_some() || machine.sku.is_some() || !self.serials.shared.is_empty();
         reader.conclude("serial number", has_serial);
-        let staged = reader.staged_bios_settings(&self.system).await.filter(|names| !names.is_empty());
         let mut warnings = reader.warnings;
-        warnings.extend(staged.map(|names| {
-            format!(
-                "the next restart will apply BIOS changes that someone has staged: {}",
-                one_line(&names.join(", "), 200)
-            )
-        }));
         warnings.extend(self.serials.shared.iter().map(|serial| {
             format!("the serial {serial} belongs to an enclosure of several machines, so it cannot confirm this one")
         }));
         warnings.extend(self.check_serial_was_compared().err().map(|error| error.to_string()));
-        if self.media_is_off {
-            warnings
-                .push("the BMC's remote media is off, and will be switched on before the machine is touched".into());
+        if self.media_is_off && self.method == BootMethod::VirtualMedia {
+            warnings.push("the BMC's remote media is off, and will be switched on for the boot".into());
         }
         if self.system.at("Boot/BootSourceOverrideMode").is("Legacy")
             && self.client.profile.boot.mode.forced().is_none()
@@ -59,6 +53,18 @@ impl Bmc {
             warnings.push("the BMC's boot override mode is Legacy; the profile's boot.mode can make it UEFI".into());
         }
         (machine, warnings)
+    }
+
+    /// Some BMCs list only the staged attributes, others all of them.
+    pub(super) async fn staged_bios_settings(&mut self) -> Result<Vec<String>> {
+        let Some(path) = self.system.at("Bios").link() else { return Ok(Vec::new()) };
+        let current = self.client.glance(&path).await?;
+        let Some(path) = current.at("@Redfish.Settings/SettingsObject").link() else { return Ok(Vec::new()) };
+        let (staged, current) = (self.client.glance(&path).await?, current.at("Attributes"));
+        let changes = staged.at("Attributes").as_object().into_iter().flatten().filter(|(name, value)| {
+            !value.is_null() && current.get(*name).is_some_and(|now| !now.is_null() && now != *value)
+        });
+        Ok(changes.map(|(name, _)| name.clone()).collect())
     }
 }
 
@@ -126,17 +132,6 @@ impl<'a> Reader<'a> {
     async fn secure_boot(&mut self, system: &Resource) -> Option<bool> {
         let resource = self.read(system.at("SecureBoot").link()).await?;
         resource.at("SecureBootEnable").flag().or_else(|| resource.at("SecureBootCurrentBoot").flag())
-    }
-
-    /// Some BMCs list only the staged attributes, others all of them.
-    async fn staged_bios_settings(&mut self, system: &Resource) -> Option<Vec<String>> {
-        let current = self.read(system.at("Bios").link()).await?;
-        let staged = self.read(current.at("@Redfish.Settings/SettingsObject").link()).await?;
-        let (current, staged) = (current.at("Attributes").as_object()?, staged.at("Attributes").as_object()?);
-        let changes = staged.iter().filter(|(name, value)| {
-            !value.is_null() && current.get(*name).is_some_and(|now| !now.is_null() && now != *value)
-        });
-        Some(changes.map(|(name, _)| name.clone()).collect())
     }
 
     async fn architecture(&mut self, system: &Resource) -> Option<Architecture> {

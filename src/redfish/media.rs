@@ -7,9 +7,11 @@ use serde_json::{Value, json};
 use url::Url;
 
 use super::Bmc;
+use super::boot::nested;
 use super::error::{BmcError, Cause, Result};
 use super::fault::Fault;
-use super::resource::{Loose, Resource, has, last_segment, meaningful, same_path};
+use super::profile::Meaning;
+use super::resource::{Action, Loose, Resource, has, last_segment, meaningful, same_path};
 use super::slot::{EJECT, Slot, is_occupied, is_optical};
 use crate::model::media_urls::MediaUrls;
 use crate::model::text::one_line;
@@ -57,11 +59,6 @@ fn secret_parts(url: &Url) -> impl Iterator<Item = &str> {
 
 impl Bmc {
     /// Empties the slot that we need, whatever is in it.
-    pub async fn eject(&mut self) -> Result<()> {
-        let outcome = self.empty_our_slot().await;
-        self.counted(outcome)
-    }
-
     pub(super) async fn empty_our_slot(&mut self) -> Result<()> {
         self.switch_media_on().await?;
         let slot = self.slot().await?;
@@ -73,32 +70,47 @@ impl Bmc {
         Ok(())
     }
 
-    /// Undoes a boot: ejects our image, wherever it went, and clears an override that still points at the CD.
-    pub async fn release(&mut self, urls: &MediaUrls) -> Result<()> {
-        self.keep_secret(urls);
-        let ejected = self.eject_ours(urls).await;
-        if ejected.as_ref().is_err_and(|error| error.cause == Cause::Unreachable) {
-            return self.counted(ejected);
+    /// Empties the slot that a boot would have used, when it is not known what was booted. If the best slot is empty, it
+    /// may have refused the ISO.
+    pub(super) async fn eject_likeliest(&mut self) -> Result<()> {
+        let first = self.slot().await?;
+        if !is_occupied(&self.read_slot(&first).await?) && self.client.profile.media.other_slots {
+            let holds_a_url =
+                |slot: &Slot| is_occupied(&slot.resource) && !slot.resource.at("ConnectedVia").is("Applet");
+            self.other_slots().await?.into_iter().find(holds_a_url).into_iter().for_each(|slot| self.use_slot(slot));
         }
-        // A slot that will not empty makes it all the more important that the machine does not boot from it.
-        let cleared = self.clear_override().await;
-        self.counted(ejected.and(cleared))
+        self.empty_our_slot().await
     }
 
-    async fn eject_ours(&mut self, urls: &MediaUrls) -> Result<()> {
+    /// Whether some slot shows that very image.
+    pub(super) async fn holds(&mut self, urls: &MediaUrls) -> Result<bool> {
+        for slot in self.search_slots(true).await?.slots {
+            let state = if slot.shown_in.is_some() { self.read_slot(&slot).await? } else { slot.resource.clone() };
+            if is_occupied(&state) && urls.whose(&state) == Whose::Ours {
+                self.use_slot(slot);
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Ejects our image, wherever it went.
+    pub(super) async fn eject_ours(&mut self, urls: &MediaUrls) -> Result<()> {
         let first = match self.slot().await {
             Err(error) if error.cause == Cause::NoMedia => return Ok(()),
             slot => slot?,
         };
         let state = self.read_slot(&first).await?;
-        if is_occupied(&state) && urls.whose(&state) != Whose::Another {
-            return self.empty(&first, state).await;
+        // An image that is not named is ours only if we put one in.
+        let is_ours = |whose| whose == Whose::Ours || whose == Whose::Hidden && self.notes.network_target.is_none();
+        if is_occupied(&state) && is_ours(urls.whose(&state)) {
+            return self.empty(&first, state).await.map(drop);
         }
         let mut search = self.search_slots(true).await?;
         for slot in std::mem::take(&mut search.slots) {
             let state = if slot.shown_in.is_some() { self.read_slot(&slot).await? } else { slot.resource.clone() };
             if is_occupied(&state) && urls.whose(&state) == Whose::Ours {
-                return self.empty(&slot, state).await;
+                return self.empty(&slot, state).await.map(drop);
             }
         }
         search.into_failure().filter(|error| error.cause == Cause::Internal).map_or(Ok(()), Err)
@@ -144,14 +156,20 @@ impl Bmc {
         }
     }
 
-    async fn empty(&mut self, slot: &Slot, mut state: Resource) -> Result<()> {
+    /// Returns the slot as it is then.
+    pub(super) async fn empty(&mut self, slot: &Slot, mut state: Resource) -> Result<Resource> {
+        // Otherwise it would hold for whatever is put in next.
+        if let Some(keys) = self.slot_flag(&state).filter(|keys| state.at(keys).flag() == Some(true)) {
+            self.client.patch(&state, nested(&keys, false.into())).await?;
+            state = self.read_slot(slot).await?;
+        }
         let (mut retries, mut was_ignored) = (self.client.patience.retries(), false);
         loop {
-            let fault = self.send_eject(slot, &state).await?;
+            let fault = self.send_eject(slot, &state).await?.map(Fault::of_media);
             let seconds = fault.as_ref().map_or(EJECT_SECONDS, |fault| if fault.is_lost() { 10 } else { 1 });
             state = self.await_slot(slot, seconds, |state| !is_occupied(state)).await?;
             match fault {
-                _ if !is_occupied(&state) => return Ok(()),
+                _ if !is_occupied(&state) => return Ok(state),
                 Some(fault) => self.client.wait_out("eject the virtual media", &fault, &mut retries).await?,
                 None if std::mem::replace(&mut was_ignored, true) => {
                     let message =
@@ -173,9 +191,13 @@ impl Bmc {
             let mut pairs = profile.media.actions.iter();
             pairs.find_map(|pair| Some((state.action(&pair.eject)?.target, Value::Object(pair.eject_body.clone()))))
         };
-        let refusal = match state.action(EJECT).map(|action| (action.target, json!({}))).or_else(own) {
+        let is_absent = |fault: &Fault| matches!(fault.status, Some(404 | 405 | 501));
+        let bodiless = |action: Action| (action.target, json!({}));
+        let listed =
+            state.action(EJECT).map(bodiless).or_else(own).or_else(|| state.standard_action(EJECT).map(bodiless));
+        let refusal = match listed {
             Some((target, body)) => match self.client.post(&target, body).await? {
-                Some(fault) if matches!(fault.status, Some(404 | 405 | 501)) => Some(fault),
+                Some(fault) if is_absent(&fault) => Some(fault),
                 fault => return Ok(fault),
             },
             None => None,
@@ -184,6 +206,11 @@ impl Bmc {
             Some(fault) if fault.is_unexplained() => self.client.patch(state, json!({"Image": null})).await?,
             fault => fault,
         };
+        if refusal.is_none()
+            && fault.as_ref().is_some_and(|it| is_absent(it) || it.meaning() == Some(Meaning::UseSettings))
+        {
+            return self.client.post(&state.usual_target(EJECT), json!({})).await;
+        }
         Ok(fault.map(|fault| refusal.unwrap_or(fault)))
     }
 
@@ -201,12 +228,15 @@ impl Bmc {
                 return Err(BmcError::new(cause, message).or_hint(check.hint.as_deref()));
             }
         }
+        if self.system.at("VirtualMediaConfig/ServiceEnabled").flag() == Some(false) {
+            return Err(BmcError::new(Cause::MediaDisabled, "the System's virtual media service is switched off"));
+        }
         let has_switch =
             profile.media.switch.as_ref().is_some_and(|switch| self.manager.action(&switch.action).is_some());
         match self.slot().await {
             Ok(slot) if slot.takes("http") || slot.takes("https") => Ok(()),
             Ok(slot) => {
-                let protocols = one_line(&slot.protocols.join(", "), 100);
+                let protocols = one_line(&slot.protocols().join(", "), 100);
                 Err(BmcError::new(Cause::SchemeUnsupported, format!("the BMC takes media only over {protocols}")))
             }
             Err(error) if error.cause == Cause::NoMedia && has_switch && profile.media.switch_on => {
@@ -224,6 +254,7 @@ impl Bmc {
     pub(super) async fn switch_media_on(&mut self) -> Result<()> {
         let profile = self.client.profile.clone();
         let Some(switch) = profile.media.switch.as_ref().filter(|_| self.media_is_off) else { return Ok(()) };
+        self.notes.media_was_off = true;
         self.manager_action("switch remote media on", switch).await?;
         let mut polls = self.client.patience.polls();
         while let Err(error) = self.slot().await {
@@ -238,8 +269,7 @@ impl Bmc {
 
 /// Old firmware does not always list these actions, but has them where Redfish says that actions go.
 pub(super) fn mount_action(configuration: &Resource, name: &str) -> String {
-    let conventional = || format!("{}/Actions/{name}", configuration.path.trim_end_matches('/'));
-    configuration.action(name).map_or_else(conventional, |action| action.target)
+    configuration.action(name).map_or_else(|| configuration.usual_target(name), |action| action.target)
 }
 
 #[cfg(test)]

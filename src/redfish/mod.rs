@@ -13,12 +13,15 @@ mod insert;
 mod inventory;
 mod mask;
 mod media;
+mod method;
+mod parameters;
 mod patience;
 mod power;
 mod profile;
 mod reach;
 mod record;
 mod resource;
+mod restore;
 mod serials;
 mod session;
 mod slot;
@@ -53,6 +56,8 @@ pub use self::standalone::Standalone;
 use self::wire::Wire;
 use crate::model::bmc::{BmcTls, Fingerprint};
 use crate::model::bmc_address::BmcAddress;
+use crate::model::bmc_notes::BmcNotes;
+use crate::model::boot_method::BootMethod;
 use crate::model::failure::Explain;
 use crate::model::machine::{Machine, real_serial, uuid_key};
 use crate::model::names::Name;
@@ -72,6 +77,7 @@ pub struct Target {
     pub login_networks: Option<Vec<IpNet>>,
     pub profile: Option<Name>,
     pub profile_overrides: Option<Map<String, Value>>,
+    pub boot: BootMethod,
 }
 
 impl Target {
@@ -85,6 +91,7 @@ impl Target {
             login_networks: None,
             profile: None,
             profile_overrides: None,
+            boot: BootMethod::VirtualMedia,
         }
     }
 }
@@ -109,7 +116,12 @@ pub struct Bmc {
     manager: Resource,
     /// The virtual media collections, the System's first.
     collections: Vec<String>,
+    method: BootMethod,
+    notes: BmcNotes,
+    accepts_staged_changes: bool,
     slot: Option<Slot>,
+    /// The path of the slot that looks best, which may have been found to refuse an ISO.
+    best_slot: String,
     /// When `slot` was last seen empty, if nothing was put in it since.
     slot_empty_at: Option<Instant>,
     /// Virtual media is off, and is to be switched on before the first other write.
@@ -161,7 +173,7 @@ impl Bmcs {
         // Until the login, what kind of BMC it is may not be known.
         let (mut client, root) = self.error_counts.count("unknown", self.open(target).await)?;
         let found = async {
-            let system = discover::system(&mut client, &root, target.address.system_path()).await?;
+            let system = discover::system(&mut client, &root, target).await?;
             let managers = discover::managers(&mut client, &root, &system).await?;
             let manager = managers.first().cloned().unwrap_or_default();
             client.profile = self.profiles.choose(target, &Facts::of(&root, &system, &manager))?;
@@ -182,7 +194,11 @@ impl Bmcs {
                     system_read_at: Instant::now(),
                     manager,
                     collections,
+                    method: target.boot,
+                    notes: BmcNotes::default(),
+                    accepts_staged_changes: false,
                     slot: None,
+                    best_slot: String::new(),
                     slot_empty_at: None,
                     media_is_off: false,
                     error_counts: self.error_counts.clone(),
@@ -247,13 +263,6 @@ impl Bmc {
     /// Logs out.
     pub async fn close(self) {
         self.client.close().await;
-    }
-
-    /// Finds what would stop a boot, while nothing has been touched.
-    pub async fn check_can_boot(&mut self) -> Result<()> {
-        self.check_media().await?;
-        self.reset_action()?;
-        self.check_boot_target()
     }
 
     async fn read_system(&mut self) -> Result<()> {

@@ -11,6 +11,7 @@ use super::fault::Fault;
 use super::patience::RECENT;
 use super::resource::{Action, Loose, Resource, has};
 use super::{Bmc, activity};
+use crate::model::boot_method::BootMethod;
 use crate::model::machine::Power;
 use crate::model::text::one_line;
 use crate::safety::{Approval, Sighting};
@@ -77,7 +78,7 @@ impl Bmc {
 
     /// A machine whose BMC cannot be made to offer media is left running.
     async fn offer_media_first<A: Approver>(&mut self, approver: &mut A) -> Result<(), A::Error> {
-        if self.media_is_off {
+        if self.media_is_off && self.method == BootMethod::VirtualMedia {
             approver.allows(self.sighting()).await?;
             let outcome = self.switch_media_on().await;
             self.counted(outcome)?;
@@ -132,7 +133,7 @@ impl Bmc {
 
     pub(super) fn reset_action(&self) -> Result<Action<'_>> {
         let message = || format!("{} has no reset action, so it cannot be powered on and off", self.system.path);
-        self.system.action(RESET).ok_or_else(|| BmcError::new(Cause::NoSystem, message()))
+        self.system.standard_action(RESET).ok_or_else(|| BmcError::new(Cause::NoSystem, message()))
     }
 
     async fn set_power<A: Approver>(

@@ -36,7 +36,23 @@ impl Resource {
 
     /// The action whose name ends so, wherever the vendor put it.
     pub(super) fn action(&self, ending: &str) -> Option<Action<'_>> {
-        self.body.find(ending, &|details| Some(Action { target: details.at("target").link()?, details }))
+        let listed = self.body.find(ending, &|details| Some(Action { target: details.at("target").link()?, details }));
+        listed.or_else(|| {
+            let details = self.at("Actions").as_object()?.get(&format!("#{ending}")).filter(|it| it.is_object())?;
+            Some(Action { target: self.usual_target(ending), details })
+        })
+    }
+
+    /// Like `action`, but a list of actions that is there and empty stands for the standard ones.
+    pub(super) fn standard_action(&self, name: &str) -> Option<Action<'_>> {
+        let is_blank = self.at("Actions").as_object().is_some_and(|actions| actions.is_empty());
+        self.action(name)
+            .or_else(|| is_blank.then(|| Action { target: self.usual_target(name), details: &Value::Null }))
+    }
+
+    /// Where Redfish says that an action goes.
+    pub(super) fn usual_target(&self, name: &str) -> String {
+        format!("{}/Actions/{name}", self.path.trim_end_matches('/'))
     }
 
     /// The link whose name ends so, wherever the vendor put it.

@@ -61,7 +61,7 @@ async fn read_neighbours(
         let Some(other) = if_visible(client.get(path).await)? else { continue };
         // An accelerator board may repeat its server's number, and one System may be listed under a second path.
         let is_itself = other.body.link().is_some() && other.body.link() == system.body.link();
-        if other.action(RESET).is_some() && !is_itself {
+        if other.standard_action(RESET).is_some() && !is_itself {
             found.push(other);
         }
     }

@@ -144,6 +144,10 @@ impl Client {
         false
     }
 
+    pub(super) fn has_session(&self) -> bool {
+        matches!(self.login.proof, Proof::Session(_))
+    }
+
     pub(super) fn has_sent_password(&self) -> bool {
         !matches!(self.login.proof, Proof::Nothing)
     }
@@ -156,6 +160,10 @@ impl Client {
         let mut retries = self.patience.retries();
         loop {
             let fault = match self.post_login(request.clone()).await {
+                // Such a session is good for changing the password, and nothing else.
+                Ok((reply, Some(_))) if self.fault(&reply).meaning() == Some(Meaning::PasswordChangeRequired) => {
+                    return Err(self.reject(&self.fault(&reply)));
+                }
                 Ok((_, Some(session))) => {
                     self.keep_secret(&session.token);
                     (self.login.proof, self.login.accepted) = (Proof::Session(session.into()), true);
@@ -197,7 +205,9 @@ impl Client {
 
     fn reject(&mut self, fault: &Fault) -> BmcError {
         let mut error = self.explain("log in", fault);
-        error.cause = Cause::LoginRejected;
+        if error.cause != Cause::PasswordChangeRequired {
+            error.cause = Cause::LoginRejected;
+        }
         self.login.rejection.insert(error).clone()
     }
 
@@ -256,6 +266,6 @@ fn rejects_login(fault: &Fault) -> bool {
         (None, Some(400 | 500)) => {
             says_any("password credential unauthorized authenticat denied locked") && !says_any("missing malformed")
         }
-        (meaning, _) => meaning == Some(Meaning::LoginRejected),
+        (meaning, _) => matches!(meaning, Some(Meaning::LoginRejected | Meaning::PasswordChangeRequired)),
     }
 }

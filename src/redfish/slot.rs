@@ -1,9 +1,13 @@
 //! Choosing the virtual media slot that the machine can boot from.
 
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
 use super::Bmc;
 use super::error::{BmcError, Cause, Result};
 use super::profile::{InsertMethod, Media};
-use super::resource::{Loose, Resource, has, last_segment, meaningful};
+use super::resource::{Loose, Resource, has, last_segment, meaningful, same_path};
 use crate::model::text::one_line;
 
 pub(super) const INSERT: &str = "VirtualMedia.InsertMedia";
@@ -18,8 +22,8 @@ pub(super) struct Slot {
     pub shown_in: Option<String>,
     /// The insert parameters that the BMC says it requires.
     pub required: Vec<String>,
-    /// The transfer protocols that the BMC says it takes; empty if it does not say.
-    pub protocols: Vec<String>,
+    /// The values that the BMC says an insert parameter takes.
+    pub allowed: BTreeMap<String, Vec<String>>,
     grade: Grade,
 }
 
@@ -35,11 +39,16 @@ enum Grade {
 
 impl Slot {
     fn new(resource: Resource, grade: Grade) -> Self {
-        Self { resource, shown_in: None, required: Vec::new(), protocols: Vec::new(), grade }
+        Self { resource, shown_in: None, required: Vec::new(), allowed: BTreeMap::new(), grade }
+    }
+
+    /// Empty if the BMC does not say.
+    pub(super) fn protocols(&self) -> &[String] {
+        self.allowed.get("TransferProtocolType").map_or(&[], Vec::as_slice)
     }
 
     pub(super) fn takes(&self, scheme: &str) -> bool {
-        self.protocols.is_empty() || has(&self.protocols, scheme)
+        self.protocols().is_empty() || has(self.protocols(), scheme)
     }
 }
 
@@ -77,13 +86,17 @@ fn grade(slot: &Resource, media: &Media) -> Option<Grade> {
         return None;
     }
     // A full slot may list only the way to empty it.
-    let own_actions = media.actions.iter().flat_map(|pair| [pair.insert.as_str(), pair.eject.as_str()]);
-    let has_action = [INSERT, EJECT].into_iter().chain(own_actions).any(|name| slot.action(name).is_some());
+    let mut own_actions = media.actions.iter().flat_map(|pair| [pair.insert.as_str(), pair.eject.as_str()]);
+    let has_action = slot.standard_action(INSERT).is_some()
+        || is_occupied(slot) && slot.action(EJECT).is_some()
+        || own_actions.any(|name| slot.action(name).is_some());
+    let is_the_consoles = slot.at("Oem").find("WebSocketEndpoint", &Value::text).is_some()
+        || slot.at("ConnectedVia").is("Applet") && is_occupied(slot);
     // A profile that allows only its own slots vouches for them.
     let needs_action = media.insert != InsertMethod::Patch && (media.other_slots || !is_listed);
     Some(match () {
         () if needs_action && !has_action => Grade::NoAction,
-        () if slot.at("ConnectedVia").is("Applet") && is_occupied(slot) => Grade::HeldByConsole,
+        () if is_the_consoles => Grade::HeldByConsole,
         () if optical.is_none() && !is_listed => Grade::NoMediaTypes,
         () => Grade::Sure,
     })
@@ -165,11 +178,13 @@ impl Bmc {
         if let Some(slot) = &self.slot {
             return Ok(slot.clone());
         }
-        let mut search = self.search_slots(false).await?;
-        if search.slots.is_empty() {
-            return Err(self.no_slot(search));
-        }
-        let mut slot = search.slots.remove(0);
+        let mut search = self.search_slots(self.notes.detour.is_some()).await?;
+        let Some(best) = search.slots.first() else { return Err(self.no_slot(search)) };
+        self.best_slot = best.resource.path.clone();
+        // A profile that now prefers another slot outranks what was learned.
+        let detour = self.notes.detour.as_ref().filter(|detour| same_path(&detour.from, &self.best_slot));
+        let learned = detour.and_then(|it| search.slots.iter().position(|slot| same_path(&slot.resource.path, &it.to)));
+        let mut slot = search.slots.remove(learned.unwrap_or(0));
         self.learn_parameters(&mut slot).await?;
         self.use_slot(slot.clone());
         Ok(slot)
@@ -182,15 +197,17 @@ impl Bmc {
 
     pub(super) async fn learn_parameters(&mut self, slot: &mut Slot) -> Result<()> {
         let Some(action) = slot.resource.action(INSERT) else { return Ok(()) };
-        slot.protocols = action.details.at("TransferProtocolType@Redfish.AllowableValues").texts();
+        for (key, values) in action.details.as_object().into_iter().flatten() {
+            slot.allowed.extend(key.strip_suffix("@Redfish.AllowableValues").map(|name| (name.into(), values.texts())));
+        }
         let Some(path) = action.details.at("@Redfish.ActionInfo").link() else { return Ok(()) };
         let info = SlotSearch::default().tolerate(self.client.glance(&path).await)?.unwrap_or_default();
         for parameter in info.at("Parameters").list() {
             if parameter.at("Required").flag() == Some(true) {
                 slot.required.extend(parameter.at("Name").text());
             }
-            if parameter.at("Name").is("TransferProtocolType") {
-                slot.protocols.extend(parameter.at("AllowableValues").texts());
+            if let Some(name) = parameter.at("Name").text() {
+                slot.allowed.entry(name).or_default().extend(parameter.at("AllowableValues").texts());
             }
         }
         Ok(())

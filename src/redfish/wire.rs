@@ -29,6 +29,7 @@ const REPLY_LIMIT: usize = 4 << 20;
 const REDIRECT_LIMIT: usize = 4;
 /// Long-lived connections wedge on some BMCs, and a handshake for each request takes others a second.
 const CONNECTION_LIFE: Duration = Duration::from_secs(10);
+const REFUSAL_BODY_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
 pub(super) struct Request {
@@ -226,11 +227,14 @@ impl Endpoint {
         let (head, mut body) = response.into_parts();
         let ends_by_closing = ![CONTENT_LENGTH, TRANSFER_ENCODING].iter().any(|name| head.headers.contains_key(name));
         let mut bytes = Vec::new();
-        while let Some(frame) = body.frame().await {
+        // A refusal's status is its answer, even if the rest never comes.
+        let is_refusal = head.status.is_client_error();
+        let patience = if is_refusal { REFUSAL_BODY_TIMEOUT } else { Duration::MAX };
+        while let Ok(Some(frame)) = timeout(patience, body.frame()).await {
             match frame {
                 Ok(frame) => bytes.extend(frame.into_data().unwrap_or_default()),
                 // Small servers close the socket without ending TLS properly.
-                Err(_) if ends_by_closing => break,
+                Err(_) if ends_by_closing || is_refusal => break,
                 Err(error) => return Err(self.unreachable(with_causes(&error))),
             }
             if bytes.len() > REPLY_LIMIT {

@@ -69,8 +69,9 @@ impl Client {
             match progress(&reply) {
                 Progress::Done => {
                     // Some BMCs refuse with a 200, and others wrap their successes in `error`.
-                    let fault = reply.body.get("error").map(|_| self.fault(&reply));
-                    return Ok(fault.filter(|fault| fault.meaning().and_then(Meaning::cause).is_some()));
+                    let fault = reply.body.get("error").map(|_| self.fault(&reply)).filter(Fault::is_known_failure);
+                    let of_task = Fault::in_body(&reply.body, &self.profile);
+                    return Ok(fault.or((of_task.meaning() == Some(Meaning::Failed)).then_some(of_task)));
                 }
                 Progress::Failed if reply.is_success() => return Ok(Some(Fault::in_body(&reply.body, &self.profile))),
                 Progress::Failed => return Ok(Some(self.fault(&reply))),
@@ -87,7 +88,9 @@ impl Client {
                 let Some(monitor) = monitors.front() else { return Ok(None) };
                 let error = match self.send(&Request::new(Method::GET, monitor, None)).await {
                     Ok(reply) if !matches!(reply.status, 404 | 405 | 410 | 429 | 500..) => break reply,
-                    Ok(reply) if reply.status == 500 && self.fault(&reply).meaning().is_some() => break reply,
+                    Ok(reply) if reply.status == 500 && self.fault(&reply).of_media().meaning().is_some() => {
+                        break reply;
+                    }
                     Ok(reply) => self.explain("follow the BMC's task", &self.fault(&reply)),
                     Err(error) if error.cause == Cause::Unreachable => error,
                     Err(error) => return Err(error),
@@ -112,12 +115,20 @@ enum Progress {
 }
 
 fn progress(reply: &Reply) -> Progress {
-    let state = reply.body.at("TaskState").text().or_else(|| reply.body.at("JobState").text());
+    const FAILURES: [&str; 5] = ["exception", "killed", "cancelled", "failed", "completedwitherrors"];
+    let body = &reply.body;
+    let state = body.at("TaskState").text().or_else(|| body.at("JobState").text());
+    // A task can be "Completed" while the vendor's job behind it, or one of its messages, says otherwise.
+    let job = body.at("Oem").find("JobState", &Value::text).unwrap_or_default();
+    let is_critical = |it: &Value| ["Severity", "MessageSeverity"].iter().any(|key| it.at(key).is("Critical"));
+    let went_wrong = body.at("TaskStatus").is("Critical")
+        || body.at("Messages").list().iter().any(is_critical)
+        || FAILURES.iter().any(|failure| failure.eq_ignore_ascii_case(&job));
     match state.map(|state| state.to_ascii_lowercase()).as_deref() {
         _ if reply.status >= 400 => Progress::Failed,
-        Some("completed") if reply.body.at("TaskStatus").is("Critical") => Progress::Failed,
+        Some("completed") if went_wrong => Progress::Failed,
         Some("completed" | "done" | "success" | "ok") => Progress::Done,
-        Some("exception" | "killed" | "cancelled" | "failed" | "completedwitherrors") => Progress::Failed,
+        Some(state) if FAILURES.contains(&state) => Progress::Failed,
         Some(_) => Progress::Running,
         None if reply.status == 202 => Progress::Running,
         None => Progress::Done,

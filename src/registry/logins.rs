@@ -34,7 +34,7 @@ pub enum Purpose {
     Enroll,
     /// A BMC that has accepted this login before.
     Known,
-    /// The same, when no virtual media is needed.
+    /// The same, when nothing is to be booted.
     PowerOnly,
 }
 
@@ -190,6 +190,7 @@ fn target(request: &BmcRequest, credential: Option<&Credential>, pin: Option<&Pi
         login_networks: stored.map(|spec| spec.networks.clone()),
         profile: request.profile.clone(),
         profile_overrides: request.profile_overrides.clone(),
+        boot: request.boot,
     })
 }
 

@@ -14,6 +14,7 @@ use url::Url;
 
 use crate::crypto::authority::Authority;
 use crate::image::Library;
+use crate::model::media_urls::MediaUrls;
 use crate::net::outbound::Outbound;
 use crate::redfish::Bmcs;
 use crate::runtime::Tuning;
@@ -44,4 +45,10 @@ pub struct BootUrls {
     pub media_http: Option<Url>,
     pub media_https: Option<Url>,
     pub host: Url,
+}
+
+impl BootUrls {
+    pub fn media(&self) -> MediaUrls {
+        MediaUrls { http: self.media_http.clone(), https: self.media_https.clone() }
+    }
 }

@@ -8,6 +8,7 @@ use super::rule::Approval;
 use super::sighting::{Likeness, Sighting, Witness};
 use crate::model::bmc::BmcRequest;
 use crate::model::bmc_address::BmcAddress;
+use crate::model::bmc_notes::BmcNotes;
 use crate::model::id::Id;
 use crate::model::machine::{Machine, Power};
 use crate::model::names::{Hostname, Name};
@@ -33,6 +34,9 @@ pub struct MachineRecord {
     retired: bool,
     bmc: Option<BmcRequest>,
     bmc_changes: u32,
+    /// The rule does not go by these.
+    #[serde(default)]
+    pub bmc_notes: BmcNotes,
     /// The last job to take it. A job takes it only from one that has ended.
     holder: Option<Id>,
     /// The last job to take it that uses its virtual drive.
@@ -83,6 +87,7 @@ impl MachineRecord {
             retired: false,
             bmc: None,
             bmc_changes: 0,
+            bmc_notes: BmcNotes::default(),
             holder: None,
             media_holder: None,
             node_of: None,

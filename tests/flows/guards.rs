@@ -147,13 +147,17 @@ async fn the_check_in_refuses_another_machine_an_unclear_disk_and_a_foreign_addr
 }
 
 #[tokio::test]
-async fn staged_bios_changes_are_named_before_anything_restarts() {
+async fn staged_bios_changes_stop_an_enrollment_untouched_unless_they_are_ignored() {
     let rig = Rig::new().await;
-    let bmc = BmcSpec::new(Vendor::Standard, 0).with(Quirk::BiosChangeStaged);
-    let staged = SimServer::start(bmc, HostSpec::new(0)).await.unwrap();
-    for (server, is_named) in [(staged, true), (server(1).await, false)] {
-        let report = rig.post("/checks", &request(&server)).await.expect(200);
-        assert_eq!(report["checks"].to_string().contains("staged: LogicalProc"), is_named, "{report:#}");
+    for (index, vendor) in [(0, Vendor::Standard), (1, Vendor::Idrac9)] {
+        let bmc = BmcSpec { powered_on: true, ..BmcSpec::new(vendor, index).with(Quirk::BiosChangeStaged) };
+        let server = SimServer::start(bmc, HostSpec::new(index)).await.unwrap();
+        let id = rig.enroll(&request(&server)).await;
+        assert!(rig.fails_with(&id, "bmc_changes_pending").await.contains("staged: LogicalProc"));
+        assert_eq!(server.bmc().writes(), [""; 0]);
+
+        let id = rig.enroll(&request_with(&server, json!({"ignore_checks": ["staged_changes"]}))).await;
+        assert!(rig.reaches(&id, "ready").await["warnings"].to_string().contains("LogicalProc"));
     }
 }
 

@@ -5,6 +5,7 @@ mod admission;
 mod api;
 mod approval;
 mod batches;
+mod bmcs;
 mod checks;
 mod cli;
 mod crashes;

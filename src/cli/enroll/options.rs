@@ -29,8 +29,8 @@ pub struct HostArgs {
     /// Install without the live system's check-in; --disk must then be a path
     #[arg(long)]
     no_live_checks: bool,
-    /// Make a check's failure a warning: drive_count, node_networks, saved_labels, api_server, registry or
-    /// duplicate_address
+    /// Make a check's failure a warning: drive_count, node_networks, saved_labels, staged_changes, api_server,
+    /// registry or duplicate_address
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     pub ignore_check: Vec<IgnorableCheck>,
     /// The pool to join [default: the only one that fits]

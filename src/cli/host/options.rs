@@ -8,6 +8,7 @@ use crate::enrollment::reinstall::Reinstall;
 use crate::hosts::edit::{BmcChange, HostChange};
 use crate::model::bmc::BmcTls;
 use crate::model::bmc_address::BmcAddress;
+use crate::model::boot_method::BootMethod;
 use crate::model::check_name::IgnorableCheck;
 use crate::model::disk::DiskHints;
 use crate::model::names::Name;
@@ -35,8 +36,8 @@ pub struct SettingsArgs {
     /// Leave the network to DHCP at a reinstall, in place of any other network settings
     #[arg(long, conflicts_with = "network")]
     dhcp: bool,
-    /// Make a check's failure a warning: drive_count, node_networks, saved_labels, api_server, registry or
-    /// duplicate_address
+    /// Make a check's failure a warning: drive_count, node_networks, saved_labels, staged_changes, api_server,
+    /// registry or duplicate_address
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     ignore_check: Vec<IgnorableCheck>,
     /// Ignore no check any more
@@ -82,17 +83,20 @@ pub struct BmcChangeArgs {
     /// Go back to the pinned BMC certificate, or the first one seen
     #[arg(long, conflicts_with = "bmc_tls")]
     bmc_pin: bool,
+    /// How a reinstall boots it: virtual_media, http, ipxe or manual
+    #[arg(long, value_name = "METHOD")]
+    boot: Option<BootMethod>,
 }
 
 impl BmcChangeArgs {
     /// clap makes no group of a struct that flattens another.
-    pub const FLAGS: [&str; 6] = ["bmc", "credential", "bmc_username", "bmc_profile", "bmc_tls", "bmc_pin"];
+    pub const FLAGS: [&str; 7] = ["bmc", "credential", "bmc_username", "bmc_profile", "bmc_tls", "bmc_pin", "boot"];
 
     pub fn change(self) -> anyhow::Result<Option<BmcChange>> {
-        let Self { bmc: address, credential, bmc_username: username, bmc_profile: profile, tls, bmc_pin } = self;
+        let Self { bmc: address, credential, bmc_username: username, bmc_profile: profile, tls, bmc_pin, boot } = self;
         let tls = tls.given()?.or(bmc_pin.then_some(BmcTls::Pin));
         let password = username.as_ref().map(|_| input::bmc_password()).transpose()?;
-        let change = BmcChange { address, username, password, credential, profile, profile_overrides: None, tls };
+        let change = BmcChange { address, username, password, credential, profile, profile_overrides: None, tls, boot };
         Ok((change != BmcChange::default()).then_some(change))
     }
 }

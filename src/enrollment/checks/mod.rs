@@ -25,10 +25,10 @@ use crate::model::host_setup::HostSetup;
 use crate::model::machine::Machine;
 use crate::model::state::State;
 use crate::model::text::listed;
-use crate::registry::Service;
 use crate::registry::clusters::Registered;
 use crate::registry::images::Choice;
 use crate::registry::logins::Purpose;
+use crate::registry::{BootUrls, Service};
 use crate::runtime::error::WorkError;
 use crate::safety::{Denial, MachineRecord, NodeSearch, Sighting, check_named};
 use crate::store::tables::KnownImage;
@@ -129,14 +129,24 @@ impl Examination<'_> {
         let outcome = async {
             let settings = bmc_on_record(self.service, self.enrollment).await?;
             let mut bmc = self.service.open_bmc(settings.as_ref().unwrap_or(requested), self.purpose).await?;
+            let offered = self.service.boot_urls.as_ref().map(BootUrls::media);
+            offered.map_or(Ok(()), |urls| bmc.check_urls(&urls))?;
+            let staged = bmc.check_nothing_is_staged().await;
             let (machine, warnings) = bmc.inventory().await;
             let seen = Sighting { macs: machine.macs.clone(), ..bmc.sighting() };
             bmc.close().await;
-            Ok((machine, warnings, seen))
+            Ok((machine, warnings, seen, staged))
         };
-        let summary = |(machine, ..): &(Machine, _, _)| format!("profile {}, slot {}", machine.profile, machine.slot);
-        if let Some((machine, warnings, seen)) = self.record("bmc", outcome.await, summary) {
+        let summary = |(machine, ..): &(Machine, _, _, _)| match machine.slot.as_str() {
+            "" => format!("profile {}", machine.profile),
+            slot => format!("profile {}, slot {slot}", machine.profile),
+        };
+        if let Some((machine, warnings, seen, staged)) = self.record("bmc", outcome.await, summary) {
             self.warn("inventory", warnings);
+            match staged {
+                Ok(doubt) => self.warn("bios", Vec::from_iter(doubt)),
+                Err(error) => self.fail_unless_ignored("bios", IgnorableCheck::StagedChanges, error.into()),
+            }
             self.report.identity = seen.identities().next();
             self.report.machine = Some(machine);
             self.seen = seen;

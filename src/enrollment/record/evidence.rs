@@ -9,6 +9,7 @@ use super::{Enrollment, Illegal, Transition, require};
 use crate::live::Sign;
 use crate::model::csr::{CsrKind, JOIN_WINDOW};
 use crate::model::failure::Failure;
+use crate::model::machine::Machine;
 use crate::model::state::{State, Step};
 
 const NOT_JOINING: &str = "its host is not due to join";
@@ -41,6 +42,18 @@ pub struct Progress {
 }
 
 impl Enrollment {
+    /// The slot and the target that a step ended up with, which the checks could only foresee.
+    pub fn bmc_chose(&mut self, step: Step, shown: &Machine) {
+        let Some(hardware) = self.status.prepared.as_mut().and_then(|prepared| prepared.hardware.as_mut()) else {
+            return;
+        };
+        match step {
+            Step::Insert => hardware.slot = shown.slot.clone(),
+            Step::BootOnce => hardware.boot_targets = shown.boot_targets.clone(),
+            _ => {}
+        }
+    }
+
     pub fn iso_read(&mut self, attempt: u32, bytes: u64, now: Timestamp) -> Transition {
         require(self.attempt == attempt, "that was an earlier attempt's ISO")?;
         if self.state == State::Booting && self.progress.iso_bytes_read == 0 {

@@ -18,6 +18,10 @@ pub struct Rule {
 }
 
 impl Rule {
+    pub fn meaning_instead(&self, means: Meaning) -> Self {
+        Self { means, retry_seconds: None, hint: None, ..self.clone() }
+    }
+
     pub fn retry_seconds(&self) -> u16 {
         const LONGEST: u16 = 1800;
         let usual = match self.means {
@@ -47,10 +51,17 @@ pub enum Meaning {
     LicenceMissing,
     ChangesPending,
     LoginRejected,
+    PasswordChangeRequired,
     Forbidden,
+    Failed,
 }
 
 impl Meaning {
+    /// The same words mean something else in answer to a read, a reset or an override.
+    pub(in crate::redfish) fn is_about_media(self) -> bool {
+        matches!(self, Self::Occupied | Self::SchemeUnsupported | Self::MediaUnreachable)
+    }
+
     /// `None` for a meaning that only steers the next request.
     pub(in crate::redfish) fn cause(self) -> Option<Cause> {
         Some(match self {
@@ -63,7 +74,9 @@ impl Meaning {
             Self::LicenceMissing => Cause::LicenceMissing,
             Self::ChangesPending => Cause::ChangesPending,
             Self::LoginRejected => Cause::LoginRejected,
+            Self::PasswordChangeRequired => Cause::PasswordChangeRequired,
             Self::Forbidden => Cause::Forbidden,
+            Self::Failed => Cause::Refused,
             Self::NoChange | Self::BadValue | Self::NotSupported | Self::NeedsEtag | Self::UseSettings => return None,
         })
     }

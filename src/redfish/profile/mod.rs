@@ -278,13 +278,15 @@ fn build(name: &str, settings: &Value) -> Result<Arc<Profile>, String> {
     if boot.methods.is_empty() || boot.targets.is_empty() || profile.media.schemes.is_empty() {
         return Err("boot.methods, boot.targets and media.schemes cannot be removed".into());
     }
-    if boot.methods.contains(&BootMethod::Action) && boot.action.is_none() {
+    if boot.methods.contains(&OnceMethod::Action) && boot.action.is_none() {
         return Err("boot.methods has \"action\", but there is no boot.action".into());
     }
-    if boot.methods.contains(&BootMethod::Resource) && boot.resource.is_none() {
+    if boot.methods.contains(&OnceMethod::Resource) && boot.resource.is_none() {
         return Err("boot.methods has \"resource\", but there is no boot.resource".into());
     }
-
+    if boot.methods.contains(&OnceMethod::SlotFlag) && boot.slot_flag.is_none() {
+        return Err("boot.methods has \"slot_flag\", but there is no boot.slot_flag".into());
+    }
     profile.name = name.to_owned();
     Ok(Arc::new(profile))
 }

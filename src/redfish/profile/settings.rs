@@ -56,11 +56,13 @@ pub struct Media {
     pub schemes: Vec<Scheme>,
     pub insert: InsertMethod,
     pub parameters: Vec<Parameter>,
+    pub fields: Body,
     pub keep_verification: bool,
     pub actions: Vec<ActionPair>,
     pub mount: Option<Mount>,
     pub switch: Option<ManagerAction>,
     pub switch_on: bool,
+    pub switch_back: Option<ManagerAction>,
     pub checks: Vec<Check>,
     pub no_slot_hint: Option<String>,
     pub insert_hint: Option<String>,
@@ -101,16 +103,20 @@ pub enum Parameter {
     TransferMethod,
     UserName,
     Password,
+    MediaType,
+    EjectPolicy,
 }
 
 impl Parameter {
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 8] = [
         Self::Inserted,
         Self::WriteProtected,
         Self::TransferProtocolType,
         Self::TransferMethod,
         Self::UserName,
         Self::Password,
+        Self::MediaType,
+        Self::EjectPolicy,
     ];
 
     pub fn name(self) -> &'static str {
@@ -121,6 +127,8 @@ impl Parameter {
             Self::TransferMethod => "TransferMethod",
             Self::UserName => "UserName",
             Self::Password => "Password",
+            Self::MediaType => "MediaType",
+            Self::EjectPolicy => "EjectPolicy",
         }
     }
 }
@@ -184,7 +192,7 @@ pub struct Check {
 #[serde(default, deny_unknown_fields)]
 pub struct Boot {
     #[serde(deserialize_with = "not_empty")]
-    pub methods: Vec<BootMethod>,
+    pub methods: Vec<OnceMethod>,
     #[serde(deserialize_with = "not_empty")]
     pub targets: Vec<String>,
     pub mode: BootMode,
@@ -192,14 +200,17 @@ pub struct Boot {
     pub settings_name: Option<String>,
     pub action: Option<ManagerAction>,
     pub resource: Option<OemResource>,
+    #[serde(deserialize_with = "some_name")]
+    pub slot_flag: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum BootMethod {
+pub enum OnceMethod {
     Override,
     Action,
     Resource,
+    SlotFlag,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]

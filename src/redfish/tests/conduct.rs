@@ -23,7 +23,7 @@ async fn a_boot_takes_at_most_twenty_requests_apart_from_power_polls() {
 #[tokio::test]
 async fn a_wrong_password_is_tried_once() {
     use Quirk::*;
-    let quirks = [NoSessions, SessionsOnly, NoChallenge, RootNeedsLogin, WrongPasswordIs400];
+    let quirks = [NoSessions, SessionsOnly, NoChallenge, RootNeedsLogin, WrongPasswordIs400, CutsDenialsShort];
     let specs = Vendor::ALL.map(running).into_iter().chain(quirks.map(|quirk| running(Standard).with(quirk)));
     let odd_ilo = || running(Ilo4).with(WrongPasswordIs400);
     let broken = running(Standard).with(SessionsBroken).with(NoChallenge);
@@ -171,7 +171,7 @@ async fn every_step_can_be_repeated_on_a_new_connection_over_a_lossy_link() {
                     0 => power_off(&mut bmc).await,
                     1 => bmc.eject().await,
                     2 => bmc.insert(&urls).await,
-                    3 => bmc.boot_once().await,
+                    3 => bmc.boot_once(&urls).await,
                     _ => power_on(&mut bmc).await,
                 }
             };

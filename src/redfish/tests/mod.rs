@@ -1,6 +1,7 @@
 //! The client against simulated BMCs, over loopback.
 
 mod conduct;
+mod memory;
 mod naive;
 mod profiles;
 mod quirks;
@@ -39,15 +40,24 @@ async fn start(spec: BmcSpec) -> (SimBmc, Target) {
 }
 
 async fn boot_from(bmcs: &Bmcs, target: &Target, urls: &MediaUrls) -> Result<Machine> {
+    boot_noting(bmcs, target, urls, &mut BmcNotes::default()).await
+}
+
+async fn boot_noting(bmcs: &Bmcs, target: &Target, urls: &MediaUrls, notes: &mut BmcNotes) -> Result<Machine> {
     let mut bmc = bmcs.connect(target).await?;
+    bmc.recall(notes.clone());
     let steps = async {
+        bmc.check_urls(urls)?;
         power_off(&mut bmc).await?;
-        bmc.eject().await?;
-        bmc.insert(urls).await?;
-        bmc.boot_once().await?;
+        if target.boot == BootMethod::VirtualMedia {
+            bmc.eject().await?;
+            bmc.insert(urls).await?;
+        }
+        bmc.boot_once(urls).await?;
         power_on(&mut bmc).await
     };
     let outcome = steps.await.map(|()| bmc.machine().clone());
+    *notes = bmc.notes().clone();
     bmc.close().await;
     outcome
 }
@@ -57,8 +67,14 @@ async fn boot(target: &Target) -> Result<Machine> {
 }
 
 async fn release(target: &Target) -> Result<()> {
+    release_recalling(target, &mut BmcNotes::default()).await.map(drop)
+}
+
+async fn release_recalling(target: &Target, notes: &mut BmcNotes) -> Result<Vec<String>> {
     let mut bmc = bmcs().connect_without_media(target).await?;
+    bmc.recall(notes.clone());
     let outcome = bmc.release(&urls()).await;
+    *notes = bmc.notes().clone();
     bmc.close().await;
     outcome
 }

@@ -1,16 +1,16 @@
 //! One test for each way in which BMCs are known to misbehave. Those on `Standard` get no help from a vendor's profile.
 
 use super::*;
-use crate::sim::bmc::Naming;
 use crate::sim::bmc::Quirk::*;
 use crate::sim::bmc::Vendor::*;
+use crate::sim::bmc::{Naming, PolicyChange};
 
 async fn assert_boots(spec: BmcSpec) {
     let (sim, target) = start(spec).await;
     if let Err(error) = boot(&target).await {
         panic!("{error}\n{:#?}", sim.writes());
     }
-    assert!(runs_our_iso(&sim), "{:#?}", sim.writes());
+    assert!(runs_our_iso(&sim) && sim.inserted().is_some(), "{:#?}", sim.writes());
     if let Err(error) = release(&target).await {
         panic!("{error}\n{:#?}", sim.writes());
     }
@@ -56,6 +56,14 @@ boots_only_with_care! {
     parameters_named_in_text_are_added_in_turn: running(Standard),
         [Requires("TransferProtocolType", Naming::Text), Requires("TransferMethod", Naming::Text)];
     a_parameter_named_in_an_html_page_is_added: running(Standard), [HtmlErrors, Requires("TransferMethod", Naming::Text)];
+    a_media_type_that_is_demanded_is_sent: running(Grace), [Requires("MediaType", Naming::MessageArgs)];
+    blank_actions_are_called_where_they_belong: holding(Standard, &["Cd"]), [BlankActions];
+    an_empty_list_of_actions_stands_for_the_standard_ones: holding(Standard, &["Cd"]), [EmptyActions];
+    console_slots_that_come_first_are_passed_over: running(Standard), [ConsoleSlotsFirst];
+    an_ilo_that_refuses_overrides_boots_by_its_slot: running(Ilo5), [RefusesOverride];
+    a_dead_settings_link_is_no_settings_object: running(Idrac9), [NoBootAction, DeadLinks];
+    an_import_that_completes_with_errors_makes_way_for_the_override: running(Idrac9), [ImportCompletesWithErrors];
+    a_parameter_named_under_message_value_is_added: running(Standard), [ErrorTextInValue, Requires("MediaType", Naming::Text)];
     a_parameter_that_is_not_named_is_guessed: running(Standard), [Requires("TransferProtocolType", Naming::Nowhere)];
     a_parameter_advertised_as_required_is_sent: running(Standard), [AdvertisesRequiredProtocol];
     a_dummy_login_is_sent_when_demanded: running(Ami), [Requires("UserName", Naming::MessageArgs), Requires("Password", Naming::MessageArgs)];
@@ -129,6 +137,9 @@ boots! {
     a_missing_list_of_targets_forbids_nothing: running(Standard), [NoAllowableTargets];
     a_settings_object_without_the_override_is_left_alone: running(Standard), [SettingsWithoutOverride];
     once_may_read_back_as_continuous: running(Standard), [AlwaysContinuous];
+    an_eject_policy_is_changed_beforehand: running(Standard), [SessionsOnly, EjectsAtLogout(Some(PolicyChange::ByPatch))];
+    an_eject_policy_is_changed_with_the_insert: running(Standard), [SessionsOnly, EjectsAtLogout(Some(PolicyChange::WithInsert))];
+    a_challenge_that_is_cut_short_still_asks_for_basic: running(Standard), [CutsDenialsShort];
     a_hidden_image_is_taken_for_ours: running(Standard), [HidesImage];
 }
 
@@ -169,7 +180,13 @@ refused! {
     an_ilos_missing_licence_is_found_beforehand: Ilo5, [NoLicence] => Untouched, "bmc_licence_missing", "iLO Advanced";
     a_licence_for_all_of_redfish_is_named: SupermicroX13, [RedfishNeedsLicence] => Untouched, "bmc_licence_missing", "DCMS";
     advertised_nfs_only_media_is_found_beforehand: Ami, [AdvertisesOnlyNfs] => Untouched, "bmc_media_protocol_unsupported", "NFS, CIFS";
+    a_media_service_that_is_off_is_found_beforehand: Idrac9, [MediaServiceOff] => Untouched, "bmc_media_disabled", "switched off";
+    a_factory_password_is_named: Standard, [FactoryPassword] => Untouched, "bmc_password_change_required", "change the account's password";
+    a_factory_password_is_named_in_a_session: Ilo5, [FactoryPassword, SessionsOnly] => Untouched, "bmc_password_change_required", "PasswordChangeRequired";
 
+    an_import_that_completes_with_errors_is_a_failure: Idrac8, [ImportCompletesWithErrors] => Unbooted, "bmc_refused", "SYS055";
+    a_slot_that_will_eject_at_logout_is_named: Standard, [SessionsOnly, EjectsAtLogout(None)] => Unbooted, "bmc_no_effect", "EjectPolicy";
+    an_unknown_field_points_to_the_profile: Standard, [Requires("Flavour", Naming::Text)] => Unbooted, "bmc_refused", "media.fields";
     an_old_ilos_missing_licence_is_named: Ilo4, [NoLicence] => Unbooted, "bmc_licence_missing", "LicenseKeyRequired";
     an_xccs_missing_licence_is_named: Xcc, [NoLicence] => Unbooted, "bmc_licence_missing", "XCC Enterprise";
     a_supermicros_missing_licence_is_named: SupermicroX11, [NoLicence, HtmlErrors] => Unbooted, "bmc_licence_missing", "Not licensed";
@@ -193,14 +210,43 @@ refused! {
 async fn a_host_can_override_the_boot_target() {
     let spec = running(SupermicroX13).with(PlainCd);
     let (sim, target) = start(spec.clone()).await;
-    boot(&target).await.unwrap();
+    let advice = boot(&target).await.unwrap().other_boot_targets().unwrap();
     assert_eq!(*sim.boots().borrow(), (1, Booted::Disk));
+    assert!(advice.contains("told to boot UsbCd") && advice.contains(r#""targets": ["Cd"]"#), "{advice}");
 
     let (sim, target) = start(spec).await;
     boot(&Target { profile_overrides: overrides(serde_json::json!({"boot": {"targets": ["Cd"]}})), ..target })
         .await
         .unwrap();
     assert!(runs_our_iso(&sim));
+}
+
+#[tokio::test]
+async fn a_profile_can_add_a_field_to_the_insert() {
+    let (sim, target) = start(running(Standard).with(Requires("Flavour", Naming::Nowhere))).await;
+    let profile_overrides = overrides(serde_json::json!({"media": {"fields": {"Flavour": "Plain"}}}));
+    boot(&Target { profile_overrides, ..target }).await.unwrap();
+    assert!(runs_our_iso(&sim));
+}
+
+#[tokio::test]
+async fn a_scheme_that_the_slot_does_not_take_is_found_beforehand() {
+    let (sim, target) = start(running(Standard).with(AdvertisesRequiredProtocol)).await;
+    let error = boot_from(&bmcs(), &target, &MediaUrls { https: None, ..urls() }).await.unwrap_err();
+    assert_eq!((error.code().as_str(), sim.writes()), ("bmc_media_protocol_unsupported", vec![]));
+}
+
+#[tokio::test]
+async fn an_idracs_404_is_not_about_the_iso() {
+    let (sim, target) = start(running(Idrac9).with(DeadLinks)).await;
+    let mistyped = format!("{}/redfish/v1/Systems/1", sim.address()).parse().unwrap();
+    let error = boot(&Target { address: mistyped, ..target.clone() }).await.unwrap_err();
+    assert!(
+        error.code().as_str() == "bmc_system_not_found" && error.to_string().contains("System.Embedded.1"),
+        "{error}"
+    );
+    let (machine, _) = bmcs().connect(&target).await.unwrap().inventory().await;
+    assert_eq!((&machine.macs, &machine.drives), (&sim.spec().macs, &sim.spec().drives));
 }
 
 #[tokio::test]
@@ -213,7 +259,7 @@ async fn without_its_profile_an_old_idrac_boots_its_disk() {
 #[tokio::test]
 async fn an_override_during_post_is_retried_and_then_named() {
     let (sim, target) = start(running(Ilo5)).await;
-    let error = bmcs().connect(&target).await.unwrap().boot_once().await.unwrap_err();
+    let error = bmcs().connect(&target).await.unwrap().boot_once(&urls()).await.unwrap_err();
     assert!(error.is_transient() && error.to_string().contains("UnableToModifyDuringSystemPOST"), "{error}");
     assert!((6..20).contains(&sim.writes().len()));
 }

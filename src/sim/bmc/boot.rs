@@ -61,10 +61,17 @@ impl State {
         let by_override =
             self.boot.enabled != "Disabled" && virtual_cd.is_some_and(|cd| self.boot.target == cd) && !mode_is_spoilt;
         let wants_cd = std::mem::take(&mut self.boots_cd_once) || by_override || prefers_cd;
+        let http_uri = self.stored["HttpBootUri"].as_str().and_then(|uri| uri.parse().ok());
+        let by_network = match self.boot.target.as_str().filter(|_| self.boot.enabled != "Disabled") {
+            Some("Pxe") => Some(Booted::Pxe),
+            Some("UefiHttp") if self.boot.mode != "Legacy" => http_uri.map(|url| Booted::Http { url }),
+            _ => None,
+        };
         if self.boot.enabled == "Once" {
             (self.boot.target, self.boot.enabled) = (json!("None"), json!("Disabled"));
         }
-        let booted = self.cd().filter(|_| wants_cd).map_or(Booted::Disk, |url| Booted::Cd { url });
+        let booted =
+            self.cd().filter(|_| wants_cd).map(|url| Booted::Cd { url }).or(by_network).unwrap_or(Booted::Disk);
         self.boots.send_modify(|now| *now = (now.0 + 1, booted));
     }
 
@@ -130,7 +137,15 @@ impl State {
                 () => Answer::done(),
             };
         }
-        self.check_boot(boot)?;
+        if boot.as_object().is_some_and(|fields| fields.keys().any(|key| key != "HttpBootUri")) {
+            self.check_boot(boot)?;
+        }
+        if let Some(uri) = boot.get("HttpBootUri") {
+            if self.tree.get(&right_path)["Boot"].get("HttpBootUri").is_none() {
+                return Err(self.refuse_property("PropertyUnknown", "HttpBootUri"));
+            }
+            self.stored["HttpBootUri"] = uri.clone();
+        }
         if self.has(Quirk::IgnoresOverride) {
             return Answer::done();
         }
@@ -154,6 +169,7 @@ impl State {
             |key: &str, value: &Value| value.is_null() || system[key].as_array().is_none_or(|all| all.contains(value));
         let is_partial = [TARGET, ENABLED, MODE].iter().any(|property| boot.get(property).is_none());
         Err(match () {
+            () if self.has(Quirk::RefusesOverride) => self.refuse(400, "UnsupportedOperation", ""),
             () if self.has(Quirk::BusyInPost) && self.is_on && boot[ENABLED] != "Disabled" => {
                 self.refuse(400, "UnableToModifyDuringSystemPOST", "")
             }
@@ -186,7 +202,7 @@ impl State {
         if self.has(Quirk::JobRunning) && self.at_first("import", 12) {
             return Err(self.refuse(400, "RAC0679", "A job operation is running."));
         }
-        if self.has(Quirk::ChangesPending) {
+        if self.has(Quirk::ChangesPending) || self.has(Quirk::BiosChangeStaged) {
             return Err(self.refuse(400, "LC068", "There are pending configuration changes."));
         }
         let target = &call.body["ShareParameters"]["Target"];
@@ -205,6 +221,7 @@ impl State {
         ];
         let outcome = match () {
             () if attributes != wanted => Err(self.message("SYS047", "The profile does not follow the schema.")),
+            () if self.has(Quirk::ImportCompletesWithErrors) => Err(self.message("SYS055", "Some changes failed.")),
             () if self.boots_cd_once => Err(self.message("SYS069", "No changes were applied.")),
             () => Ok(Effect::BootCdOnce),
         };

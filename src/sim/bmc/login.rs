@@ -45,7 +45,10 @@ impl State {
 
     pub(super) fn log_out(&mut self, call: &Call) -> Outcome {
         let token = call.header("x-auth-token").filter(|token| call.path.ends_with(&session_id(token)));
-        token.and_then(|token| self.sessions.remove(token)).ok_or_else(|| self.not_found())?;
+        token.and_then(|token| self.sessions.remove(token)).ok_or_else(|| self.not_found(&call.path))?;
+        if self.eject_policy().is_some_and(|policy| policy == "Session") {
+            self.media.clear();
+        }
         Answer::done()
     }
 

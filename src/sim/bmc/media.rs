@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use url::Url;
 
 use super::state::{A_WHILE, Answer, Call, Effect, Outcome, State};
-use super::{Naming, Quirk, Vendor};
+use super::{Naming, PolicyChange, Quirk, Vendor};
 
 /// An iDRAC has been seen to fail on a URL of about 300 characters.
 const DELL_URL_LIMIT: usize = 255;
@@ -33,6 +33,11 @@ impl State {
             _ => id != "CdElsewhere" && is_optical(id),
         };
         self.media.iter().find(|(id, _)| boots(id)).map(|(_, url)| url.clone())
+    }
+
+    pub(super) fn eject_policy(&self) -> Option<Value> {
+        let has_one = self.spec.all_quirks().any(|quirk| matches!(quirk, Quirk::EjectsAtLogout(_)));
+        has_one.then(|| self.stored.get("EjectPolicy").cloned().unwrap_or(json!("Session")))
     }
 
     fn lingering(&self, id: &str) -> Option<&Url> {
@@ -66,6 +71,12 @@ impl State {
         if self.has(Quirk::VerifiesCertificate) {
             slot["VerifyCertificate"] = json!(self.stored["VerifyCertificate"] != false);
         }
+        if let Some(policy) = self.eject_policy() {
+            slot["EjectPolicy"] = policy;
+        }
+        if self.spec.vendor == Vendor::Ilo5 {
+            slot["Oem"]["Hpe"]["BootOnNextServerReset"] = json!(self.boots_cd_once);
+        }
         if self.has(Quirk::ActionsFollowState) {
             let eject =
                 json!({"#VirtualMedia.EjectMedia": {"target": format!("{path}/Actions/VirtualMedia.EjectMedia")}});
@@ -91,6 +102,17 @@ impl State {
             self.stored["VerifyCertificate"] = verify.clone();
             return Answer::done();
         }
+        if let Some(policy) = call.body.get("EjectPolicy") {
+            if !self.has(Quirk::EjectsAtLogout(Some(PolicyChange::ByPatch))) {
+                return Err(self.refuse(400, "PropertyNotWritable", "The property EjectPolicy is read-only."));
+            }
+            self.stored["EjectPolicy"] = policy.clone();
+            return Answer::done();
+        }
+        if let Some(once) = call.body["Oem"]["Hpe"]["BootOnNextServerReset"].as_bool() {
+            self.boots_cd_once = once;
+            return Answer::done();
+        }
         let takes_patch = match self.spec.vendor {
             Vendor::Xcc => self.slot_id(&call.path).starts_with("EXT"),
             vendor => vendor.is_ilo(),
@@ -104,7 +126,7 @@ impl State {
 
     pub(super) fn insert(&mut self, slot: &str, call: &Call) -> Outcome {
         let id = self.slot_id(slot);
-        if self.has(Quirk::ConsoleSlot) && id == "CD0" {
+        if self.has(Quirk::ConsoleSlot) && id == "CD0" || ["Slot_0", "Slot_1"].contains(&id.as_str()) {
             return Err(self.refuse(400, "GeneralError", "This device is reserved for the console."));
         }
         if self.has(Quirk::UselessSlots) && id != "CD2" {
@@ -119,6 +141,9 @@ impl State {
             return Answer::done();
         }
         self.stored["Noted"] = Value::Null;
+        if self.has(Quirk::EjectsAtLogout(Some(PolicyChange::WithInsert))) {
+            self.stored["EjectPolicy"] = call.body.get("EjectPolicy").cloned().unwrap_or(json!("Session"));
+        }
         self.mount(id, url, call.image_is_readable)
     }
 

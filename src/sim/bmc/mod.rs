@@ -27,7 +27,7 @@ use tokio::sync::watch;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use url::Url;
 
-pub use self::quirk::{Naming, Quirk};
+pub use self::quirk::{Naming, PolicyChange, Quirk};
 use self::state::State;
 use self::tree::Tree;
 pub use self::vendor::Vendor;
@@ -114,7 +114,14 @@ impl BmcSpec {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Booted {
     Off,
-    Cd { url: Url },
+    Cd {
+        url: Url,
+    },
+    /// The firmware downloads this, and boots it from memory.
+    Http {
+        url: Url,
+    },
+    Pxe,
     Disk,
 }
 
@@ -228,6 +235,16 @@ impl SimBmc {
     /// The image in each slot that has one, by slot id.
     pub fn media(&self) -> BTreeMap<String, Url> {
         self.state().media.clone()
+    }
+
+    /// As a person does on the BMC's own pages.
+    pub fn mount_by_hand(&self, slot: &str, url: Url) {
+        self.state().media.insert(slot.to_owned(), url);
+    }
+
+    /// The value that a setting was last given, such as `VerifyCertificate`, `HttpBootUri` or `RMediaState`.
+    pub fn setting(&self, name: &str) -> Value {
+        self.state().stored[name].clone()
     }
 
     /// Every write that was asked for, carried out or not, as `METHOD path`. Logins and logouts are not writes.

@@ -10,6 +10,12 @@ pub enum Naming {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum PolicyChange {
+    ByPatch,
+    WithInsert,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Quirk {
     // The tree.
     /// A System with no reset action is listed first.
@@ -29,6 +35,14 @@ pub enum Quirk {
     ConsoleSlot,
     /// One CD slot has no actions, and the next answers 405.
     UselessSlots,
+    /// Two CD slots are the web console's, and answer 400. Two more take a URL.
+    ConsoleSlotsFirst,
+    /// Each action is listed as `{}`, and served where Redfish says that it goes.
+    BlankActions,
+    /// The same, with `"Actions": {}`.
+    EmptyActions,
+    /// The links to the System's settings object and to its first network card lead nowhere.
+    DeadLinks,
     NoSlots,
     NoMediaTypes,
     /// No slots are listed until an action of the Manager switches remote media on.
@@ -78,6 +92,12 @@ pub enum Quirk {
     LoginNeedsDomain,
     /// A wrong password gets 400, not 401.
     WrongPasswordIs400,
+    /// A 401 ends in the middle of its body.
+    CutsDenialsShort,
+    /// The password is right, and must be changed before anything else is done.
+    FactoryPassword,
+    /// Errors have no id, and their text is under `message.value`.
+    ErrorTextInValue,
     RootNeedsLogin,
     EtagRequired,
     /// Sends weak tags, and takes only their strong form.
@@ -122,6 +142,10 @@ pub enum Quirk {
     NfsOnly,
     /// Checks the ISO server's certificate until told not to.
     VerifiesCertificate,
+    /// Ejects when a session ends, until its `EjectPolicy` is changed in this way, if in any.
+    EjectsAtLogout(Option<PolicyChange>),
+    /// The System says that its virtual media service is off.
+    MediaServiceOff,
     CannotFetch,
     /// Really asks for the image, with HEAD and then a range, as httpfs does.
     ProbesImage,
@@ -157,6 +181,12 @@ pub enum Quirk {
     BusyInPost,
     /// The vendor's boot action is not listed.
     NoBootAction,
+    /// Answers `UnsupportedOperation` to any override.
+    RefusesOverride,
+    /// The import does nothing, and its task is "Completed".
+    ImportCompletesWithErrors,
+    /// Has `HttpBootUri`, and the target `UefiHttp`.
+    HttpBoot,
     JobRunning,
     ChangesPending,
     SlowPower,

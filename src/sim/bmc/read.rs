@@ -22,7 +22,7 @@ impl State {
                 return Err(Answer::new(*status, Value::Null));
             }
         }
-        let mut body = self.resource(path).ok_or_else(|| self.not_found())?;
+        let mut body = self.resource(path).ok_or_else(|| self.not_found(path))?;
         if body["Members"].is_array() && (self.has(Quirk::Paged) || self.has(Quirk::EndlessPages)) {
             let skip: usize = call.query.strip_prefix("$skip=").and_then(|skip| skip.parse().ok()).unwrap_or(0);
             let next = skip.saturating_add(1);
@@ -30,6 +30,10 @@ impl State {
                 body["Members@odata.nextLink"] = json!(format!("{path}?$skip={next}"));
             }
             body["Members"] = body["Members"].get(skip).into_iter().cloned().collect();
+        }
+        if let Some(actions) = body.get_mut("Actions").and_then(Value::as_object_mut) {
+            actions.values_mut().filter(|_| self.has(Quirk::BlankActions)).for_each(|action| *action = json!({}));
+            actions.retain(|_, _| !self.has(Quirk::EmptyActions));
         }
         if self.has(Quirk::OddTypes) {
             distort(&mut body);
@@ -44,13 +48,19 @@ impl State {
     }
 
     fn task(&self, id: &str) -> Outcome {
-        let task = id.parse().ok().and_then(|id: usize| self.tasks.get(id)).ok_or_else(|| self.not_found())?;
+        let task = id.parse().ok().and_then(|id: usize| self.tasks.get(id)).ok_or_else(|| self.not_found(id))?;
         match task.due.saturating_sub(self.requests) {
+            0 if task.fails && self.has(Quirk::ImportCompletesWithErrors) => {
+                let job = json!({"Dell": {"JobState": "CompletedWithErrors"}});
+                let task =
+                    json!({"TaskState": "Completed", "TaskStatus": "Warning", "Messages": [task.message], "Oem": job});
+                Ok(Answer::new(200, task))
+            }
             0 => {
                 let state = if task.fails { "Exception" } else { "Completed" };
                 Ok(Answer::new(200, json!({"TaskState": state, "Messages": [task.message]})))
             }
-            left if left > A_WHILE && self.has(Quirk::SlowTasks) => Err(self.not_found()),
+            left if left > A_WHILE && self.has(Quirk::SlowTasks) => Err(self.not_found(id)),
             _ => Ok(Answer::new(200, json!({"TaskState": "Running"})).with("Retry-After", "10")),
         }
     }
@@ -82,6 +92,9 @@ impl State {
             }
             _ => {}
         }
+        if self.override_path() == path && body["Boot"].get("HttpBootUri").is_some() {
+            body["Boot"]["HttpBootUri"] = self.stored["HttpBootUri"].clone();
+        }
         Some(body)
     }
 
@@ -109,6 +122,9 @@ impl State {
         let drives =
             |volumes| (0..spec.drives.len()).filter(|index| spec.drives[*index].is_volume == volumes).collect();
         Some(match under_system.split('/').skip(1).collect::<Vec<_>>()[..] {
+            ["EthernetInterfaces"] if self.has(Quirk::DeadLinks) => {
+                collection(numbered("EthernetInterfaces", [99].into_iter().chain(0..spec.macs.len()).collect()))
+            }
             ["EthernetInterfaces"] => collection(numbered("EthernetInterfaces", (0..spec.macs.len()).collect())),
             ["EthernetInterfaces", id] => {
                 json!({"MACAddress": spec.macs.get(id.parse::<usize>().ok()?)?.as_str().to_uppercase()})

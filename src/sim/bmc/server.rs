@@ -45,6 +45,9 @@ async fn handle(
         }
         () => exchange(&shared, peer, call).await,
     };
+    if let Some(denial) = answer.as_ref().filter(|answer| answer.status == 401 && spec.has(Quirk::CutsDenialsShort)) {
+        return cut_short(denial).unwrap_or_else(|_| hang_up());
+    }
     answer.and_then(|answer| respond(answer, spec.has(Quirk::AbsoluteLinks)).ok()).unwrap_or_else(hang_up)
 }
 
@@ -107,6 +110,18 @@ fn respond(answer: Answer, absolute_links: bool) -> http::Result<Response> {
             response.header("Content-Type", "application/json").body(text.into())
         }
     }
+}
+
+fn cut_short(answer: &Answer) -> http::Result<Response> {
+    let start = futures::stream::iter([Ok(Bytes::from_static(b"{\"error\": "))]);
+    // The pause lets the start be sent.
+    let end = futures::stream::once(async {
+        tokio::time::sleep(std::time::Duration::from_millis(5)).await;
+        Err(io::Error::from(io::ErrorKind::ConnectionReset))
+    });
+    let response = Response::builder().status(answer.status).header("Content-Length", 400);
+    let response = answer.headers.iter().fold(response, |response, (name, value)| response.header(*name, value));
+    response.body(Body::from_stream(futures::StreamExt::chain(start, end)))
 }
 
 /// A body that fails makes the server close the connection.

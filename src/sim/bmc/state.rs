@@ -175,6 +175,9 @@ impl State {
             let text = message["Message"].as_str().unwrap_or_default();
             return Answer::new(status, json!(format!("<html><body><h1>Error</h1>{text}</body></html>")));
         }
+        if self.has(Quirk::ErrorTextInValue) {
+            return Answer::new(status, json!({"error": {"message": {"lang": "en", "value": message["Message"]}}}));
+        }
         let info = [json!({"MessageId": "Base.1.0.GeneralError"}), message];
         let general = "A general error has occurred. See ExtendedInfo for more information.";
         Answer::new(
@@ -183,8 +186,10 @@ impl State {
         )
     }
 
-    pub(super) fn not_found(&self) -> Answer {
-        self.refuse(404, "ResourceNotFound", "There is no such resource.")
+    /// An iDRAC says this in the words that other BMCs use for an image which they cannot fetch.
+    pub(super) fn not_found(&self, path: &str) -> Answer {
+        let id = if self.spec.vendor.is_dell() { "ResourceMissingAtURI" } else { "ResourceNotFound" };
+        self.refuse(404, id, &format!("The resource at the URI {path} was not found."))
     }
 
     pub(super) fn not_allowed(&self) -> Answer {
@@ -244,6 +249,9 @@ impl State {
         if call.path != ROOT || self.has(Quirk::RootNeedsLogin) {
             self.admit(call)?;
         }
+        if self.has(Quirk::FactoryPassword) && call.path != ROOT && !call.is_login() {
+            return Err(self.refuse(403, "PasswordChangeRequired", "Change the account first."));
+        }
         if self.has(Quirk::RedfishNeedsLicence) && call.path != ROOT && !call.is_login() {
             return Err(self.licence_refusal());
         }
@@ -295,7 +303,7 @@ impl State {
             is_known.then(|| (owner.to_owned(), name.rsplit('.').next().unwrap_or_default().to_owned()))
         };
         let action = tree.actions.get(&call.path).cloned().or_else(unlisted).filter(|_| call.method == Method::POST);
-        let (owner, name) = action.ok_or_else(|| self.not_found())?;
+        let (owner, name) = action.ok_or_else(|| self.not_found(&call.path))?;
         match (name.as_str(), call.body["VmmControlType"].as_str()) {
             ("Reset", _) if owner == tree.system => self.reset(call),
             ("InsertMedia" | "InsertVirtualMedia", _) | ("VmmControl", Some("Connect")) => self.insert(&owner, call),
@@ -303,8 +311,10 @@ impl State {
             ("Mount", _) => self.mount_configured(),
             ("UnMount", _) => self.eject("CD1", call),
             ("ImportSystemConfiguration", _) => self.import(&owner, call),
-            ("EnableRMedia", _) if call.body["RMediaState"] == "Enable" => {
-                self.stored["RemoteMediaOnAt"] = json!(self.requests + A_WHILE);
+            ("EnableRMedia", _) => {
+                let state = &call.body["RMediaState"];
+                self.stored["RemoteMediaOnAt"] = json!((state == "Enable").then_some(self.requests + A_WHILE));
+                self.stored["RMediaState"] = state.clone();
                 Answer::done()
             }
             _ => Err(self.refuse(400, "ActionNotSupported", "The action is not simulated.")),

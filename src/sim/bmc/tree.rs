@@ -163,6 +163,10 @@ impl Maker<'_> {
         } else {
             "Cd"
         }));
+        if spec.has(Quirk::HttpBoot) {
+            targets.push("UefiHttp");
+            boot["HttpBootUri"] = Value::Null;
+        }
         targets.extend(vendor.is_supermicro().then_some("UsbCd"));
         if !spec.has(Quirk::NoAllowableTargets) {
             let key = if vendor == Vendor::Ilo4 {
@@ -216,6 +220,12 @@ impl Maker<'_> {
             system["@Redfish.Settings"]["SettingsObject"] = link(format!("{path}/Settings"));
             self.put(format!("{path}/Settings"), json!({"Boot": boot}));
         }
+        if spec.has(Quirk::DeadLinks) {
+            system["@Redfish.Settings"]["SettingsObject"] = link(format!("{path}/Gone"));
+        }
+        if spec.has(Quirk::MediaServiceOff) {
+            system["VirtualMediaConfig"]["ServiceEnabled"] = json!(false);
+        }
         if spec.has(Quirk::FutureStateOnly) {
             self.put(format!("{path}/SD"), json!({}));
         }
@@ -265,6 +275,9 @@ impl Maker<'_> {
         }
         let mut slots = match () {
             () if spec.has(Quirk::ConsoleSlot) => vec![("CD0", "CD"), ("DVD", "DVD")],
+            () if spec.has(Quirk::ConsoleSlotsFirst) => {
+                vec![("Slot_0", "CD"), ("Slot_1", "CD"), ("Slot_2", "CD"), ("Slot_3", "CD")]
+            }
             () if spec.has(Quirk::UselessSlots) => vec![("CD0", "CD"), ("CD1", "CD"), ("CD2", "CD")],
             () => vendor.names().slots.to_vec(),
         };

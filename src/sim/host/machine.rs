@@ -63,7 +63,7 @@ impl From<&Booted> for Boot {
     fn from(booted: &Booted) -> Self {
         match booted {
             Booted::Off => Self::Off,
-            Booted::Disk => Self::Disk,
+            Booted::Disk | Booted::Http { .. } | Booted::Pxe => Self::Disk,
             Booted::Cd { url } => Self::VirtualMedia(url.clone()),
         }
     }

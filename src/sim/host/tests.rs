@@ -94,8 +94,9 @@ impl Bench {
         let bmcs = Bmcs::new(Profiles::load(None).unwrap(), AddressPolicy::Any, Patience::brief());
         let mut bmc = bmcs.connect(&target).await.unwrap();
         power_off(&mut bmc).await.unwrap();
-        bmc.insert(&MediaUrls { http: None, https: Some(self.iso_url.clone()) }).await.unwrap();
-        bmc.boot_once().await.unwrap();
+        let urls = MediaUrls::from(self.iso_url.clone());
+        bmc.insert(&urls).await.unwrap();
+        bmc.boot_once(&urls).await.unwrap();
         power_on(&mut bmc).await.unwrap();
         bmc
     }
@@ -190,7 +191,7 @@ async fn power_off_stops_it_and_an_ejected_cd_breaks_its_install() {
     assert!(bench.server.installs().is_empty());
 
     bench.service.check_ins.lock().unwrap().clear();
-    bmc.boot_once().await.unwrap();
+    bmc.boot_once(&bench.iso_url.clone().into()).await.unwrap();
     power_on(&mut bmc).await.unwrap();
     bench.wait(Stage::Write).await;
     bmc.eject().await.unwrap();

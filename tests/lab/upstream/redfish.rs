@@ -73,7 +73,7 @@ async fn boot(bmcs: &Bmcs, target: &Target) -> Result<Machine, BmcError> {
     power_off(&mut bmc).await?;
     bmc.eject().await?;
     bmc.insert(&urls()).await?;
-    bmc.boot_once().await?;
+    bmc.boot_once(&urls()).await?;
     power_on(&mut bmc).await?;
     let machine = bmc.machine().clone();
     bmc.close().await;

@@ -100,7 +100,16 @@ fn read_bmc(form: &mut Form, is_new_login: bool) -> BmcChange {
     let (username, password) =
         if is_typed { (form.required("bmc.username"), form.required_secret("bmc.password")) } else { (None, None) };
     let (profile, tls) = (form.optional("bmc.profile"), read_tls(form));
-    BmcChange { address, credential, username, password, profile, tls, profile_overrides: None }
+    BmcChange {
+        address,
+        credential,
+        username,
+        password,
+        profile,
+        tls,
+        profile_overrides: None,
+        boot: form.optional("bmc.boot"),
+    }
 }
 
 pub async fn edit(mut visit: Visit) -> Shown {
