@@ -34,6 +34,9 @@ async fn main() -> anyhow::Result<()> {
     if wants("serving") {
         serving::beside_nginx(&world).await?;
     }
+    if wants("rootfs") {
+        serving::rootfs(&world).await?;
+    }
     if wants("preparing") {
         offline::preparing(&world).await?;
     }

@@ -32,7 +32,7 @@ fn succeed(command: &mut Command) -> anyhow::Result<()> {
 
 pub async fn preparing(world: &World) -> anyhow::Result<()> {
     let request = json!({"cluster": World::CLUSTER, "hostname": "worker-0.example.com", "install_disk": "/dev/sda",
-        "addresses": ["192.0.2.10/24"], "network": {"interface": "eno1", "gateway": ["192.0.2.1"]}});
+        "iso": "minimal", "addresses": ["192.0.2.10/24"], "network": {"interface": "eno1", "gateway": ["192.0.2.1"]}});
     let service = Service::start(world, &world.cluster, Engine::SQLite, &[]).await?;
     let digest = service.enroll_until(&request, "booting").await?["image"].take();
     let mut database = sqlx::SqliteConnection::connect(&service.database).await?;

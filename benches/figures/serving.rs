@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
+use rackjoin::image::inspect::Layout;
 use rackjoin::sim::world::World;
 use serde_json::json;
 use tokio::process::{Child, Command};
@@ -99,6 +100,50 @@ pub async fn beside_nginx(world: &World) -> anyhow::Result<()> {
             row(&measure, format!("**{ratio:.2}×**: {our_text}"), format!("nginx: {their_text}"), verdict);
         }
     }
+    Ok(())
+}
+
+async fn rootfs_of(service: &Service, host: usize) -> anyhow::Result<Url> {
+    let request = json!({"cluster": World::CLUSTER, "hostname": format!("reader-{host}"), "iso": "minimal"});
+    let url: Url = serde_json::from_value(service.enroll_until(&request, "booting").await?["iso_url"].take())?;
+    let iso = reqwest::Client::builder().no_proxy().build()?.get(url).send().await?.bytes().await?;
+    let line = Layout::read(&iso).await?.kernel_args.context("no kernel line")?.current;
+    Ok(line.split(' ').find_map(|word| word.strip_prefix("coreos.live.rootfs_url=")).context("no URL")?.parse()?)
+}
+
+pub async fn rootfs(world: &World) -> anyhow::Result<()> {
+    let service = Service::start(world, &world.cluster, Engine::SQLite, &[("TOKIO_WORKER_THREADS", "1")]).await?;
+    let (_nginx, nginx, [_, theirs]) = start_nginx(world).await?;
+    let (mut urls, mut peaks) = (Vec::new(), Vec::new());
+    for (hosts, who) in [(1, "one host"), (50, "50 hosts at once")] {
+        while urls.len() < hosts {
+            urls.push(rootfs_of(&service, urls.len()).await?);
+        }
+        let (load, mut readings) = (Load { connections: hosts, kibibytes: 0, seconds: 4 }, [Vec::new(), Vec::new()]);
+        let mut highest = 0.0_f64;
+        for _ in 0..ROUNDS {
+            let (reading, peak) = service.usage().peak_during(load.on(world, &urls, service.usage())).await?;
+            highest = highest.max(peak);
+            readings[0].push(reading);
+            readings[1].push(load.on(world, std::slice::from_ref(&theirs), nginx).await?);
+        }
+        peaks.push(highest);
+        let [(our_rate, our_text), (their_rate, their_text)] = readings.map(|readings| summarize(&readings));
+        let (ratio, measure) = (our_rate / their_rate, format!("The rootfs over HTTPS, {who}"));
+        row(
+            &measure,
+            format!("**{ratio:.2}×**: {our_text}"),
+            format!("nginx: {their_text}"),
+            Some(("1.3×", ratio >= 1.3)),
+        );
+    }
+    let (ours, beside) = (format!("{:.0} MiB", peaks[1]), format!("one host: {:.0} MiB", peaks[0]));
+    row(
+        "The rootfs over HTTPS, 50 hosts at once: private memory",
+        ours,
+        beside,
+        Some(("+50 MiB", peaks[1] - peaks[0] <= 50.0)),
+    );
     Ok(())
 }
 

@@ -10,6 +10,8 @@ spec:
   template:
     spec:
       serviceAccountName: rackjoin
+      # A host cannot resume the download of its root file system, so rackjoin waits up to five minutes for it.
+      terminationGracePeriodSeconds: 330
       # Service links would define RACKJOIN_PORT and the like, among the variables that rackjoin reads as settings.
       enableServiceLinks: false
       # No runAsUser or fsGroup: OpenShift assigns both, and its restricted policy refuses fixed ones.

@@ -53,7 +53,7 @@ pub fn listen(address: SocketAddr, flag: &str) -> anyhow::Result<TcpListener> {
 }
 
 fn bind(settings: &Boot, given: Option<SocketAddr>, port: u16, flag: &str) -> anyhow::Result<TcpListener> {
-    let is_direct = settings.media_url.is_empty() && settings.host_url.is_none();
+    let is_direct = settings.media_url.is_empty() && settings.host_url.is_none() && settings.firmware_url.is_none();
     let address = match (given, &settings.advertise) {
         (Some(given), _) => given,
         (None, Some(Host::Ipv4(ip))) if is_direct && ip.is_loopback() => (*ip, port).into(),
@@ -81,12 +81,14 @@ fn urls(settings: &Boot, http_port: u16, https_port: u16) -> anyhow::Result<Boot
     let host = settings.host_url.clone().or(direct_https.clone()).or(given("https")?);
     let host = host.context("hosts need an HTTPS URL for their ignition: add --host-url or --advertise")?;
     ensure!(host.scheme() == "https", "--host-url must be https://, as the ignition holds the cluster's secrets");
+    let firmware = settings.firmware_url.clone().or(direct_http.clone()).or(given("http")?);
+    ensure!(firmware.iter().all(|url| url.scheme() == "http"), "--firmware-url must be http://");
     // BMCs that were given a URL of their own cannot be assumed to reach the advertised one.
     let (media_http, media_https) = match settings.media_url.is_empty() {
         true => (direct_http, direct_https.or(Some(host.clone()))),
         false => (given("http")?, given("https")?),
     };
-    Ok(BootUrls { media_http, media_https, host })
+    Ok(BootUrls { media_http, media_https, host, firmware })
 }
 
 #[cfg(test)]

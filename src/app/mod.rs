@@ -140,7 +140,7 @@ impl App {
         let tls = self.service.authority.issue_server(&names)?.server_config()?;
         let isos = Arc::new(ServedIsos::new(self.service.clone()));
         let media = boot::routes::media(isos.clone(), self.service.clone());
-        let everything = media.clone().merge(boot::routes::host(self.service.clone()));
+        let everything = media.clone().merge(boot::routes::host(isos.clone(), self.service.clone()));
         self.tasks.spawn(serve(listeners.http, None, media, self.stop.clone()));
         self.tasks.spawn(serve(listeners.https, Some(tls), everything, self.stop.clone()));
         self.spawn_until_stopped(async move { isos.maintain().await });

@@ -72,6 +72,9 @@ pub struct Boot {
     /// The HTTPS base URL that booting hosts use, behind NAT or a NodePort
     #[arg(long, env = "RACKJOIN_HOST_URL", value_name = "URL", value_parser = parse_base_url)]
     pub host_url: Option<Url>,
+    /// The HTTP base URL that firmware uses for HTTP boot, behind NAT or a NodePort
+    #[arg(long, env = "RACKJOIN_FIRMWARE_URL", value_name = "URL", value_parser = parse_base_url)]
+    pub firmware_url: Option<Url>,
 }
 
 #[derive(Debug, Clone, Args)]

@@ -1,9 +1,11 @@
-//! Who is served one ISO. A BMC shows the URL to all of its users, so once it has read the ISO nobody else may.
+//! Who is served one ISO. A BMC shows the URL to all of its users, so once it, or the firmware that it
+//! told, has read the ISO nobody else may.
 
 use std::net::IpAddr;
 use std::time::Duration;
 
 use crate::enrollment::Enrollment;
+use crate::model::boot_method::BootMethod;
 
 /// A BMC that waits longer for its first range gives up.
 const LOOKUP_PATIENCE: Duration = Duration::from_secs(3);
@@ -12,6 +14,8 @@ const LOOKUP_PATIENCE: Duration = Duration::from_secs(3);
 pub(super) struct Audience {
     /// The BMC's. Empty for a boot by hand.
     addresses: Vec<IpAddr>,
+    /// The firmware's address is known only once it reads.
+    is_for_first_reader: bool,
     is_closed: bool,
     has_refused: bool,
 }
@@ -29,7 +33,8 @@ pub(super) enum Admission {
 impl Audience {
     /// `bmc` is the name or address at which the enrollment reaches its BMC. `None` if that cannot be resolved just now.
     pub(super) async fn of(enrollment: &Enrollment, bmc: Option<&str>) -> Option<Self> {
-        let mut audience = Self::default();
+        let is_for_first_reader = enrollment.boot_method() == Some(BootMethod::Http);
+        let mut audience = Self { is_for_first_reader, ..Self::default() };
         audience.follow(enrollment);
         if let Some(bmc) = bmc.filter(|_| !audience.is_closed) {
             let found = tokio::time::timeout(LOOKUP_PATIENCE, tokio::net::lookup_host((bmc, 0))).await;
@@ -46,6 +51,9 @@ impl Audience {
     }
 
     pub(super) fn admit(&mut self, peer: IpAddr) -> Admission {
+        if self.is_for_first_reader && !self.is_closed {
+            self.addresses = vec![peer];
+        }
         match (self.addresses.contains(&peer), self.is_closed) {
             (true, false) => {
                 self.is_closed = true;

@@ -11,12 +11,13 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::audience::{Admission, Audience};
-use super::meter::{Reader, Reading};
+use super::files::{Boot, Files, ServedPxe};
+use super::meter::{Meter, Reader, Reading};
 use super::range::Served;
 use crate::crypto::sha256;
 use crate::enrollment::host_calls::CallError;
 use crate::enrollment::{Enrollment, update};
-use crate::image::HostIso;
+use crate::model::boot_method::BootMethod;
 use crate::model::failure::Explain;
 use crate::model::id::Id;
 use crate::registry::Service;
@@ -37,18 +38,20 @@ const IDLE_LIMIT: Duration = Duration::from_secs(600);
 /// One that has ended leaves sooner: this long after a change to its enrollment, the record is read again.
 const CHANGED_LIMIT: Duration = Duration::from_secs(10);
 
-/// Of the secret in an ISO's URL.
+/// Of the secret in an ISO's URL. It is also the token in the URL of its root file system.
 type Hash = [u8; 32];
 
 struct Entry {
-    served: Arc<Served>,
+    files: Files,
     enrollment: Id,
     attempt: u32,
     expires_at: Timestamp,
     checked: Instant,
     is_stale: bool,
     changed: Option<Instant>,
-    reader: Reader,
+    boot_reader: Reader,
+    rootfs_reader: Reader,
+    is_rootfs_noted: bool,
     audience: Audience,
 }
 
@@ -56,6 +59,14 @@ impl Entry {
     fn note_change(&mut self) {
         self.is_stale = true;
         self.changed.get_or_insert_with(Instant::now);
+    }
+
+    fn look(&mut self, look: fn(&mut Reader, &Meter) -> Reading) -> [Reading; 2] {
+        [look(&mut self.boot_reader, &self.files.boot_meter), look(&mut self.rootfs_reader, &self.files.rootfs_meter)]
+    }
+
+    fn is_idle(&self) -> bool {
+        self.boot_reader.is_quiet() && self.rootfs_reader.is_quiet() && self.checked.elapsed() > IDLE_LIMIT
     }
 }
 
@@ -78,7 +89,13 @@ impl Entries {
 }
 
 /// Bytes that are not in the record yet, by enrollment and attempt.
-type Reads = HashMap<(Id, u32), u64>;
+type Reads = HashMap<(Id, u32), Unrecorded>;
+
+#[derive(Clone, Copy, Default)]
+struct Unrecorded {
+    boot: u64,
+    rootfs: u64,
+}
 
 pub struct ServedIsos {
     service: Arc<Service>,
@@ -91,21 +108,27 @@ impl ServedIsos {
         Self { service, entries: Mutex::default(), loaded: Notify::new() }
     }
 
+    pub(super) fn service(&self) -> &Service {
+        &self.service
+    }
+
     pub async fn get(&self, secret: &str, peer: IpAddr) -> Result<Arc<Served>, CallError> {
         let hash = sha256(secret);
-        self.refresh(secret, hash).await?;
+        self.refresh(hash).await?;
         let (admission, served, id, attempt) = {
             let mut entries = self.entries.lock();
             let entry = entries.by_hash.get_mut(&hash).ok_or(CallError::Dead)?;
+            let Boot::Iso(served) = &entry.files.boot else { return Err(CallError::Dead) };
             match entry.audience.admit(peer) {
-                Admission::Serve => return Ok(entry.served.clone()),
-                other => (other, entry.served.clone(), entry.enrollment.clone(), entry.attempt),
+                Admission::Serve => return Ok(served.clone()),
+                other => (other, served.clone(), entry.enrollment.clone(), entry.attempt),
             }
         };
         let note = |enrollment: &mut Enrollment| match &admission {
             Admission::Close(addresses) => enrollment.iso_read_by_its_bmc(attempt, addresses),
             _ => {
-                enrollment.warn(format!("{peer} asked for the ISO and was refused, as only its BMC may read it"));
+                enrollment
+                    .warn(format!("{peer} asked for the ISO and was refused, as only its BMC or firmware may read it"));
                 Ok(())
             }
         };
@@ -117,8 +140,39 @@ impl ServedIsos {
         if matches!(admission, Admission::Refuse { .. }) { Err(CallError::Dead) } else { Ok(served) }
     }
 
+    /// The caller answers for who asks.
+    pub(super) async fn pxe_files(&self, secret: &str) -> Result<Arc<ServedPxe>, CallError> {
+        let hash = sha256(secret);
+        self.refresh(hash).await?;
+        match self.entries.lock().by_hash.get(&hash).map(|entry| &entry.files.boot) {
+            Some(Boot::Pxe(files)) => Ok(files.clone()),
+            _ => Err(CallError::Dead),
+        }
+    }
+
+    /// It is the same for all hosts and public, so anyone with the token may read it.
+    pub(super) async fn rootfs(&self, token: &str) -> Result<Arc<Served>, CallError> {
+        let hash = hex::FromHex::from_hex(token).map_err(|_| CallError::Dead)?;
+        self.refresh(hash).await?;
+        let (served, first) = {
+            let mut entries = self.entries.lock();
+            let entry = entries.by_hash.get_mut(&hash).ok_or(CallError::Dead)?;
+            let is_first = !std::mem::replace(&mut entry.is_rootfs_noted, true);
+            (
+                entry.files.rootfs.clone().ok_or(CallError::Dead)?,
+                is_first.then(|| (entry.enrollment.clone(), entry.attempt)),
+            )
+        };
+        if let Some((id, attempt)) = first {
+            let note = |enrollment: &mut Enrollment| enrollment.rootfs_asked(attempt, self.service.clock.now());
+            // The bytes that follow are recorded in any case.
+            let _ = tokio::time::timeout(RECHECK_PATIENCE, update(&self.service, &id, note)).await;
+        }
+        Ok(served)
+    }
+
     /// Leaves the ISO among the entries, if it is to be served.
-    async fn refresh(&self, secret: &str, hash: Hash) -> Result<(), CallError> {
+    async fn refresh(&self, hash: Hash) -> Result<(), CallError> {
         let known = match self.entries.lock().by_hash.get_mut(&hash) {
             Some(entry) if !entry.is_stale && entry.checked.elapsed() < TRUSTED_FOR => return Ok(()),
             // Reads that arrive meanwhile go on as before, and so do all of them while the database is away.
@@ -129,7 +183,8 @@ impl ServedIsos {
             None => None,
         };
         let patience = if known.is_some() { RECHECK_PATIENCE } else { FIRST_READ_PATIENCE };
-        let found = tokio::time::timeout(patience, self.service.store.enrollment_by_media_secret(secret)).await;
+        let found =
+            tokio::time::timeout(patience, self.service.store.enrollment_by_media_hash(&hex::encode(hash))).await;
         let now = self.service.clock.now();
         match (found, known) {
             (Ok(Ok(Some(enrollment))), known) if enrollment.live_media(now).is_some() => match known {
@@ -156,25 +211,30 @@ impl ServedIsos {
             place: format!("overlays/{}", enrollment.id),
             cause: format!("{:?}", error.classify()),
         })?;
-        let iso = HostIso::new(&image, overlay).inspect_err(|error| tracing::error!(%error, "cannot map an image"));
-        let served = Arc::new(Served::new(iso.map_err(|_| CallError::NotYet)?, media.created_at.into()));
-        let machine = match enrollment.machine.as_ref().filter(|_| enrollment.uses_bmc()) {
-            Some(id) => self.service.store.get::<MachineRecord>(id.as_str()).await?,
-            None => None,
-        };
+        let files = Files::of(enrollment, media, &image, overlay).await;
+        let files = files
+            .inspect_err(|error| tracing::error!(%error, "cannot serve an image"))
+            .map_err(|_| CallError::NotYet)?;
+        let machine =
+            match enrollment.machine.as_ref().filter(|_| enrollment.boot_method() == Some(BootMethod::VirtualMedia)) {
+                Some(id) => self.service.store.get::<MachineRecord>(id.as_str()).await?,
+                None => None,
+            };
         let audience = Audience::of(enrollment, machine.as_ref().and_then(|it| Some(it.bmc()?.address.host()))).await;
         let audience = audience.ok_or(CallError::NotYet)?;
         let mut entries = self.entries.lock();
         entries.hash_by_enrollment.insert(enrollment.id.to_string(), hash);
         entries.by_hash.entry(hash).or_insert(Entry {
-            served,
+            files,
             enrollment: enrollment.id.clone(),
             attempt: enrollment.attempt,
             expires_at: media.expires_at,
             checked: Instant::now(),
             is_stale: false,
             changed: None,
-            reader: Reader::default(),
+            boot_reader: Reader::default(),
+            rootfs_reader: Reader::default(),
+            is_rootfs_noted: enrollment.progress.rootfs_asked,
             audience,
         });
         self.loaded.notify_one();
@@ -220,24 +280,26 @@ impl ServedIsos {
     /// Adds to `reads`, and returns the ISOs that may have ended.
     fn look_at_entries(&self, reads: &mut Reads) -> Vec<(Hash, Id)> {
         let Entries { by_hash, hash_by_enrollment, ended } = &mut *self.entries.lock();
-        let mut count = |entry: &Entry, Reading { fresh, to_record }| {
-            self.service.vitals.iso_bytes.inc_by(fresh);
-            if to_record > 0 {
-                *reads.entry((entry.enrollment.clone(), entry.attempt)).or_default() += to_record;
+        let mut count = |entry: &mut Entry, look| {
+            let [boot, rootfs] = entry.look(look);
+            self.service.vitals.iso_bytes.inc_by(boot.fresh);
+            self.service.vitals.rootfs_bytes.inc_by(rootfs.fresh);
+            if boot.to_record + rootfs.to_record > 0 {
+                let unrecorded = reads.entry((entry.enrollment.clone(), entry.attempt)).or_default();
+                unrecorded.boot += boot.to_record;
+                unrecorded.rootfs += rootfs.to_record;
             }
         };
         let mut changed = Vec::new();
         for (hash, entry) in by_hash.iter_mut() {
-            let reading = entry.reader.look(&entry.served.meter);
-            count(entry, reading);
+            count(entry, Reader::look);
             if entry.changed.take_if(|changed| changed.elapsed() > CHANGED_LIMIT).is_some() {
                 changed.push((*hash, entry.enrollment.clone()));
             }
         }
-        let idle = by_hash.extract_if(|_, entry| entry.reader.is_quiet() && entry.checked.elapsed() > IDLE_LIMIT);
+        let idle = by_hash.extract_if(|_, entry| entry.is_idle());
         for mut entry in idle.map(|(_, entry)| entry).chain(std::mem::take(ended)) {
-            let reading = entry.reader.last_look(&entry.served.meter);
-            count(&entry, reading);
+            count(&mut entry, Reader::last_look);
         }
         hash_by_enrollment.retain(|_, hash| by_hash.contains_key(hash));
         changed
@@ -258,8 +320,12 @@ impl ServedIsos {
     }
 
     /// Hands the bytes back if they are to be tried again: they may be the only sign that the BMC reached us.
-    async fn record(&self, ((id, attempt), bytes): ((Id, u32), u64)) -> Option<((Id, u32), u64)> {
-        let add = |enrollment: &mut Enrollment| enrollment.iso_read(attempt, bytes, self.service.clock.now());
+    async fn record(&self, ((id, attempt), bytes): ((Id, u32), Unrecorded)) -> Option<((Id, u32), Unrecorded)> {
+        let (now, Unrecorded { boot, rootfs }) = (self.service.clock.now(), bytes);
+        let add = |enrollment: &mut Enrollment| {
+            (boot > 0).then(|| enrollment.iso_read(attempt, boot, now)).transpose()?;
+            (rootfs > 0).then(|| enrollment.rootfs_read(attempt, rootfs, now)).transpose().map(drop)
+        };
         let error = update(&self.service, &id, add).await.err()?;
         tracing::debug!(%error, enrollment = %id, "cannot record reads of the ISO");
         error.is_transient().then_some(((id, attempt), bytes))

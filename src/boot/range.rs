@@ -1,4 +1,4 @@
-//! Answers a BMC's reads of an ISO: `HEAD`, and `GET` of the whole or of one range.
+//! Answers reads of an ISO or a part of one: `HEAD`, and `GET` of the whole or of one range.
 
 #[cfg(test)]
 mod tests;
@@ -15,19 +15,22 @@ use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use httpdate::HttpDate;
 
 use super::meter::Meter;
-use crate::image::HostIso;
+use crate::image::ImageFile;
+use crate::net::serve::Unresumable;
 
-/// An ISO at its URL.
+/// A file at its URL.
 pub struct Served {
-    iso: HostIso,
-    modified: Bytes,
-    pub meter: Meter,
+    pub(super) file: ImageFile,
+    pub(super) modified: Bytes,
+    pub meter: Arc<Meter>,
+    /// A BMC asks again for a range that broke off. Firmware and an initramfs give up.
+    pub(super) can_resume: bool,
 }
 
 impl Served {
     /// `modified` must be the same for as long as the URL lives, or some clients download the ISO again.
-    pub fn new(iso: HostIso, modified: SystemTime) -> Self {
-        Self { iso, modified: HttpDate::from(modified).to_string().into(), meter: Meter::default() }
+    pub fn new(file: ImageFile, modified: SystemTime) -> Self {
+        Self { file, modified: HttpDate::from(modified).to_string().into(), meter: Arc::default(), can_resume: true }
     }
 }
 
@@ -35,7 +38,7 @@ pub fn respond(served: Arc<Served>, method: &Method, headers: &HeaderMap) -> Res
     if !matches!(*method, Method::GET | Method::HEAD) {
         return (StatusCode::METHOD_NOT_ALLOWED, [(ALLOW, "GET, HEAD")]).into_response();
     }
-    let (size, modified) = (served.iso.len(), served.modified.clone());
+    let (size, modified) = (served.file.len(), served.modified.clone());
     // We send no entity tag, so only our own date can show that the client's copy is this one.
     let is_same_file = headers.get(IF_RANGE).is_none_or(|validator| validator.as_bytes() == modified);
     let asked = headers.get(RANGE).filter(|_| is_same_file && method == Method::GET);
@@ -55,9 +58,11 @@ pub fn respond(served: Arc<Served>, method: &Method, headers: &HeaderMap) -> Res
     for (name, text) in [(CONTENT_RANGE, content_range.map(Bytes::from)), (LAST_MODIFIED, Some(modified))] {
         head.extend(text.and_then(|text| HeaderValue::from_maybe_shared(text).ok()).map(|value| (name, value)));
     }
+    let unresumable = (!served.can_resume).then_some(Unresumable);
     let mut response =
         Response::new(if method == Method::HEAD || range.is_empty() { Body::empty() } else { body(served, range) });
     (*response.status_mut(), *response.headers_mut()) = (status, head);
+    unresumable.into_iter().for_each(|mark| _ = response.extensions_mut().insert(mark));
     response
 }
 
@@ -65,7 +70,7 @@ pub fn respond(served: Arc<Served>, method: &Method, headers: &HeaderMap) -> Res
 fn body(served: Arc<Served>, range: Range<u64>) -> Body {
     Body::from_stream(futures::stream::try_unfold((served, range), |(served, mut range)| async move {
         let piece = served
-            .iso
+            .file
             .piece(range.clone())
             .await
             .inspect_err(|error| tracing::error!(%error, "cannot read an image"))?;

@@ -1,4 +1,5 @@
-//! The routes of the boot listeners. Each needs a secret in its path: one enrollment's own, or the probe's.
+//! The routes of the boot listeners. But for iPXE's scripts, each needs a secret in its path: one enrollment's own, or
+//! the probe's.
 
 pub mod probe;
 
@@ -10,12 +11,12 @@ use axum::extract::{ConnectInfo, DefaultBodyLimit, FromRequestParts, Json, Path,
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use bytes::Bytes;
-use http::StatusCode;
 use http::header::{AUTHORIZATION, CACHE_CONTROL, RETRY_AFTER};
 use http::request::Parts;
+use http::{HeaderMap, Method, StatusCode};
 
 use super::isos::ServedIsos;
-use super::range;
+use super::{ipxe, range};
 use crate::enrollment::host_calls::{self, CallError};
 use crate::registry::Service;
 
@@ -25,12 +26,19 @@ const REPORT_LIMIT: usize = 256 << 10;
 /// Served over HTTP as well as HTTPS, as many BMCs take only one of them.
 pub fn media(isos: Arc<ServedIsos>, service: Arc<Service>) -> Router {
     let probe = get(probe::answer).with_state(service);
-    Router::new().route("/m/{file}", get(iso)).route("/m/{file}/probe", probe).with_state(isos)
+    Router::new()
+        .route("/m/{file}", get(iso))
+        .route("/m/{file}/probe", probe)
+        .route("/boot.ipxe", get(ipxe::first_script))
+        .route("/ipxe/host", get(ipxe::host_script))
+        .route("/ipxe/{secret}/{file}", get(ipxe::file))
+        .with_state(isos)
 }
 
 /// Served over HTTPS only: the ignition holds the cluster's secrets.
-pub fn host(service: Arc<Service>) -> Router {
+pub fn host(isos: Arc<ServedIsos>, service: Arc<Service>) -> Router {
     Router::new()
+        .route("/r/{token}/rootfs.img", get(rootfs).with_state(isos))
         // A HEAD would otherwise run the same handler, and could use up the permit.
         .route("/h/{secret}/ignition", get(ignition).post(ignition).head(StatusCode::METHOD_NOT_ALLOWED))
         .route("/h/{secret}/targets", post(targets))
@@ -47,6 +55,15 @@ async fn iso(State(isos): State<Arc<ServedIsos>>, request: Request) -> Result<Re
     let peer = head.extensions.get::<ConnectInfo<SocketAddr>>().map(|peer| peer.ip().to_canonical());
     let (secret, peer) = secret.zip(peer).ok_or(CallError::Dead)?;
     Ok(range::respond(isos.get(secret, peer).await?, &head.method, &head.headers))
+}
+
+async fn rootfs(
+    State(isos): State<Arc<ServedIsos>>,
+    Path(token): Path<String>,
+    method: Method,
+    headers: HeaderMap,
+) -> Result<Response, CallError> {
+    Ok(range::respond(isos.rootfs(&token).await?, &method, &headers))
 }
 
 /// Someone who knows a host's URL. It is established before the body is read, so a stranger's costs no memory.

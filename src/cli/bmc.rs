@@ -260,7 +260,7 @@ async fn boot(
 
 async fn eject(bmc: &mut Bmc, notebook: &Notebook, json: bool) -> anyhow::Result<()> {
     let is_recalled = notebook.read().is_some();
-    let left = bmc.release_unknown(is_recalled).await.map_err(explained)?;
+    let left = bmc.release_unknown().await.map_err(explained)?;
     left.iter().for_each(|what| remark(format!("warning: {what}")));
     if is_recalled {
         notebook.write(bmc.notes());

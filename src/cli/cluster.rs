@@ -74,6 +74,9 @@ pub struct Settings {
     /// A pool's default image; POOL= clears it
     #[arg(long, value_name = "POOL=IMAGE", value_parser = flags::key_and_value)]
     pool_image: Vec<(String, String)>,
+    /// The ISO for hosts that name none, minimal or full; "" lets rackjoin choose for each
+    #[arg(long, value_name = "KIND", value_parser = ["minimal", "full", ""], hide_possible_values = true)]
+    iso: Option<String>,
     /// What ties a client CSR to a host; name is weaker [default: account]
     #[arg(long, value_parser = ["account", "name"])]
     csr_binding: Option<String>,
@@ -104,6 +107,7 @@ impl Settings {
             ("node_networks", (!self.node_networks.is_empty()).then(|| json!(self.node_networks))),
             ("image", self.image.map(or_cleared)),
             ("pool_images", Some(pool_images.collect())),
+            ("iso", self.iso.map(or_cleared)),
             ("csr_binding", self.csr_binding.map(Value::from)),
             ("subnets", subnets.map(|subnets| json!(subnets))),
             ("ssh_keys", (!self.ssh_key.is_empty()).then(|| json!(ssh_keys))),
@@ -169,6 +173,7 @@ async fn show(client: &Client, cluster: ClusterView, facts: ClusterFacts, json: 
         ("Node networks", Some(joined(networks))),
         ("Static subnets", Some(joined(spec.subnets.iter().map(|subnet| subnet.cidr)))),
         ("Image", spec.image),
+        ("ISO", spec.iso.map(|iso| iso.to_string())),
         ("Pool images", Some(joined(spec.pool_images.iter().map(|(pool, image)| format!("{pool}={image}"))))),
     ])?;
     if let Some(problem) = facts.problem {

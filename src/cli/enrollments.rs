@@ -161,7 +161,9 @@ fn print_enrollment(it: &EnrollmentView) -> anyhow::Result<()> {
         ("BMC", it.bmc_address.as_ref().map(ToString::to_string)),
         ("Disk", Some([it.disk_state.as_str().to_owned()].into_iter().chain(disk).collect::<Vec<_>>().join(": "))),
         ("Network", it.network.clone()),
-        ("ISO URL", it.iso_url.as_ref().filter(|_| it.bmc_address.is_none()).map(ToString::to_string)),
+        ("Boots", it.boot_summary()),
+        ("Read", it.read_so_far()),
+        ("ISO URL", it.iso_to_boot().map(ToString::to_string)),
         ("Last sign", it.last_sign.as_ref().map(|sign| format!("{}, {}", local_time(sign.at), sign.what))),
         ("Clean-up due", Some(joined(&it.cleanup))),
     ])?;

@@ -12,6 +12,7 @@ use super::output::Usage;
 use crate::app::settings::parse_seconds;
 use crate::model::bmc::{BmcRequest, BmcTls, Fingerprint, ca_certificates};
 use crate::model::bmc_address::BmcAddress;
+use crate::model::boot_method::BootMethod;
 use crate::model::kernel_arg::KernelArg;
 use crate::model::names::Name;
 use crate::model::page::Page;
@@ -80,6 +81,9 @@ pub struct BmcArgs {
     /// A profile, in place of the one that recognises the BMC
     #[arg(long, value_name = "NAME", requires = "bmc")]
     bmc_profile: Option<Name>,
+    /// How the machine is booted: virtual_media, http, ipxe or manual [default: virtual_media]
+    #[arg(long, value_name = "METHOD")]
+    pub boot: Option<BootMethod>,
     #[command(flatten)]
     tls: BmcTlsArgs,
 }
@@ -89,10 +93,16 @@ impl BmcArgs {
         let address = match (self.bmc, &self.credential) {
             (Some(address), _) => address,
             (None, Some(_)) => bail!(Usage("--credential needs --bmc".into())),
+            (None, None) if self.boot.is_some() => bail!(Usage("--boot needs --bmc".into())),
             (None, None) => return Ok(None),
         };
         let tls = self.tls.given()?.unwrap_or_default();
-        let request = BmcRequest { profile: self.bmc_profile, tls, ..BmcRequest::at(address) };
+        let request = BmcRequest {
+            profile: self.bmc_profile,
+            tls,
+            boot: self.boot.unwrap_or_default(),
+            ..BmcRequest::at(address)
+        };
         if self.credential.is_some() {
             return Ok(Some(BmcRequest { credential: self.credential, ..request }));
         }

@@ -7,8 +7,10 @@ use clap::{Args, Subcommand};
 
 use super::{flags, input, output};
 use crate::inventory::{self, Defaults};
+use crate::model::boot_method::BootMethod;
 use crate::model::check_name::IgnorableCheck;
 use crate::model::disk::DiskHints;
+use crate::model::iso_kind::IsoKind;
 use crate::model::names::Name;
 use crate::model::node::Taint;
 
@@ -41,6 +43,12 @@ pub struct DefaultArgs {
     /// The image to boot, by file name or SHA-256
     #[arg(long)]
     image: Option<String>,
+    /// minimal or full [default: the cluster's, or minimal wherever that is as reliable]
+    #[arg(long, value_name = "KIND")]
+    iso: Option<IsoKind>,
+    /// How the machine is booted: virtual_media, http, ipxe or manual [default: virtual_media]
+    #[arg(long, value_name = "METHOD")]
+    boot: Option<BootMethod>,
     /// The disk to erase: a path, or hints such as wwn=0x5000c500a1b2c3d4
     #[arg(long)]
     disk: Option<DiskHints>,
@@ -72,6 +80,8 @@ impl From<DefaultArgs> for Defaults {
             credential: args.credential,
             domain: args.domain,
             image: args.image,
+            iso: args.iso,
+            boot: args.boot,
             install_disk: args.disk,
             labels: args.labels.into_iter().collect(),
             taints: args.taints,

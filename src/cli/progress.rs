@@ -165,23 +165,14 @@ impl Board {
 }
 
 fn detail(enrollment: &EnrollmentView) -> String {
-    match &enrollment.iso_url {
-        Some(url)
-            if enrollment.bmc_address.is_none()
-                && enrollment.step == Step::AwaitingHost
-                && enrollment.state.is_active() =>
-        {
-            format!("boot the machine from {url}")
-        }
+    match (enrollment.iso_to_boot().filter(|_| enrollment.state.is_active()), enrollment.step) {
+        (Some(url), Step::AwaitingMount) => format!("mount {url} in the BMC"),
+        (Some(url), Step::AwaitingHost) if enrollment.boot.is_none() => format!("boot the machine from {url}"),
         _ => enrollment.summary(),
     }
 }
 
 fn read_so_far(enrollment: &EnrollmentView) -> String {
-    match enrollment.state {
-        State::Booting | State::Installing if enrollment.iso_bytes_read > 0 => {
-            format!(" ({} of the ISO read)", indicatif::HumanBytes(enrollment.iso_bytes_read))
-        }
-        _ => String::new(),
-    }
+    let is_reading = matches!(enrollment.state, State::Booting | State::Installing);
+    enrollment.read_so_far().filter(|_| is_reading).map(|read| format!(" ({read} read)")).unwrap_or_default()
 }

@@ -7,8 +7,11 @@ use super::{amend, reload};
 use crate::hosts::Host;
 use crate::hosts::takedown::{Stage, Takedown};
 use crate::machines::{Control, supervise};
+use crate::model::boot_method::BootMethod;
 use crate::model::check_name::IgnorableCheck;
 use crate::model::code::Code;
+use crate::model::machine::Power;
+use crate::model::media_urls::MediaUrls;
 use crate::model::state::{State, Step};
 use crate::registry::Service;
 use crate::registry::logins::Purpose;
@@ -89,6 +92,9 @@ async fn operate(
 ) -> Result<(), WorkError> {
     let expired = || WorkError::permanent(Code::IsoExpired, "the host's ISO is no longer served", "Retry.");
     let links = enrollment.media.as_ref().ok_or_else(expired)?.links.clone();
+    if enrollment.step == Step::AwaitingMount {
+        return look_for_mount(service, enrollment, control, &links).await;
+    }
     // Someone may have started it since an earlier conversation switched it off.
     if enrollment.step < Step::PowerOn {
         enrollment.check_old_node_is_down(control.sighting().power)?;
@@ -96,7 +102,13 @@ async fn operate(
     }
     while enrollment.state == State::Booting && enrollment.step < Step::AwaitingHost {
         match enrollment.step {
-            Step::Eject => control.empty_drive().await?,
+            Step::Eject if enrollment.boot_method() == Some(BootMethod::VirtualMedia) => control.empty_drive().await?,
+            Step::Eject => {
+                if let Some(earlier) = &enrollment.cleanup.release {
+                    control.release(Act::Prepare, &earlier.links).await?;
+                }
+            }
+            Step::AwaitingMount => break,
             Step::Insert => control.insert(&links).await?,
             Step::BootOnce => {
                 let accepts_staged = enrollment.request.ignore_checks.contains(&IgnorableCheck::StagedChanges);
@@ -111,4 +123,22 @@ async fn operate(
         *enrollment = next;
     }
     Ok(())
+}
+
+/// A person's part is done when the ISO is in a slot that we can boot, or when the machine runs.
+async fn look_for_mount(
+    service: &Service,
+    enrollment: &Enrollment,
+    control: &mut Control<'_, Enrollment>,
+    links: &MediaUrls,
+) -> Result<(), WorkError> {
+    control.check(Act::Prepare).await?;
+    let (is_mounted, is_on) = (control.is_mounted(links).await?, control.sighting().power == Power::On);
+    let now = service.clock.now();
+    let go_on = |it: &mut Enrollment| match (is_on, is_mounted) {
+        (true, _) => it.started_by_hand(is_mounted),
+        (false, true) => it.pass_bmc_step(now),
+        (false, false) => it.look_for_mount_at(now + service.tuning.mount_look_interval()),
+    };
+    Ok(amend(service, enrollment, go_on).await.map(drop)?)
 }

@@ -9,6 +9,7 @@ use super::record::{Enrollment, Illegal, Prepared};
 use crate::hosts::{Generation, Host, node_named};
 use crate::live::{Media, PermitHolder};
 use crate::machines::{Identified, Job, identify};
+use crate::model::bmc::BmcRequest;
 use crate::model::code::Code;
 use crate::model::id::Id;
 use crate::model::request::EnrollmentRequest;
@@ -49,7 +50,7 @@ impl Records {
             Some(id) => store.get(id.as_str()).await?,
             None => None,
         };
-        let found = identify(own_machine, store.machines_like(&seen).await?, seen, enrollment.uses_bmc());
+        let found = identify(own_machine, store.machines_like(&seen).await?, seen, !enrollment.is_booted_by_hand());
         let machines_host = store.host_of(found.machine.id()).await?;
         let named = match store.host_named(&request.cluster, &request.hostname).await? {
             Some(host) => {
@@ -189,6 +190,10 @@ impl Claim {
     ) -> Result<(), Illegal> {
         let (request, Identified { machine, seen, .. }) = (&enrollment.request, &mut self.found);
         machine.note_write(&approval, seen, (&request.cluster, &request.hostname), now);
+        if let Some((bmc, boot)) = machine.bmc().zip(enrollment.replaces.as_ref().and_then(|old| old.boot)) {
+            let settings = BmcRequest { boot, ..bmc.clone() };
+            machine.set_bmc(Some(settings));
+        }
         self.take_over(enrollment, now)?;
         enrollment.grant_permit(approval, holder, now)?;
         self.assign(enrollment);

@@ -9,7 +9,7 @@ use crate::model::csr::{Csr, CsrKind, CsrStatus};
 use crate::model::failure::Failure;
 use crate::model::node::NodeFacts;
 use crate::model::retry::Retry;
-use crate::model::state::State;
+use crate::model::state::{State, Step};
 
 /// A CSR is dated by the cluster's clock, in whole seconds; the permit by ours.
 const CLOCK_SKEW: SignedDuration = SignedDuration::from_mins(1);
@@ -57,6 +57,7 @@ pub fn next(enrollment: &Enrollment, seen: &ClusterSnapshot, now: Timestamp) -> 
         State::Booting if !enrollment.awaits_host() => Some(Action::Boot),
         _ => (node.is_some() && !progress.decorated).then_some(Action::Decorate),
     };
+    let next_look = progress.next_look.filter(|_| enrollment.step == Step::AwaitingMount).unwrap_or(now);
     let expiry = enrollment.permit.as_ref().map(Permit::expiry);
     let clean_up = |(chore, due), delay| (Action::CleanUp(chore), after(delay, now).map(|at| at.max(due)));
 
@@ -64,7 +65,7 @@ pub fn next(enrollment: &Enrollment, seen: &ClusterSnapshot, now: Timestamp) -> 
     let candidates = [
         evidence(enrollment, seen).map(|evidence| (Action::Learn(evidence), Some(now))),
         (!is_done).then_some((Action::GiveUp, enrollment.binding_deadline())),
-        own_work.map(|action| (action, after(enrollment.delay.as_ref(), now))),
+        own_work.map(|action| (action, after(enrollment.delay.as_ref(), now).map(|at| at.max(next_look)))),
         enrollment.bmc_chore().map(|chore| clean_up(chore, cleanup.bmc_delay.as_ref())),
         cluster_chore(enrollment, expiry).map(|chore| clean_up(chore, cleanup.cluster_delay.as_ref())),
         is_done.then_some((Action::Finish, Some(now))),

@@ -9,6 +9,7 @@ use crate::access::Caller;
 use crate::access::refusal::Refusal;
 use crate::crypto::sha256_hex;
 use crate::hosts::validation::{name_clash, problems};
+use crate::model::boot_method::BootMethod;
 use crate::model::request::{EnrollmentRequest, Limits};
 use crate::model::text::FieldError;
 use crate::model::token::Role;
@@ -18,7 +19,7 @@ use crate::store::tables::IdempotencyKey;
 use crate::store::{StoreError, Stored, retry_on_conflict};
 
 const KEY_LIFE: SignedDuration = SignedDuration::from_hours(24);
-/// Without a BMC, booting waits for a person.
+/// For a boot that waits for a person.
 const MANUAL_BOOT_SECONDS: u32 = 24 * 60 * 60;
 
 /// Stores the enrollment, durably, before it returns. A repeat with the same `key` returns the first one.
@@ -111,9 +112,10 @@ pub async fn origin(service: &Service, caller: &Caller) -> Result<Origin, StoreE
 /// An enrollment that is not stored yet.
 pub fn draft(service: &Service, request: EnrollmentRequest, origin: Origin, replaces: Option<Replaced>) -> Enrollment {
     let (asked, defaults) = (request.timeouts, service.tuning.limits);
+    let is_by_hand = request.bmc.as_ref().is_none_or(|bmc| bmc.boot == BootMethod::Manual);
     let limits = Limits {
         checking: asked.checking.unwrap_or(defaults.checking),
-        booting: asked.booting.unwrap_or(if request.bmc.is_some() { defaults.booting } else { MANUAL_BOOT_SECONDS }),
+        booting: asked.booting.unwrap_or(if is_by_hand { MANUAL_BOOT_SECONDS } else { defaults.booting }),
         installing: asked.installing.unwrap_or(defaults.installing),
         joining: asked.joining.unwrap_or(defaults.joining),
     };

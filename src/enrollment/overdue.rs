@@ -2,6 +2,7 @@
 
 use super::decide::ClusterSnapshot;
 use super::record::Enrollment;
+use crate::model::boot_method::BootMethod;
 use crate::model::code::Code;
 use crate::model::csr::CsrStatus;
 use crate::model::failure::Failure;
@@ -29,9 +30,18 @@ fn cause(enrollment: &Enrollment, seen: &ClusterSnapshot, held: &[HeldCsr]) -> F
         (State::Booting, Step::AwaitingHost) => {
             let mut failure = never_called(enrollment);
             let others = enrollment.hardware().and_then(Machine::other_boot_targets);
-            failure.hint.extend(others.filter(|_| progress.trouble.is_none()).map(|others| format!(" {others}")));
+            failure.hint.extend(
+                others
+                    .filter(|_| progress.trouble.is_none() && !progress.rootfs_asked)
+                    .map(|others| format!(" {others}")),
+            );
             failure
         }
+        (State::Booting, Step::AwaitingMount) => Failure::new(
+            Code::IsoNotFetched,
+            "nobody mounted the ISO or started the machine",
+            "Retry, and mount the new iso_url.",
+        ),
         (
             State::Booting,
             step
@@ -62,28 +72,60 @@ fn never_called(enrollment: &Enrollment) -> Failure {
     }
     let read = enrollment.progress.iso_bytes_read;
     if read == 0 {
-        return match enrollment.request.bmc {
-            Some(_) => Failure::new(
-                Code::IsoNotFetched,
-                "the BMC accepted the ISO but never fetched it",
-                "Check that the BMC's network reaches the boot listeners (--advertise or --media-url), then retry.",
-            ),
-            None => Failure::new(Code::IsoNotFetched, "nothing fetched the ISO", "Retry, and boot the new iso_url."),
-        };
+        return never_read(enrollment);
     }
     let secure_boot = enrollment.hardware().is_some_and(|machine| machine.secure_boot == Some(true));
     let (note, first) = match secure_boot {
         true => ("; Secure Boot is on", "Secure Boot may have refused the image. Otherwise look"),
         false => ("", "Look"),
     };
+    if enrollment.lacks_rootfs() {
+        let what = match enrollment.progress.rootfs_asked {
+            true => format!("got only {} of its root file system", mebibytes(enrollment.progress.rootfs_bytes_read)),
+            false => format!("never asked for its root file system{note}"),
+        };
+        return Failure::new(
+            Code::RootfsNotFetched,
+            format!("{} of the minimal ISO were read, but the host {what}", mebibytes(read)),
+            format!(
+                "{first} at the host's console: its initramfs needs an address and a route to the HTTPS boot listener \
+                 (--advertise or --host-url). Or enroll it with `iso: full`. Nothing was written."
+            ),
+        );
+    }
     Failure::new(
         Code::HostNeverCalled,
-        format!("{:.1} MiB of the ISO were read, but the host never called{note}", read as f64 / f64::from(1 << 20)),
+        format!("{} of the ISO were read, but the host never called{note}", mebibytes(read)),
         format!(
             "{first} at the host's console: it needs an address (DHCP, or `network` in the request) and a route to \
              the HTTPS boot listener (--advertise or --host-url). Nothing was written; retry when it is mended."
         ),
     )
+}
+
+fn mebibytes(bytes: u64) -> String {
+    format!("{:.1} MiB", bytes as f64 / f64::from(1 << 20))
+}
+
+fn never_read(enrollment: &Enrollment) -> Failure {
+    let (message, hint) = match enrollment.boot_method() {
+        Some(BootMethod::VirtualMedia) => (
+            "the BMC accepted the ISO but never fetched it",
+            "Check that the BMC's network reaches the boot listeners (--advertise or --media-url), then retry.",
+        ),
+        Some(BootMethod::Http) => (
+            "the firmware never fetched the ISO",
+            "Check that HTTP boot over plain HTTP is switched on for a port that gets an address by DHCP and reaches \
+             the boot listener, and that the machine has memory for the ISO. Then retry.",
+        ),
+        Some(BootMethod::Ipxe) => (
+            "iPXE never fetched the host's kernel",
+            "Check that the site's DHCP loads iPXE and gives it rackjoin's /boot.ipxe, and that the firmware shows the \
+             UUID or a MAC address that `rackjoin bmc inspect` lists, or that `network` names. Then retry.",
+        ),
+        Some(BootMethod::Manual) | None => ("nothing fetched the ISO", "Retry, and boot the new iso_url."),
+    };
+    Failure::new(Code::IsoNotFetched, message, hint)
 }
 
 fn not_seen_since_install(enrollment: &Enrollment) -> Failure {

@@ -4,16 +4,19 @@ use jiff::SignedDuration;
 use url::Url;
 
 use super::claim::{Claim, Records};
+use super::iso_choice;
 use super::record::{Enrollment, Prepared};
-use crate::crypto::random_secret;
+use crate::crypto::{random_secret, sha256_hex};
 use crate::ignition::{self, Callback};
 use crate::image::{Customization, Image, Overlay};
 use crate::live::Media;
 use crate::machines::{Job, search_nodes};
+use crate::model::boot_method::BootMethod;
 use crate::model::cluster::ClusterSpec;
 use crate::model::cluster_facts::PoolFacts;
 use crate::model::code::Code;
 use crate::model::host_setup::HostSetup;
+use crate::model::iso_kind::IsoChoice;
 use crate::model::machine::Machine;
 use crate::model::marks::Marks;
 use crate::model::media_urls::MediaUrls;
@@ -32,16 +35,29 @@ pub struct Preparation {
     overlay: Overlay,
 }
 
+/// What the checks have found.
+pub struct Findings<'a> {
+    pub cluster: &'a ClusterSpec,
+    pub pool: PoolFacts,
+    pub setup: HostSetup,
+    pub image: &'a Image,
+    pub hardware: Option<Machine>,
+    pub boot: BootMethod,
+}
+
+impl Preparation {
+    pub fn iso(&self) -> Option<&IsoChoice> {
+        self.prepared.iso.as_ref()
+    }
+}
+
 /// Builds everything and stores nothing.
-pub fn prepare(
+pub async fn prepare(
     service: &Service,
     enrollment: &Enrollment,
-    cluster: &ClusterSpec,
-    pool: PoolFacts,
-    setup: HostSetup,
-    image: &Image,
-    hardware: Option<Machine>,
+    found: Findings<'_>,
 ) -> Result<Preparation, WorkError> {
+    let Findings { cluster, pool, setup, image, hardware, boot } = found;
     let urls = service.boot_urls.as_ref().ok_or_else(|| {
         WorkError::permanent(
             Code::NotAdvertised,
@@ -56,14 +72,20 @@ pub fn prepare(
     if live.needs_installer_config {
         image.require_installer_config()?;
     }
-    let overlay = image.overlay(&Customization {
-        kernel_args: live.kernel_args,
-        live_config: Some(live.config),
-        keyfiles: live.keyfiles,
-    })?;
+    if boot == BootMethod::Ipxe {
+        image.require_pxe_files()?;
+    }
+    let customization =
+        Customization { kernel_args: live.kernel_args, live_config: Some(live.config), keyfiles: live.keyfiles };
+    // The initramfs checks no certificate, so anyone on the way can read this URL. The digest leads to nothing else.
+    let rootfs_url = below(&urls.host, &format!("r/{}/rootfs.img", sha256_hex(media_secret.expose())));
+    let asked = enrollment.request.iso.or(cluster.iso);
+    let objection = iso_choice::objection(enrollment, boot, &setup);
+    let (iso, overlay) = iso_choice::choose(image, (asked, objection), &customization, &rootfs_url).await?;
 
-    let link = |base: &Option<Url>| base.as_ref().map(|base| below(base, &format!("m/{}.iso", media_secret.expose())));
-    let links = MediaUrls { http: link(&urls.media_http), https: link(&urls.media_https) };
+    let link = |base: Option<Url>| base.map(|base| below(&base, &format!("m/{}.iso", media_secret.expose())));
+    let MediaUrls { http, https } = if boot == BootMethod::Ipxe { MediaUrls::default() } else { urls.media(boot) };
+    let links = MediaUrls { http: link(http), https: link(https) };
     let (now, limits) = (service.clock.now(), enrollment.limits);
     let allowed = [limits.booting, limits.installing, limits.joining].map(i64::from).iter().sum();
     let expires_at = now + SignedDuration::from_secs(allowed) + MEDIA_CAP;
@@ -73,6 +95,9 @@ pub fn prepare(
         pool: pool.name,
         pool_version: pool.version,
         image: image.sha256().to_owned(),
+        iso: Some(iso),
+        may_fall_back: asked.is_none(),
+        boot,
         setup,
         hardware,
         csr_binding: cluster.csr_binding,

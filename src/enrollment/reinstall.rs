@@ -11,8 +11,11 @@ use crate::access::Caller;
 use crate::access::refusal::Refusal;
 use crate::hosts::takedown::{Reason, Takedown};
 use crate::hosts::{Host, find, require_confirmation, require_idle, validation};
+use crate::model::bmc::BmcRequest;
+use crate::model::boot_method::BootMethod;
 use crate::model::check_name::IgnorableCheck;
 use crate::model::disk::{Disk, DiskHints};
+use crate::model::iso_kind::IsoKind;
 use crate::model::kernel_arg::KernelArg;
 use crate::model::names::Name;
 use crate::model::network::{HostAddress, Network};
@@ -39,6 +42,9 @@ pub struct Reinstall {
     pub cluster: Option<Name>,
     pub node_pool: Option<Name>,
     pub image: Option<String>,
+    pub iso: Option<IsoKind>,
+    /// In place of the host's `bmc.boot`, which it becomes once the disk is written.
+    pub boot: Option<BootMethod>,
     pub install_disk: Option<DiskHints>,
     /// Never kept from an earlier install.
     pub wipe_disks: Vec<DiskHints>,
@@ -114,6 +120,9 @@ pub fn problems(request: &EnrollmentRequest, machine: &MachineRecord, asked: &Re
         let why = "the host has no BMC; give it one, or set this (--manual-boot) and boot the ISO yourself";
         problems.push(FieldError::new("manual_boot", why));
     }
+    if asked.manual_boot && asked.boot.is_some() {
+        problems.push(FieldError::new("boot", "a boot method needs the BMC, which manual_boot leaves alone"));
+    }
     if asked.manual_boot && request.live_checks && !machine.is_blank() && !machine.is_recognisable() {
         let why = "the host is known only by its BMC's address, which cannot confirm a machine that is booted by hand; \
                    run `rackjoin host replace --serial` first";
@@ -130,6 +139,7 @@ pub fn resolve(host: &Host, machine: &MachineRecord, asked: &Reinstall) -> (Enro
         node_pool: host.node_pool.clone(),
         disk: host.disk.clone().unwrap_or_else(Disk::unrecorded),
         takedown: Takedown::new(reason, asked.force, host.marks.clone()),
+        boot: asked.boot,
     };
     (request(host, machine, asked.clone()), replaces)
 }
@@ -143,11 +153,15 @@ fn request(host: &Host, machine: &MachineRecord, asked: Reinstall) -> Enrollment
         cluster,
         hostname: host.hostname.clone(),
         identity: None,
-        bmc: machine.bmc().cloned().filter(|_| !asked.manual_boot),
+        bmc: machine
+            .bmc()
+            .filter(|_| !asked.manual_boot)
+            .map(|bmc| BmcRequest { boot: asked.boot.unwrap_or(bmc.boot), ..bmc.clone() }),
         install_disk: asked.install_disk.or(old.install_disk),
         wipe_disks: asked.wipe_disks,
         image: asked.image.or(old.image.filter(|_| stays && node_pool == host.node_pool)),
         node_pool,
+        iso: asked.iso.or(old.iso),
         serial: asked.serial.or_else(|| host.expected_serial(machine)),
         force_power_off: asked.force_power_off,
         live_checks: asked.live_checks.unwrap_or(old.live_checks),

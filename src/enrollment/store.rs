@@ -28,6 +28,7 @@ table!(Enrollment, "enrollments", |it| it.id,
     "reinstalling" => Value::Integer(it.is_reinstalling().into()),
     "parked" => Value::Integer(it.cleanup.rejected_login.is_some().into()),
     "stuck" => Value::Integer((it.closed && it.cleanup.has_failed()).into()),
+    "awaits_ipxe" => Value::Integer(it.awaits_ipxe().into()),
     "queue" => Value::optional(it.queue().as_ref().map(queue_name)),
     "failed_at" => Value::Integer(it.failed_batch_at().map_or(0, Timestamp::as_millisecond)),
     "image" => Value::optional(it.prepared.as_ref().filter(|_| it.media.is_some()).map(|prepared| &prepared.image)),
@@ -160,7 +161,15 @@ impl Store {
     }
 
     pub async fn enrollment_by_media_secret(&self, secret: &str) -> Result<Option<Stored<Enrollment>>, StoreError> {
-        self.find("media_hash", &sha256_hex(secret)).await
+        self.enrollment_by_media_hash(&sha256_hex(secret)).await
+    }
+
+    pub async fn enrollment_by_media_hash(&self, hash: &str) -> Result<Option<Stored<Enrollment>>, StoreError> {
+        self.find("media_hash", hash).await
+    }
+
+    pub async fn enrollments_awaiting_ipxe(&self) -> Result<Vec<Stored<Enrollment>>, StoreError> {
+        self.sound_records(|select| select.push("AND awaits_ipxe = 1", [])).await
     }
 
     pub async fn enrollment_by_callback_secret(&self, secret: &str) -> Result<Option<Stored<Enrollment>>, StoreError> {

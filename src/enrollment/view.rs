@@ -11,9 +11,11 @@ use crate::hosts::view::BmcView;
 use crate::live::Sign;
 use crate::live::check_in::Inspection;
 use crate::model::bmc_address::BmcAddress;
+use crate::model::boot_method::BootMethod;
 use crate::model::disk::{Disk, DiskHints};
 use crate::model::failure::Failure;
 use crate::model::id::Id;
+use crate::model::iso_kind::IsoChoice;
 use crate::model::links::Links;
 use crate::model::machine::Machine;
 use crate::model::names::{Hostname, Name};
@@ -45,7 +47,14 @@ pub struct EnrollmentView {
     pub iso_url: Option<Url>,
     /// The same ISO over HTTPS, with a certificate from rackjoin's own CA.
     pub iso_https_url: Option<Url>,
+    /// Through the BMC, or by the firmware or iPXE.
     pub iso_bytes_read: u64,
+    /// Over the host's own network, after a minimal ISO.
+    pub rootfs_bytes_read: u64,
+    /// The ISO that the checks settled.
+    pub iso: Option<IsoChoice>,
+    /// Absent without a BMC.
+    pub boot: Option<BootMethod>,
     /// The base image's SHA-256.
     pub image: Option<String>,
     pub machine: Option<Machine>,
@@ -120,6 +129,24 @@ impl EnrollmentView {
         }
     }
 
+    /// The ISO, if it is for a person to mount or boot.
+    pub fn iso_to_boot(&self) -> Option<&Url> {
+        self.iso_url.as_ref().filter(|_| matches!(self.boot, None | Some(BootMethod::Manual)))
+    }
+
+    /// Such as `by http, the minimal ISO`.
+    pub fn boot_summary(&self) -> Option<String> {
+        let iso = self.iso.as_ref()?;
+        Some(self.boot.map_or(iso.to_string(), |method| format!("by {method}, {iso}")))
+    }
+
+    pub fn read_so_far(&self) -> Option<String> {
+        let parts = [(self.iso_bytes_read, "the ISO"), (self.rootfs_bytes_read, "the root file system")];
+        let parts = parts.iter().filter(|(bytes, _)| *bytes > 0);
+        let parts: Vec<_> = parts.map(|(bytes, what)| format!("{} of {what}", indicatif::HumanBytes(*bytes))).collect();
+        (!parts.is_empty()).then(|| parts.join(" and "))
+    }
+
     pub fn noun(&self) -> &'static str {
         if self.rehearsal { "rehearsal" } else { "enrollment" }
     }
@@ -160,6 +187,9 @@ impl EnrollmentView {
             iso_url: links.and_then(|links| links.http.clone().or_else(|| links.https.clone())),
             iso_https_url: links.and_then(|links| links.https.clone()),
             iso_bytes_read: progress.iso_bytes_read,
+            rootfs_bytes_read: progress.rootfs_bytes_read,
+            iso: enrollment.iso().cloned(),
+            boot: enrollment.boot_method(),
             image: prepared.as_ref().map(|prepared| prepared.image.clone()),
             machine: enrollment.hardware().cloned(),
             install_disk: request.install_disk.clone(),

@@ -152,6 +152,9 @@ async fn finish(service: &Service, enrollment: &Enrollment, snapshot: &ClusterSn
 async fn give_up(service: &Service, enrollment: &Enrollment, snapshot: &ClusterSnapshot) -> Result<(), StoreError> {
     let (cluster, name) = (std::slice::from_ref(&enrollment.request.cluster), enrollment.request.hostname.as_str());
     let held = service.store.held_csrs(cluster, Some(name), None, MAX_PAGE_SIZE).await?.map(|csr| csr.record).items;
-    let fail = |it: &mut Enrollment| it.fail(overdue::diagnose(it, snapshot, &held), service.clock.now());
+    let now = service.clock.now();
+    let fail = |it: &mut Enrollment| {
+        it.fall_back_to_full_iso(now).or_else(|_| it.fail(overdue::diagnose(it, snapshot, &held), now))
+    };
     amend(service, enrollment, fail).await.map(drop)
 }

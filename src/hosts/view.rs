@@ -14,6 +14,7 @@ use super::Host;
 use crate::cluster::Mirror;
 use crate::model::bmc::{BmcRequest, BmcTls, Fingerprint};
 use crate::model::bmc_address::BmcAddress;
+use crate::model::boot_method::BootMethod;
 use crate::model::cluster_facts::PoolFacts;
 use crate::model::code::Code;
 use crate::model::disk::{Disk, DiskHints};
@@ -113,6 +114,7 @@ pub struct BmcView {
     pub tls: String,
     /// The certificate that was given, or else the one seen at the last enrollment.
     pub fingerprint: Option<Fingerprint>,
+    pub boot: BootMethod,
 }
 
 impl BmcView {
@@ -124,9 +126,9 @@ impl BmcView {
             BmcTls::Ca(_) => ("ca", seen),
             BmcTls::Insecure => ("insecure", seen),
         };
-        let BmcRequest { address, username, credential, profile, mut profile_overrides, .. } = bmc.clone();
+        let BmcRequest { address, username, credential, profile, mut profile_overrides, boot, .. } = bmc.clone();
         profile_overrides.iter_mut().for_each(redact_fields);
-        Self { address, username, credential, profile, profile_overrides, tls: tls.to_owned(), fingerprint }
+        Self { address, username, credential, profile, profile_overrides, tls: tls.to_owned(), fingerprint, boot }
     }
 }
 

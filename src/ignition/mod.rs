@@ -29,7 +29,7 @@ pub use self::live::{Live, live};
 pub use self::needs::{KeptFilesystem, PoolNeeds, neighbour};
 pub use self::payload::Payload;
 pub use self::personalize::{HostConfig, personalize};
-pub use self::profiles::bond_ports;
+pub use self::profiles::{beyond_an_initramfs, bond_ports, named_macs};
 pub use self::setup::{cluster_problems, host_setup, problems};
 use crate::model::code::Code;
 use crate::model::failure::Explain;

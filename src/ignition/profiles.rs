@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::model::host_setup::HostSetup;
+use crate::model::network::Mac;
 
 /// One keyfile's values, by section and key.
 pub(super) struct Profile<'a>(BTreeMap<(&'a str, &'a str), &'a str>);
@@ -18,6 +19,21 @@ pub fn bond_ports(setup: &HostSetup) -> Vec<String> {
     let bonds = profiles.iter().filter(|profile| profile.kind() == "bond");
     let ports = bonds.flat_map(|bond| profiles.iter().filter(|port| port.is_port_of(bond)));
     ports.filter_map(|port| port.mac().or_else(|| port.name().map(str::to_owned))).collect()
+}
+
+/// The MAC addresses by which the host's network picks its ports.
+pub fn named_macs(setup: &HostSetup) -> Vec<Mac> {
+    profiles(setup).iter().filter_map(|profile| profile.mac()?.parse().ok()).collect()
+}
+
+/// What in the host's network needs a program that an initramfs lacks.
+pub fn beyond_an_initramfs(setup: &HostSetup) -> Option<&'static str> {
+    profiles(setup).iter().find_map(|profile| match profile.kind() {
+        kind if kind.starts_with("ovs-") => Some("Open vSwitch"),
+        "macsec" => Some("MACsec"),
+        "vpn" => Some("IPsec"),
+        _ => profile.section("802-1x").next().map(|_| "802.1X"),
+    })
 }
 
 impl<'a> Profile<'a> {

@@ -5,9 +5,11 @@ use std::path::Path;
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
+use tokio::sync::OnceCell;
 
 use super::error::{ImageError, IsoError};
 use super::inspect::Layout;
+use super::minimal::Minimal;
 use super::overlay::{Customization, Overlay};
 use super::reader::Reader;
 use super::stored::StoredFile;
@@ -17,6 +19,7 @@ pub struct Image {
     layout: Layout,
     pub(super) stored: Arc<StoredFile>,
     reader: Mutex<Weak<Reader>>,
+    minimal: OnceCell<Arc<Minimal>>,
 }
 
 impl Image {
@@ -24,7 +27,12 @@ impl Image {
     pub(super) fn open(path: &Path, sha256: &str) -> Result<Self, IsoError> {
         let file = File::open(path)?;
         let layout = usable_layout(&file)?;
-        Ok(Self { layout, stored: Arc::new(StoredFile::new(file, path, sha256)?), reader: Mutex::default() })
+        Ok(Self {
+            layout,
+            stored: Arc::new(StoredFile::new(file, path, sha256)?),
+            reader: Mutex::default(),
+            minimal: OnceCell::new(),
+        })
     }
 
     pub fn sha256(&self) -> &str {
@@ -57,6 +65,27 @@ impl Image {
 
     pub fn overlay(&self, customization: &Customization) -> Result<Overlay, ImageError> {
         self.layout.overlay(customization)
+    }
+
+    /// Made when it is first asked for, which takes a reading of all of it.
+    pub async fn minimal(&self) -> Result<Arc<Minimal>, ImageError> {
+        let places = self.layout.files.recipe.zip(self.layout.files.rootfs);
+        let (recipe, rootfs) = places.ok_or_else(|| self.layout.too_old("a minimal ISO (it has no recipe for one)"))?;
+        let build = || async {
+            let file = self.stored.file();
+            let built = tokio::task::spawn_blocking(move || Minimal::build(&file, recipe, rootfs)).await;
+            built.map_err(std::io::Error::from)?.map(Arc::new)
+        };
+        self.minimal.get_or_try_init(build).await.cloned().map_err(|cause: IsoError| cause.in_file(self.volume_id()))
+    }
+
+    pub fn require_pxe_files(&self) -> Result<(), ImageError> {
+        let files = self.layout.files;
+        files.kernel.and(files.initramfs).map(drop).ok_or_else(|| IsoError::NoPxeFiles.in_file(self.volume_id()))
+    }
+
+    pub(super) fn layout(&self) -> &Layout {
+        &self.layout
     }
 
     /// One for all who hold it. It ends with the last of them, so that an idle service keeps no image's sums in memory.

@@ -24,6 +24,8 @@ pub enum IsoError {
     Customized(&'static str),
     #[error("is too old: it has no area for kernel arguments")]
     NoKernelArgArea,
+    #[error("has no kernel and initramfs in images/pxeboot")]
+    NoPxeFiles,
     #[error("changed while it was being read")]
     Changing,
     #[error("cannot be read: {0}")]
@@ -90,7 +92,7 @@ impl Explain for ImageError {
     fn code(&self) -> Code {
         match self {
             Self::Refused { cause, .. } => match cause {
-                IsoError::NotIso | IsoError::NotCoreOs => Code::ImageNotCoreos,
+                IsoError::NotIso | IsoError::NotCoreOs | IsoError::NoPxeFiles => Code::ImageNotCoreos,
                 IsoError::Truncated { .. } | IsoError::Unfinished | IsoError::Changing => Code::ImageIncomplete,
                 IsoError::Damaged(_) => Code::ImageDamaged,
                 IsoError::Customized(_) => Code::ImageCustomized,
@@ -118,7 +120,7 @@ impl Explain for ImageError {
         const NEWER: &str = "Use the live ISO of the cluster's own release.";
         match self {
             Self::Refused { cause, .. } => match cause {
-                IsoError::NotIso | IsoError::NotCoreOs => {
+                IsoError::NotIso | IsoError::NotCoreOs | IsoError::NoPxeFiles => {
                     "Use an uncompressed RHCOS, SCOS or Fedora CoreOS live ISO; its name contains \"live\"."
                 }
                 IsoError::Truncated { .. } | IsoError::Unfinished | IsoError::Changing => {

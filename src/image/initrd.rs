@@ -15,7 +15,7 @@ pub const KEYFILE_FOLDER: &str = "etc/coreos-firstboot-network";
 
 pub(super) const UNPACKED_LIMIT: usize = 16 << 20;
 /// coreos-installer's xz preset takes 65 MiB to decode.
-const XZ_MEMORY_LIMIT: u64 = 80 << 20;
+pub(super) const XZ_MEMORY_LIMIT: u64 = 80 << 20;
 
 const FILE_TYPE: u32 = 0o170_000;
 const REGULAR: u32 = 0o100_000;
@@ -43,7 +43,7 @@ pub(super) fn pack(files: &BTreeMap<String, &[u8]>) -> io::Result<Vec<u8>> {
 }
 
 /// The regular files of a gzip, xz or plain archive.
-pub(super) fn unpack(area: &[u8]) -> io::Result<BTreeMap<String, Vec<u8>>> {
+pub fn unpack(area: &[u8]) -> io::Result<BTreeMap<String, Vec<u8>>> {
     let decoder: Box<dyn Read + '_> = match area {
         [0x1f, 0x8b, ..] => Box::new(GzDecoder::new(area)),
         [0xfd, b'7', b'z', ..] => {

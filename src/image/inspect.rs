@@ -8,14 +8,16 @@ use serde::{Deserialize, Serialize};
 
 use super::error::IsoError;
 use super::initrd;
-pub use super::initrd::{KEYFILE_FOLDER, LIVE_CONFIG};
+pub use super::initrd::{KEYFILE_FOLDER, LIVE_CONFIG, unpack as unpack_archive};
 pub use super::iso9660::{Extent, ReadRange};
 use super::iso9660::{SYSTEM_AREA, Volume, number};
 use crate::model::machine::Architecture;
 use crate::model::text::one_line;
 
+const KERNEL: &str = "images/pxeboot/vmlinuz";
+const KARG_INDEX: &str = "coreos/kargs.json";
 const ROOTFS: &str = "images/pxeboot/rootfs.img";
-const GZIP: &[u8] = b"\x1f\x8b";
+pub(super) const GZIP: &[u8] = b"\x1f\x8b";
 const JSON_LIMIT: u64 = 64 << 10;
 /// The kernel's command line holds no more.
 const KERNEL_AREA_LIMIT: u64 = 2048;
@@ -45,8 +47,19 @@ pub struct Layout {
     pub kernel_args: Option<KernelArgs>,
     pub ignition_area: Extent,
     pub warnings: Vec<String>,
+    pub files: BootFiles,
     /// The whole Ignition area, unless it is blank.
-    embedded: Option<Bytes>,
+    pub(super) embedded: Option<Bytes>,
+}
+
+/// Where the parts of the live system lie.
+#[derive(Debug, Clone, Copy)]
+pub struct BootFiles {
+    pub kernel: Option<Extent>,
+    pub initramfs: Option<Extent>,
+    pub rootfs: Option<Extent>,
+    /// For the minimal ISO.
+    pub recipe: Option<Extent>,
 }
 
 #[derive(Debug, Clone)]
@@ -59,6 +72,8 @@ pub struct KernelArgs {
     pub room: usize,
     /// One for each boot loader.
     pub(super) areas: Vec<KernelArea>,
+    /// `kargs.json`, and where it lies.
+    index: Option<(KargIndex, Extent)>,
 }
 
 /// Holds the line, then `end`, then `pad` to fill it.
@@ -76,7 +91,7 @@ impl Layout {
         let ignition_area = find_ignition_area(&mut volume).await?;
         check_finished(&mut volume).await?;
         let content = volume.read(ignition_area, IGNITION_AREA_LIMIT, "the Ignition area").await?;
-        let kernel_args = match read_json(&mut volume, "coreos/kargs.json").await? {
+        let kernel_args = match read_json(&mut volume, KARG_INDEX).await? {
             Some(index) => Some(kernel_args_by_index(&mut volume, index).await?),
             None => kernel_args_by_header(&volume).await?,
         };
@@ -91,6 +106,12 @@ impl Layout {
             size: volume.whole.length,
             architecture: architecture(&mut volume).await?,
             features: read_json(&mut volume, "coreos/features.json").await?.unwrap_or_default(),
+            files: BootFiles {
+                kernel: volume.file(KERNEL).await?,
+                initramfs: volume.file("images/pxeboot/initrd.img").await?,
+                rootfs: volume.file(ROOTFS).await?,
+                recipe: volume.file("coreos/miniso.dat").await?,
+            },
             volume_id: volume.id,
             kernel_args,
             ignition_area,
@@ -176,19 +197,22 @@ async fn find_ignition_area(volume: &mut Volume<'_, impl ReadRange>) -> Result<E
     }
 }
 
-#[derive(Deserialize)]
+/// The fields are in the order in which coreos-installer writes them.
+#[derive(Debug, Clone, Serialize, Deserialize)]
 struct KargIndex {
     default: String,
-    size: u64,
     files: Vec<KargFile>,
+    size: u64,
 }
 
-#[derive(Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 struct KargFile {
     path: String,
     offset: u64,
-    end: Option<char>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pad: Option<char>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    end: Option<char>,
 }
 
 async fn kernel_args_by_index(
@@ -203,7 +227,8 @@ async fn kernel_args_by_index(
         let extent = area_in(volume, &file.path, file.offset, Some(index.size)).await?;
         areas.push(KernelArea::read(volume, extent, file.end, file.pad).await?);
     }
-    KernelArgs::new(index.default.trim(), areas)
+    let line = KernelArgs::new(index.default.trim(), areas)?;
+    Ok(KernelArgs { index: volume.file(KARG_INDEX).await?.map(|place| (index, place)), ..line })
 }
 
 /// The header holds a magic word, the areas' length, the offset of the default line, and a list of offsets.
@@ -233,7 +258,21 @@ impl KernelArgs {
                 return Err(damaged("its boot loaders have different kernel arguments"));
             }
         }
-        Ok(Self { current, default: default.to_owned(), room: first.content.len().saturating_sub(1), areas })
+        Ok(Self {
+            current,
+            default: default.to_owned(),
+            room: first.content.len().saturating_sub(1),
+            areas,
+            index: None,
+        })
+    }
+
+    /// The offset of `kargs.json`, and that file with another default line. `None` if there is none, or no room.
+    pub(super) fn index_with(&self, default: &str) -> Option<(u64, Bytes)> {
+        let (index, place) = self.index.clone()?;
+        let mut text = serde_json::to_vec_pretty(&KargIndex { default: default.to_owned(), ..index }).ok()?;
+        text.extend(std::iter::repeat_n(b' ', (place.length as usize).checked_sub(text.len())?));
+        Some((place.offset, text.into()))
     }
 }
 
@@ -261,7 +300,7 @@ impl KernelArea {
 /// An ISO does not state its architecture. Its kernel gives it away, and the boot loaders do for a kernel that UEFI
 /// cannot start. They come second because aarch64 ISOs carry an `isolinux.cfg` too.
 async fn architecture(volume: &mut Volume<'_, impl ReadRange>) -> Result<Option<Architecture>, IsoError> {
-    let kernel = volume.file("images/pxeboot/vmlinuz").await?;
+    let kernel = volume.file(KERNEL).await?;
     if let Some(start) = kernel.and_then(|kernel| kernel.part(0, kernel.length.min(1024))) {
         let header = volume.read(start, start.length, "the kernel").await?;
         let pe = header.get(0x3c..0x40).and_then(|at| header.get(number::<4>(at, 0) as usize..)?.get(..6));

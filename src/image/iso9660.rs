@@ -9,7 +9,7 @@ use bytes::Bytes;
 
 use super::error::IsoError;
 
-const SECTOR: u64 = 2048;
+pub(super) const SECTOR: u64 = 2048;
 /// The system area, which holds a hybrid image's partition table, ends where the volume descriptors begin.
 pub(super) const SYSTEM_AREA: u64 = 16 * SECTOR;
 const DESCRIPTOR_LIMIT: u64 = 16;

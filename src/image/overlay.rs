@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::error::ImageError;
 use super::initrd::{self, KEYFILE_FOLDER, LIVE_CONFIG, UNPACKED_LIMIT};
-use super::inspect::Layout;
+use super::inspect::{KernelArgs, Layout};
 use crate::model::kernel_arg::KernelArg;
 use crate::model::text::one_line;
 
@@ -75,20 +75,7 @@ impl Layout {
         let base = self.kernel_args.as_ref().ok_or_else(|| self.too_old("kernel arguments"))?;
         let words: Vec<&str> =
             [base.default.as_str()].into_iter().chain(arguments.iter().map(KernelArg::as_str)).collect();
-        let line = words.join(" ");
-        let line = line.trim_start();
-        if line.len() > base.room {
-            return Err(ImageError::DoesNotFit { what: "the kernel arguments", needed: line.len(), room: base.room });
-        }
-        let patches = base.areas.iter().map(|area| {
-            let mut bytes = [line.as_bytes(), &[area.end]].concat();
-            bytes.resize(area.content.len(), area.pad);
-            bytes.truncate(
-                bytes.iter().zip(&area.content[..]).rposition(|(new, old)| new != old).map_or(0, |last| last + 1),
-            );
-            Patch { offset: area.extent.offset, bytes: bytes.into() }
-        });
-        Ok(patches.collect())
+        base.patches(words.join(" ").trim_start())
     }
 
     fn ignition_patch(&self, customization: &Customization) -> Result<Option<Patch>, ImageError> {
@@ -123,6 +110,24 @@ impl Layout {
     /// The refusal for a `feature` that this ISO lacks.
     pub fn too_old(&self, feature: &'static str) -> ImageError {
         ImageError::TooOld { volume_id: self.volume_id.clone(), feature }
+    }
+}
+
+impl KernelArgs {
+    /// What makes every boot loader use `line`.
+    pub(super) fn patches(&self, line: &str) -> Result<Vec<Patch>, ImageError> {
+        if line.len() > self.room {
+            return Err(ImageError::DoesNotFit { what: "the kernel arguments", needed: line.len(), room: self.room });
+        }
+        let patches = self.areas.iter().map(|area| {
+            let mut bytes = [line.as_bytes(), &[area.end]].concat();
+            bytes.resize(area.content.len(), area.pad);
+            bytes.truncate(
+                bytes.iter().zip(&area.content[..]).rposition(|(new, old)| new != old).map_or(0, |last| last + 1),
+            );
+            Patch { offset: area.extent.offset, bytes: bytes.into() }
+        });
+        Ok(patches.collect())
     }
 }
 

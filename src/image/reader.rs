@@ -10,7 +10,7 @@ use std::time::Instant;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use tokio::sync::Semaphore;
+use tokio::sync::{OnceCell, Semaphore};
 use tokio::task::spawn_blocking;
 
 use super::stored::{BLOCK, StoredFile, Sums};
@@ -32,13 +32,22 @@ pub(super) struct Reader {
     /// For each window, the second since `opened` from which it counts as cold.
     warm_until: Box<[AtomicU64]>,
     loads: Semaphore,
+    /// Kept here, so that it leaves memory with the last host.
+    pub(super) unpacked_kernel: OnceCell<Bytes>,
 }
 
 impl Reader {
     pub(super) fn new(stored: Arc<StoredFile>) -> Self {
         let warm_until = (0..stored.size.div_ceil(WINDOW)).map(|_| AtomicU64::new(0)).collect();
         let loads = Semaphore::new(CONCURRENT_LOADS);
-        Self { stored, sums: Mutex::default(), opened: Instant::now(), warm_until, loads }
+        Self {
+            stored,
+            sums: Mutex::default(),
+            opened: Instant::now(),
+            warm_until,
+            loads,
+            unpacked_kernel: OnceCell::new(),
+        }
     }
 
     pub(super) fn size(&self) -> u64 {

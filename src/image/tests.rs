@@ -9,6 +9,7 @@ use proptest::sample::Index;
 use proptest::test_runner::RngSeed;
 
 use super::inspect::{Layout, ReadRange};
+use super::recipe::Recipe;
 use super::*;
 use crate::crypto::sha256_hex;
 use crate::model::failure::Explain;
@@ -23,7 +24,7 @@ pub(crate) fn iso_bytes(spec: &IsoSpec) -> Vec<u8> {
 }
 
 /// A host's ISO, and the same thing made the other way: as a patched copy of the file.
-pub(crate) fn served_and_written(spec: &IsoSpec, customization: &Customization) -> (HostIso, Vec<u8>) {
+pub(crate) fn served_and_written(spec: &IsoSpec, customization: &Customization) -> (ImageFile, Vec<u8>) {
     let folder = tempfile::tempdir().unwrap();
     let (base, copy) = (folder.path().join("base"), folder.path().join("copy"));
     iso::build(&base, spec).unwrap();
@@ -32,7 +33,7 @@ pub(crate) fn served_and_written(spec: &IsoSpec, customization: &Customization) 
     let overlay = image.overlay(customization).unwrap();
     overlay.write_into(&File::options().write(true).open(&copy).unwrap()).unwrap();
     let stored = serde_json::to_string(&overlay).unwrap();
-    (HostIso::new(&image, serde_json::from_str(&stored).unwrap()).unwrap(), fs::read(copy).unwrap())
+    (ImageFile::full_iso(&image, serde_json::from_str(&stored).unwrap()).unwrap(), fs::read(copy).unwrap())
 }
 
 pub(crate) fn customization() -> Customization {
@@ -182,8 +183,8 @@ fn bad_isos_are_refused_with_the_cause() {
         (record("KARGS.JSO", 23, &[1, 0, 1, 0]), "the limit is 65536"),
         (record("IGNITION.IMG", 31, &[0xff; 4]), "ignition.img lies outside"),
         (record("ISOLINUX.CFG", 0, b"X"), "isolinux.cfg is missing"),
-        (replaced("\"size\":1139", "\"size\":9139"), "area lies outside EFI"),
-        (replaced("\"size\":1139", "\"size\":-139"), "kargs.json is not valid"),
+        (replaced("\"size\": 1139", "\"size\": 9139"), "area lies outside EFI"),
+        (replaced("\"size\": 1139", "\"size\": -139"), "kargs.json is not valid"),
         (replaced("metal\n#", "METAL"), "different kernel arguments"),
         (edited(&header, 32680, &[0, 9]), "the limit is 2048"),
         (edited(&header, 32696, &[0xff; 8]), "area lies outside the file"),
@@ -296,4 +297,74 @@ proptest! {
             prop_assert!(read == written[range.clone()], "{range:?}");
         }
     }
+}
+
+fn image_of(bytes: &[u8]) -> (Image, tempfile::TempDir) {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("base"), bytes).unwrap();
+    (Image::open(&folder.path().join("base"), &sha256_hex(bytes)).unwrap(), folder)
+}
+
+async fn whole(file: &ImageFile) -> Bytes {
+    file.read_range(0, file.len() as usize).await.unwrap()
+}
+
+#[tokio::test]
+async fn a_minimal_iso_lacks_the_rootfs_and_the_argument_that_would_look_for_it() {
+    let bytes = iso_bytes(&IsoSpec::default());
+    let (image, _folder) = image_of(&bytes);
+    let minimal = image.minimal().await.unwrap();
+    let iso = ImageFile::minimal_iso(&image, &minimal, minimal.overlay(&customization()).unwrap()).unwrap();
+    let own = layout(&whole(&iso).await).unwrap();
+    assert_eq!(own.members().unwrap().get("config.ign"), customization().live_config.as_ref());
+    assert_eq!(own.kernel_args.unwrap().default, "ignition.firstboot ignition.platform.id=metal");
+    assert!(own.files.rootfs.is_none() && own.files.recipe.is_none());
+    assert!(whole(&ImageFile::rootfs(&image, &minimal).unwrap()).await == bytes[bytes.len() - (256 << 10)..]);
+}
+
+#[tokio::test]
+async fn a_recipe_that_does_not_give_its_digest_is_not_used() {
+    let mut bytes = iso_bytes(&IsoSpec::default());
+    let kernel = layout(&bytes).unwrap().files.kernel.unwrap();
+    bytes[kernel.offset as usize] ^= 1;
+    let error = image_of(&bytes).0.minimal().await.err().unwrap();
+    assert!(error.to_string().contains("does not give the SHA-256"), "{error}");
+}
+
+#[test]
+fn a_recipe_past_a_limit_is_refused() {
+    let write = |minimal: &[u8], files: &[_]| crate::sim::recipe::write(minimal, files).unwrap();
+    let sound = write(&[7; 8192], &[[1, 9, 300], [2, 3, 2048]]);
+    assert_eq!(Recipe::read(&sound, 1 << 20).unwrap().size(), 8192);
+    let table = 11 + "rackjoin's simulator".len();
+    let with = |at: usize, byte: u8| [&sound[..at], &[byte], &sound[at + 1..]].concat();
+    for (recipe, base_size, cause) in [
+        (with(0, b'X'), 1 << 20, "is not a recipe"),
+        (with(8, 2), 1 << 20, "unknown format 2"),
+        (with(9, 254), 1 << 20, "too large"),
+        (with(table, 2), 1 << 20, "overlap"),
+        (with(table, 200), 1 << 20, "leaves a gap"),
+        (sound[..sound.len() - 1].to_vec(), 1 << 20, "cut short"),
+        (sound.clone(), 9 * 2048, "more than the image has"),
+        (write(&[0; 8192], &[[0, 0, 2048], [1, 0, 2048], [2, 0, 2048]]), 4096, "more than the image has"),
+        (write(&[], &[[0; 3]; 4097]), 0, "more than 4096 files"),
+        (write(&vec![0; (16 << 20) + 1], &[]), 0, "more than 16 MiB"),
+    ] {
+        let error = Recipe::read(&recipe, base_size).unwrap_err().to_string();
+        assert!(error.contains(cause), "{cause}: {error}");
+    }
+}
+
+#[tokio::test]
+async fn ipxe_gets_a_kernel_that_it_can_start_and_archives_that_the_kernel_finds() {
+    let spec = IsoSpec { architecture: Architecture::Aarch64, payload_bytes: 101, ..Default::default() };
+    let (image, _folder) = image_of(&iso_bytes(&spec));
+    let iso = ImageFile::full_iso(&image, image.overlay(&customization()).unwrap()).unwrap();
+    let files = PxeFiles::of(&image, &iso).await.unwrap();
+    assert_eq!(whole(&files.kernel).await, "kernel");
+    assert!(files.kernel_line.starts_with("ignition.firstboot") && files.kernel_line.ends_with("/ignition"));
+    let initrd = whole(&files.initrd).await;
+    assert!(
+        initrd.starts_with(b"initrd\0\0") && initrd::unpack(&initrd[8 + 104..]).unwrap().contains_key("config.ign")
+    );
 }

@@ -7,8 +7,10 @@ use utoipa::ToSchema;
 
 use super::draft::{Draft, qualified};
 use super::problems::Problem;
+use crate::model::boot_method::BootMethod;
 use crate::model::check_name::IgnorableCheck;
 use crate::model::disk::DiskHints;
+use crate::model::iso_kind::IsoKind;
 use crate::model::names::Name;
 use crate::model::node::{Labels, Taint};
 
@@ -27,6 +29,8 @@ pub struct Defaults {
     /// Appended to hostnames that have no dot.
     pub domain: Option<Name>,
     pub image: Option<String>,
+    pub iso: Option<IsoKind>,
+    pub boot: Option<BootMethod>,
     pub install_disk: Option<DiskHints>,
     #[schema(value_type = std::collections::BTreeMap<String, String>)]
     pub labels: Labels,
@@ -60,10 +64,17 @@ impl Defaults {
                 bmc.username = None;
             }
         }
+        let mut own_boot = false;
+        if let Some((bmc, boot)) = request.bmc.as_mut().zip(self.boot) {
+            own_boot = draft.decided_boot && bmc.boot != boot;
+            bmc.boot = if draft.decided_boot { bmc.boot } else { boot };
+        }
         let contests = [
             ("cluster", fill(&mut draft.cluster, &self.cluster)),
             ("pool", fill(&mut request.node_pool, &self.node_pool)),
             ("image", fill(&mut request.image, &self.image)),
+            ("ISO", fill(&mut request.iso, &self.iso)),
+            ("boot method", own_boot),
             ("disk", fill(&mut request.install_disk, &self.install_disk)),
             ("BMC login", own_login),
         ];

@@ -52,6 +52,8 @@ pub(super) struct Draft {
     pub request: EnrollmentRequest,
     /// The file gave `force_power_off`, so no option changes it.
     pub decided_power_off: bool,
+    /// Likewise for `bmc.boot`.
+    pub decided_boot: bool,
     /// Nothing could be read, and a fault says why.
     unreadable: bool,
     faults: Vec<FieldError>,
@@ -67,6 +69,7 @@ impl Draft {
             hostname: None,
             request,
             decided_power_off: false,
+            decided_boot: false,
             unreadable: false,
             faults,
             spelling,

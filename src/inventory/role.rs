@@ -29,15 +29,36 @@ pub(super) fn names_control_plane(text: &str) -> bool {
 /// Such as `node-role.kubernetes.io/master`, or `cluster-role=control-plane`.
 pub(super) fn is_control_plane_label(key: &str, value: &str) -> bool {
     let name = key.rsplit('/').next().unwrap_or_default().to_ascii_lowercase();
-    let is_set = ["", "true", "yes", "1"].iter().any(|word| word.eq_ignore_ascii_case(value));
+    let is_set = ["", "true", "yes", "y", "x", "1"].iter().any(|word| word.eq_ignore_ascii_case(value));
     let is_about_role = ["type", "kind", "function", "purpose", "pool"].iter().any(|word| name.contains(word));
     is_set && names_control_plane(&name)
         || name.contains("role") && is_control_plane(value)
         || is_about_role && names_control_plane(value)
 }
 
+/// Such as `master`, `role:master` or a label's key.
+pub(super) fn is_control_plane_tag(tag: &str) -> bool {
+    let (key, value) = tag.split_once([':', '=']).unwrap_or((tag, ""));
+    is_control_plane_label(key.trim(), value.trim())
+}
+
+/// What follows the status itself, as in "Active - rack 3", is a remark.
 pub(super) fn is_in_service(status: &str) -> bool {
-    IN_SERVICE.contains(&letters(status.split(['(', '[']).next().unwrap_or_default()).as_str())
+    let status =
+        status.split(['(', '[', '/', ',', ':']).next().and_then(|it| it.split(" - ").next()).unwrap_or_default();
+    [status, status.split([' ', '-', '_']).next().unwrap_or_default()]
+        .iter()
+        .any(|it| IN_SERVICE.contains(&letters(it).as_str()))
+}
+
+/// Whether a header is about the machine's status, and not that of its warranty or its power.
+pub(super) fn names_a_status(header: &str) -> bool {
+    const STATUS: [&str; 3] = ["status", "state", "lifecycle"];
+    const BESIDE: &str = "node host device server machine system asset hardware operational operating op current \
+        service deployment provisioning netbox cf value name label display";
+    let words: Vec<_> = header.split(|c: char| !c.is_alphabetic()).filter(|it| !it.is_empty()).map(letters).collect();
+    let is_status = |word: &String| STATUS.contains(&word.as_str());
+    words.iter().any(is_status) && words.iter().all(|word| is_status(word) || BESIDE.split(' ').any(|it| it == word))
 }
 
 #[cfg(test)]

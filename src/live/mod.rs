@@ -22,12 +22,12 @@ pub struct Media {
     pub created_at: Timestamp,
     /// For a BMC that never confirms the eject.
     pub expires_at: Timestamp,
-    /// The BMC's addresses, once it has read the ISO from one of them. Nobody else is served after that.
+    /// The BMC's addresses or the firmware's, once it has read from one of them. Nobody else is served after that.
     #[serde(default)]
     pub readers: Vec<IpAddr>,
 }
 
-/// Our ISO may be in a BMC's slot.
+/// Our ISO may be in a BMC's slot, or its one-time boot still set.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Release {
     pub links: MediaUrls,

@@ -48,7 +48,9 @@ impl<'a, J: Job> Control<'a, J> {
     pub async fn open(service: &'a Service, job: &J, machine: &MachineRecord, purpose: Purpose) -> Outcome<Self> {
         let no_bmc =
             || WorkError::permanent(Code::NoBmc, "the host has no BMC", "Give it one with `rackjoin host change`.");
-        let mut bmc = service.open_bmc(machine.bmc().ok_or_else(no_bmc)?, purpose).await?;
+        let mut settings = machine.bmc().ok_or_else(no_bmc)?.clone();
+        settings.boot = job.boot().unwrap_or(settings.boot);
+        let mut bmc = service.open_bmc(&settings, purpose).await?;
         bmc.recall(machine.bmc_notes.clone());
         let guard = Guard {
             service,

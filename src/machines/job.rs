@@ -5,6 +5,7 @@ use std::pin::pin;
 use jiff::Timestamp;
 use tokio::sync::Notify;
 
+use crate::model::boot_method::BootMethod;
 use crate::model::code::Code;
 use crate::model::event::Event;
 use crate::model::failure::Failure;
@@ -18,6 +19,11 @@ pub trait Job: Record + Sync {
     fn order(&self, now: Timestamp) -> Order;
 
     fn event(&self, kind: &str, message: String) -> Event;
+
+    /// The method that it has settled on, whatever the machine's settings say by now.
+    fn boot(&self) -> Option<BootMethod> {
+        None
+    }
 
     /// Shows that its BMC holds it up, or no longer does. Returns whether that changed anything.
     fn show_stall(&mut self, stall: Option<Failure>, now: Timestamp) -> bool;

@@ -6,6 +6,7 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::iso_kind::IsoKind;
 use super::names::Name;
 use super::network::Subnet;
 use super::secret::Secret;
@@ -25,6 +26,9 @@ pub struct ClusterSpec {
     /// Default images by pool name, which outrank `image`.
     #[serde(default)]
     pub pool_images: BTreeMap<String, String>,
+    /// For hosts whose request names none. Without it, rackjoin chooses for each.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub iso: Option<IsoKind>,
     #[serde(default)]
     pub csr_binding: CsrBinding,
     /// Static network defaults, so that a host needs only its address.

@@ -212,8 +212,10 @@ codes! {
         KeyfileNameInvalid "keyfile_name_invalid" "A keyfile's name is empty, hidden, repeated or holds `/`" "Rename the connection",
     }
     "While it boots and installs" {
-        IsoNotFetched "iso_not_fetched" "Nothing read the ISO" "Run `rackjoin doctor` from the BMC's network; check `--advertise` or `--media-url`",
+        IsoNotFetched "iso_not_fetched" "Nothing read the ISO, or asked for the iPXE script" "Run `rackjoin doctor` from the BMC's network; check `--advertise` or `--media-url`",
         HostNeverCalled "host_never_called" "The ISO was read, but the live system never called" "Look at the console: it needs an address and a route to the HTTPS boot listener, and Secure Boot must accept the image",
+        RootfsNotFetched "rootfs_not_fetched" "The minimal ISO was read, but the host did not get its root file system" "Look at the console: the initramfs needs a route to the HTTPS boot listener. Or set `iso` to `full`" see "boot-methods.md",
+        IpxeSecondAddress "ipxe_second_address" "Two addresses asked for one host's iPXE script" "Find out whose they are, then retry" see "boot-methods.md",
         InstallFailed "install_failed" "The installer failed" "Read the host's log in `rackjoin show`, and enroll again",
         IgnitionNotFetched "ignition_not_fetched" "The host was told to install, and never fetched its ignition" "If the service was away, retry: the installer is still asking",
         InstallStalled "install_stalled" "The install began and never finished" "Look at the console and the BMC's log. A slow BMC needs a longer `installing` timeout",

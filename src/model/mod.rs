@@ -20,6 +20,7 @@ pub mod host_report;
 pub mod host_setup;
 pub mod id;
 pub mod image;
+pub mod iso_kind;
 pub mod kernel_arg;
 pub mod links;
 pub mod machine;

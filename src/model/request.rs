@@ -6,6 +6,7 @@ use utoipa::ToSchema;
 use super::bmc::BmcRequest;
 use super::check_name::IgnorableCheck;
 use super::disk::DiskHints;
+use super::iso_kind::IsoKind;
 use super::kernel_arg::KernelArg;
 use super::names::{Hostname, Name};
 use super::network::{HostAddress, Network};
@@ -32,6 +33,9 @@ pub struct EnrollmentRequest {
     /// By file name or SHA-256. Optional while only one fits.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub image: Option<String>,
+    /// Outranks the cluster's. Without either, it is the minimal one wherever that is as reliable.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub iso: Option<IsoKind>,
     /// The serial number or service tag that the machine must have.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub serial: Option<String>,
@@ -82,6 +86,7 @@ impl EnrollmentRequest {
             wipe_disks: Vec::new(),
             node_pool: None,
             image: None,
+            iso: None,
             serial: None,
             identity: None,
             force_power_off: false,

@@ -6,6 +6,7 @@ use utoipa::ToSchema;
 
 use super::check_name::IgnorableCheck;
 use super::disk::DiskHints;
+use super::iso_kind::IsoKind;
 use super::kernel_arg::KernelArg;
 use super::names::Name;
 use super::network::{HostAddress, Network};
@@ -24,6 +25,7 @@ const SECRET_NAMES: [&str; 9] = ["pass", "secret", "psk", "cak", "key", "token",
 pub struct SettingsView {
     pub node_pool: Option<Name>,
     pub image: Option<String>,
+    pub iso: Option<IsoKind>,
     pub install_disk: Option<DiskHints>,
     pub wipe_disks: Vec<DiskHints>,
     pub serial: Option<String>,
@@ -48,6 +50,7 @@ impl SettingsView {
         Self {
             node_pool: request.node_pool.clone(),
             image: request.image.clone(),
+            iso: request.iso,
             install_disk: request.install_disk.clone(),
             wipe_disks: request.wipe_disks.clone(),
             serial: request.serial.clone(),
@@ -74,6 +77,7 @@ impl SettingsView {
         let mut facts = vec![
             ("Named pool", joined(&self.node_pool)),
             ("Named image", joined(&self.image)),
+            ("Named ISO", joined(self.iso)),
             ("Disk hints", joined(&self.install_disk)),
             ("Disks to wipe", self.wipe_disks.iter().map(ToString::to_string).collect::<Vec<_>>().join("; ")),
             ("Expected serial", joined(&self.serial)),

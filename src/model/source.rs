@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use url::Url;
 use utoipa::ToSchema;
 
+use super::boot_method::BootMethod;
 use super::check_name::IgnorableCheck;
 use super::disk::DiskHints;
 use super::names::Name;
@@ -42,6 +43,12 @@ pub struct SourceSettings {
     /// `oob_ip` is used.
     #[serde(default)]
     pub bmc_field: Option<String>,
+    /// How devices are booted.
+    #[serde(default)]
+    pub boot: BootMethod,
+    /// The device field that names a device's own boot method, such as `custom_fields.boot_method`.
+    #[serde(default)]
+    pub boot_field: Option<String>,
     /// Appended to names that have no dot.
     #[serde(default)]
     pub domain: Option<Name>,
@@ -77,7 +84,7 @@ impl SourceSettings {
             Mapping::Fixed(_) => None,
             Mapping::FromField(rule) => Some(&rule.field),
         });
-        fields.chain(&self.bmc_field).any(|field| is_within(field, "config_context"))
+        fields.chain(&self.bmc_field).chain(&self.boot_field).any(|field| is_within(field, "config_context"))
     }
 }
 

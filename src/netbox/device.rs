@@ -7,6 +7,7 @@ use serde_json::Value;
 use super::wiring::{self, Interface, IpAddress};
 use crate::model::bmc::BmcRequest;
 use crate::model::bmc_address::BmcAddress;
+use crate::model::boot_method::BootMethod;
 use crate::model::disk::DiskHints;
 use crate::model::names::{Hostname, Name};
 use crate::model::network::{HostAddress, Network};
@@ -50,6 +51,7 @@ impl Device {
         let mut lacks = Vec::new();
         let hostname = keep(&mut lacks, self.hostname(source.domain.as_ref()));
         let address = keep(&mut lacks, self.bmc_address(source.bmc_field.as_deref()));
+        let boot = keep(&mut lacks, self.boot_method(source)).unwrap_or_default();
         let cluster = keep(&mut lacks, self.map(&source.cluster, "cluster"));
         let credential = keep(&mut lacks, self.map(&source.credential, "credential"));
         let node_pool = source.node_pool.as_ref().and_then(|pool| keep(&mut lacks, self.map(pool, "pool")));
@@ -60,7 +62,7 @@ impl Device {
         };
         let addresses = PRIMARY_IPS.iter().filter_map(|field| self.text(field)?.parse::<HostAddress>().ok());
         Ok(EnrollmentRequest {
-            bmc: Some(BmcRequest { credential, ..BmcRequest::at(address) }),
+            bmc: Some(BmcRequest { credential, boot, ..BmcRequest::at(address) }),
             install_disk: self.install_disk(source),
             node_pool,
             image: source.image.clone(),
@@ -87,6 +89,11 @@ impl Device {
             format!("it has no out-of-band IP{}", field.map(|field| format!(" and no {field}")).unwrap_or_default())
         })?;
         BmcAddress::ignoring_prefix(&text).map_err(|error| format!("its BMC's address cannot be used: {error}"))
+    }
+
+    fn boot_method(&self, source: &SourceSettings) -> Result<BootMethod, String> {
+        let own = source.boot_field.as_ref().and_then(|field| Some((field, self.text(field)?)));
+        own.map_or(Ok(source.boot), |(field, text)| text.parse().map_err(|error| format!("in its {field}, {error}")))
     }
 
     fn install_disk(&self, source: &SourceSettings) -> Option<DiskHints> {

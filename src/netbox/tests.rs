@@ -98,10 +98,21 @@ async fn fields_map_to_names() {
 }
 
 #[tokio::test]
+async fn a_devices_own_boot_method_outranks_the_sources() {
+    let sim = recorded().await;
+    for (own, expected) in [(json!("iPXE"), Ok("ipxe")), (Value::Null, Ok("http")), (json!("floppy"), Err(true))] {
+        sim.contents().devices[0]["custom_fields"]["boot"] = own;
+        let found = pull(&source(&sim, json!({"boot": "http", "boot_field": "custom_fields.boot"}))).await.remove(0);
+        let found = found.map(|request| request.bmc.unwrap().boot.as_str());
+        assert_eq!(found.map_err(|lacks| lacks[0].contains("is not a boot method")), expected);
+    }
+}
+
+#[tokio::test]
 async fn a_bond_that_is_modelled_in_part_is_not_guessed() {
     let sim = recorded().await;
     for interface in &mut sim.contents().interfaces {
-        interface["mac_address"] = Value::Null;
+        (interface["mac_address"], interface["mac_addresses"]) = (Value::Null, json!([]));
     }
     let pulled = pull(&source(&sim, json!({}))).await;
     assert_eq!(pulled[0].as_ref().unwrap().network, Default::default());

@@ -93,7 +93,7 @@ impl<'a> Reader<'a> {
 
     fn note<T>(&mut self, outcome: Result<T>) -> Option<T> {
         let note = |error: super::BmcError| {
-            if !error.is_local() {
+            if !error.is_local() && error.cause != super::error::Cause::Busy {
                 self.reads_left = 0;
             }
             self.failure.get_or_insert(error.to_string());

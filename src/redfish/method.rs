@@ -93,7 +93,7 @@ impl Bmc {
         Err(BmcError::new(Cause::SchemeUnsupported, message))
     }
 
-    /// Fails if a restart would apply someone's BIOS changes. Gives a warning if that cannot be read.
+    /// Fails if a restart would apply someone's BIOS changes. Gives a warning if the BMC will never show them.
     pub async fn check_nothing_is_staged(&mut self) -> Result<Option<String>> {
         match self.staged_bios_settings().await {
             Ok(names) if names.is_empty() => Ok(None),
@@ -103,6 +103,9 @@ impl Bmc {
                 Err(BmcError::new(Cause::ChangesPending, message))
             }
             Err(error) if error.cause == Cause::NotFound => Ok(None),
+            Err(error) if error.is_transient() => Err(error
+                .adding("so it is not known whether BIOS changes are staged")
+                .advising("If that lasts, ignore the check `staged_changes`.")),
             Err(error) if error.is_local() => Ok(Some(format!("staged BIOS changes could not be looked for: {error}"))),
             Err(error) => Err(error),
         }
@@ -165,12 +168,12 @@ impl Bmc {
         self.finish_release(ejected).await
     }
 
-    /// The same for a boot whose URLs are not known. `is_recalled` if its notes are.
-    pub async fn release_unknown(&mut self, is_recalled: bool) -> Result<Vec<String>> {
-        let ejected = match is_recalled {
-            true if self.notes.network_target.is_some() => Ok(()),
-            true => self.empty_our_slot().await,
-            false => self.eject_likeliest().await,
+    /// The same for a boot whose URLs are not known. It may have been cut short before it could note its slot.
+    pub async fn release_unknown(&mut self) -> Result<Vec<String>> {
+        let ejected = match (&self.notes.network_target, &self.notes.detour) {
+            (Some(_), _) => Ok(()),
+            (None, Some(_)) => self.empty_our_slot().await,
+            (None, None) => self.eject_likeliest().await,
         };
         self.finish_release(ejected).await
     }

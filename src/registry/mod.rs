@@ -14,6 +14,7 @@ use url::Url;
 
 use crate::crypto::authority::Authority;
 use crate::image::Library;
+use crate::model::boot_method::BootMethod;
 use crate::model::media_urls::MediaUrls;
 use crate::net::outbound::Outbound;
 use crate::redfish::Bmcs;
@@ -45,10 +46,16 @@ pub struct BootUrls {
     pub media_http: Option<Url>,
     pub media_https: Option<Url>,
     pub host: Url,
+    /// Plain HTTP from the hosts' own network.
+    pub firmware: Option<Url>,
 }
 
 impl BootUrls {
-    pub fn media(&self) -> MediaUrls {
-        MediaUrls { http: self.media_http.clone(), https: self.media_https.clone() }
+    /// Where those who read an ISO for `method` find us.
+    pub fn media(&self, method: BootMethod) -> MediaUrls {
+        match method.is_by_network() {
+            true => MediaUrls { http: self.firmware.clone(), https: None },
+            false => MediaUrls { http: self.media_http.clone(), https: self.media_https.clone() },
+        }
     }
 }

@@ -46,6 +46,11 @@ impl Tuning {
         self.first_retry * 30
     }
 
+    /// How often a BMC is asked whether someone has mounted the ISO.
+    pub fn mount_look_interval(&self) -> SignedDuration {
+        self.backoff(15).1
+    }
+
     /// For chores that nobody waits for.
     pub fn upkeep_interval(&self) -> Duration {
         self.first_retry * 600

@@ -15,6 +15,7 @@ const STEP_BUCKETS: [f64; 12] = [0.1, 1.0, 5.0, 15.0, 30.0, 60.0, 120.0, 300.0, 
 
 pub struct Vitals {
     pub iso_bytes: Counter,
+    pub rootfs_bytes: Counter,
     pub step_seconds: Family<Labels, Histogram>,
     pub failures: Family<Labels, Counter>,
     is_leader: AtomicBool,
@@ -25,6 +26,7 @@ impl Default for Vitals {
     fn default() -> Self {
         Self {
             iso_bytes: Counter::default(),
+            rootfs_bytes: Counter::default(),
             step_seconds: Family::new_with_constructor(|| Histogram::new(STEP_BUCKETS)),
             failures: Family::default(),
             is_leader: AtomicBool::new(false),

@@ -160,18 +160,23 @@ pub fn check_named(order: &Order, known: &MachineRecord, seen: &Sighting) -> Res
     if seen.witness == Witness::Nobody || is_live && order.boots_by_bmc {
         return Ok(());
     }
+    // A live system that proves to be the machine on record has every name that its BMC gave it.
+    let record = Some(known).filter(|known| is_live && known.likeness(seen) == Likeness::Proven);
     if let Some(serial) = &order.serial {
-        let is_on_record = known.likeness(seen) == Likeness::Proven
-            && known.serials().iter().any(|known| known.eq_ignore_ascii_case(serial.trim()));
-        if !(seen.shows(serial) || is_live && is_on_record) {
+        let is_on_record =
+            record.is_some_and(|it| it.serials().iter().any(|own| own.eq_ignore_ascii_case(serial.trim())));
+        if !(seen.shows(serial) || is_on_record) {
             return Err(Denial::serial_mismatch(serial, seen));
         }
         if let Some(doubt) = &seen.serial_doubt {
             return Err(Denial::CannotTell { cause: doubt.clone(), transient: true });
         }
     }
+    let at_bmc = record.and_then(MachineRecord::hardware).map(Sighting::at_bmc);
     match &order.identity {
-        Some(identity) if !seen.identities().any(|own| own == *identity) => Err(Denial::machine_changed(seen)),
+        Some(identity) if !at_bmc.iter().chain([seen]).flat_map(Sighting::identities).any(|own| own == *identity) => {
+            Err(Denial::machine_changed(seen))
+        }
         _ => Ok(()),
     }
 }

@@ -9,6 +9,7 @@ use std::path::Path;
 
 use serde_json::json;
 
+use super::recipe;
 use crate::model::machine::Architecture;
 
 const SECTOR: usize = 2048;
@@ -16,6 +17,7 @@ const KERNEL_AREA: usize = 1139;
 const IGNITION_AREA: usize = 256 << 10;
 /// After the system area, two volume descriptors and two path tables. Each directory takes one sector.
 const FIRST_DIRECTORY: usize = 20;
+const RECIPE: &str = "coreos/miniso.dat";
 const PAYLOAD: &str = "images/pxeboot/rootfs.img";
 
 #[derive(Debug, Clone)]
@@ -49,42 +51,30 @@ pub enum Generation {
     /// Found through `kargs.json`.
     KargsJson,
     /// Also `features.json` and `igninfo.json`.
+    Features,
+    /// Also the recipe for a minimal ISO.
     Current,
 }
 
 /// The same `spec` always gives the same bytes.
 pub fn build(path: &Path, spec: &IsoSpec) -> io::Result<()> {
     let volume_id = format!("rhcos-{:.26}", spec.version);
-    let files = files(spec, &volume_id);
-    let paths = || files.keys().copied().chain([PAYLOAD]);
-    let parents = paths().flat_map(|path| path.match_indices('/').map(|(end, _)| &path[..end]));
-    // A path table lists directories level by level.
-    let mut directories: Vec<&str> = parents.chain([""]).collect::<BTreeSet<_>>().into_iter().collect();
-    directories.sort_by_key(|path| (path.split_terminator('/').count(), path.to_ascii_uppercase()));
-
-    let mut places = BTreeMap::new();
-    let mut next = FIRST_DIRECTORY;
-    let sizes =
-        files.iter().map(|(path, content)| (*path, content.len())).chain([(PAYLOAD, spec.payload_bytes as usize)]);
-    for (path, length) in directories.iter().map(|path| (*path, SECTOR)).chain(sizes) {
-        places.insert(path, Place { sector: next, length, is_directory: directories.contains(&path) });
-        next += length.div_ceil(SECTOR);
+    let mut files = files(spec, &volume_id);
+    let payload = Some(spec.payload_bytes as usize);
+    if spec.generation == Generation::Current {
+        let (minimal, own_places) = lay_out(&volume_id, &files, None);
+        files.insert(RECIPE, vec![0; 16 << 10]);
+        let places = lay_out(&volume_id, &files, payload).1;
+        let own_files = own_places.iter().filter(|(_, place)| !place.is_directory);
+        let table: Vec<_> = own_files.map(|(path, own)| [own.sector, places[path].sector, own.length]).collect();
+        let mut text = recipe::write(&minimal, &table)?;
+        text.resize(files[RECIPE].len(), 0);
+        files.insert(RECIPE, text);
     }
-
+    let (head, places) = lay_out(&volume_id, &files, payload);
     let iso = File::create(path)?;
-    iso.set_len((next * SECTOR) as u64)?;
-    let put = |sector: usize, bytes: &[u8]| iso.write_all_at(bytes, (sector * SECTOR) as u64);
-    let table = path_table(&directories, &places, u32::to_le_bytes, u16::to_le_bytes);
-    put(16, &primary_descriptor(&volume_id, next, table.len(), places[""]))?;
-    put(17, b"\xffCD001\x01")?;
-    put(18, &table)?;
-    put(19, &path_table(&directories, &places, u32::to_be_bytes, u16::to_be_bytes))?;
-    for path in &directories {
-        put(places[path].sector, &directory(path, &places))?;
-    }
-    for (path, content) in &files {
-        put(places[path].sector, content)?;
-    }
+    iso.set_len((head.len() + places[PAYLOAD].length.next_multiple_of(SECTOR)) as u64)?;
+    iso.write_all_at(&head, 0)?;
     if spec.generation == Generation::Header {
         let at = |path, offset| (places[path].sector * SECTOR + offset) as u64;
         let areas = loaders(spec.architecture).iter().map(|(path, before)| at(*path, before.len()));
@@ -93,6 +83,41 @@ pub fn build(path: &Path, spec: &IsoSpec) -> io::Result<()> {
         iso.write_all_at(&header, 32672)?;
     }
     write_payload(&iso, places[PAYLOAD])
+}
+
+type Files = BTreeMap<&'static str, Vec<u8>>;
+
+/// All that lies before the payload, which has that length and comes last, and the place of each path.
+fn lay_out(volume_id: &str, files: &Files, payload: Option<usize>) -> (Vec<u8>, BTreeMap<&'static str, Place>) {
+    let paths = || files.keys().copied();
+    let parents = paths().flat_map(|path| path.match_indices('/').map(|(end, _)| &path[..end]));
+    // A path table lists directories level by level.
+    let mut directories: Vec<&str> = parents.chain([""]).collect::<BTreeSet<_>>().into_iter().collect();
+    directories.sort_by_key(|path| (path.split_terminator('/').count(), path.to_ascii_uppercase()));
+
+    let mut places = BTreeMap::new();
+    let mut next = FIRST_DIRECTORY;
+    let sizes =
+        files.iter().map(|(path, content)| (*path, content.len())).chain(payload.map(|length| (PAYLOAD, length)));
+    for (path, length) in directories.iter().map(|path| (*path, SECTOR)).chain(sizes) {
+        places.insert(path, Place { sector: next, length, is_directory: directories.contains(&path) });
+        next += length.div_ceil(SECTOR);
+    }
+
+    let mut head = vec![0; places.get(PAYLOAD).map_or(next, |payload| payload.sector) * SECTOR];
+    let mut put = |sector: usize, bytes: &[u8]| head[sector * SECTOR..][..bytes.len()].copy_from_slice(bytes);
+    let table = path_table(&directories, &places, u32::to_le_bytes, u16::to_le_bytes);
+    put(16, &primary_descriptor(volume_id, next, table.len(), places[""]));
+    put(17, b"\xffCD001\x01");
+    put(18, &table);
+    put(19, &path_table(&directories, &places, u32::to_be_bytes, u16::to_be_bytes));
+    for path in &directories {
+        put(places[path].sector, &directory(path, &places));
+    }
+    for (path, content) in files {
+        put(places[path].sector, content);
+    }
+    (head, places)
 }
 
 /// Each boot loader's file, and the text ahead of its kernel argument area.
@@ -109,7 +134,7 @@ fn loaders(architecture: Architecture) -> &'static [(&'static str, &'static str)
     }
 }
 
-fn files(spec: &IsoSpec, volume_id: &str) -> BTreeMap<&'static str, Vec<u8>> {
+fn files(spec: &IsoSpec, volume_id: &str) -> Files {
     let line = format!("coreos.liveiso={volume_id} ignition.firstboot ignition.platform.id=metal");
     let area = format!("{:#<KERNEL_AREA$}", format!("{line}\n"));
     let loaders = loaders(spec.architecture);
@@ -129,10 +154,10 @@ fn files(spec: &IsoSpec, volume_id: &str) -> BTreeMap<&'static str, Vec<u8>> {
             loaders.iter().map(|(path, before)| json!({"path": path, "offset": before.len()})).collect();
         files.insert(
             "coreos/kargs.json",
-            json!({"default": line, "files": areas, "size": KERNEL_AREA}).to_string().into(),
+            format!("{:#}\n", json!({"default": line, "files": areas, "size": KERNEL_AREA})).into(),
         );
     }
-    if spec.generation == Generation::Current {
+    if spec.generation >= Generation::Features {
         let features = json!({"installer-config": true, "live-initrd-network": true});
         files.insert("coreos/features.json", features.to_string().into());
         files.insert("coreos/igninfo.json", json!({"file": "images/ignition.img"}).to_string().into());

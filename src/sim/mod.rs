@@ -8,4 +8,5 @@ pub mod host;
 pub mod iso;
 pub mod kubelet;
 pub mod netbox;
+pub mod recipe;
 pub mod world;

@@ -150,8 +150,11 @@ async fn list(
     let (offset, limit) = (number("offset").unwrap_or(0), number("limit").unwrap_or(PAGE_SIZE).clamp(1, PAGE_SIZE));
     let is_after = |item: &&Value| number("id__gt").is_none_or(|id| item["id"].as_u64() > Some(id as u64));
     let has_fields = |item: &&Value| query.iter().all(|(key, value)| has_custom_field(item, key, value));
-    let matching: Vec<&Value> =
+    let mut matching: Vec<&Value> =
         all.iter().filter(passes).filter(is_named).filter(is_after).filter(has_fields).collect();
+    if values("ordering").any(|field| field == "id") {
+        matching.sort_by_key(|item| item["id"].as_u64());
+    }
     let end = offset.saturating_add(limit);
     let next = contents.link_origin.as_ref().filter(|_| end < matching.len());
     let next = next.map(|origin| format!("{origin}/api/{app}/{kind}/?limit={limit}&offset={end}"));

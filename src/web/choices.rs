@@ -7,9 +7,11 @@ use futures::future::join_all;
 use super::form::Choice;
 use super::visit::Visit;
 use crate::access::refusal::Refusal;
+use crate::model::boot_method::BootMethod;
 use crate::model::cluster::ClusterSpec;
 use crate::model::cluster_facts::ClusterFacts;
 use crate::model::image::ImageState;
+use crate::model::iso_kind::IsoKind;
 use crate::registry::{clusters, credentials};
 
 /// One dead cluster must not hold up a page about all of them.
@@ -19,6 +21,8 @@ pub struct Choices {
     pub clusters: Vec<Choice>,
     pub pools: Vec<Choice>,
     pub images: Vec<Choice>,
+    pub isos: Vec<Choice>,
+    pub boot_methods: Vec<Choice>,
     /// The stored credentials, and last a choice for none.
     pub logins: Vec<Choice>,
 }
@@ -42,6 +46,8 @@ impl Choices {
             clusters: Choice::among(prompt, clusters.iter().map(|cluster| &cluster.spec.name)),
             pools,
             images: images(visit),
+            isos: isos(),
+            boot_methods: BootMethod::ALL.map(|method| Choice::new(method, describe(method))).into(),
             logins: logins.chain([Choice::new("", "Type a username and password")]).collect(),
         })
     }
@@ -50,6 +56,23 @@ impl Choices {
 pub fn images(visit: &Visit) -> Vec<Choice> {
     let images = visit.service.library.list().into_iter().filter(|it| it.state != ImageState::Failed && !it.replaced);
     Choice::among(Some("Automatic"), images.map(|image| image.name))
+}
+
+pub fn isos() -> Vec<Choice> {
+    vec![
+        Choice::new("", "Automatic"),
+        Choice::new(IsoKind::Minimal, "Minimal: the host fetches the rest"),
+        Choice::new(IsoKind::Full, "Full"),
+    ]
+}
+
+fn describe(method: BootMethod) -> &'static str {
+    match method {
+        BootMethod::VirtualMedia => "Virtual media",
+        BootMethod::Http => "UEFI HTTP boot",
+        BootMethod::Ipxe => "iPXE",
+        BootMethod::Manual => "I mount the ISO in the BMC",
+    }
 }
 
 pub struct Surveyed {

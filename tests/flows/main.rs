@@ -6,6 +6,7 @@ mod api;
 mod approval;
 mod batches;
 mod bmcs;
+mod boot_methods;
 mod checks;
 mod cli;
 mod crashes;

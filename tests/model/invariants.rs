@@ -223,6 +223,7 @@ impl World {
         for job in Vec::from_iter(self.database.removals.keys().cloned()) {
             self.work(&job, usize::MAX, Luck::Fine);
         }
+        self.apply(&Operation::ChooseMethod(Default::default()));
         let address = self.judge.next_moment() as usize % SERVERS;
         let job = self.enroll("fresh".parse().unwrap(), Some(address), Consent::Force, None, true).unwrap();
         self.work(&job, usize::MAX, Luck::Fine);

@@ -18,6 +18,7 @@ use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use jiff::{SignedDuration, Timestamp};
+use rackjoin::model::boot_method::BootMethod;
 use rand::SeedableRng;
 use rand::rngs::SmallRng;
 
@@ -29,7 +30,9 @@ use self::rack::Rack;
 const SEEDS: Range<u64> = 0..4_000;
 const OPERATIONS: usize = 40;
 /// A run in which one of these never happened would prove little.
-const EXPECTED: [&str; 17] = [
+const EXPECTED: [&str; 19] = [
+    "fell back",
+    "mounted by hand",
     "rehearsed",
     "installed",
     "reinstalled",
@@ -57,6 +60,7 @@ struct World {
     /// The true time, and how far the service's clock is off.
     time: Timestamp,
     skew: SignedDuration,
+    method: BootMethod,
 }
 
 impl World {
@@ -68,6 +72,7 @@ impl World {
             backup: None,
             time: Timestamp::from_second(1_800_000_000).unwrap(),
             skew: SignedDuration::ZERO,
+            method: BootMethod::VirtualMedia,
         }
     }
 

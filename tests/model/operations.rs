@@ -1,6 +1,7 @@
 //! Everything that can happen.
 
 use jiff::SignedDuration;
+use rackjoin::model::boot_method::BootMethod;
 use rackjoin::model::id::Id;
 use rackjoin::model::names::Hostname;
 use rackjoin::model::state::{State, Step};
@@ -86,6 +87,10 @@ pub enum Operation {
     BootAgain(usize),
     /// The firmware passes over the CD and starts the old system, which someone then uncordons.
     BootsOldDisk(usize),
+    /// For the enrollments that follow.
+    ChooseMethod(BootMethod),
+    /// The initramfs never gets its root file system, until the time is up.
+    StallsInInitramfs(usize),
     BackUp,
     Restore,
     StrangerPowersOn(usize),
@@ -139,6 +144,10 @@ impl Operation {
             _ if world.rack.password != world.database.password && dice.random_bool(0.3) => Some(Self::CorrectPassword),
             Some(it) if it.state == State::Queued => Some(work.clone()),
             Some(it) if it.is_armed() && !it.uses_bmc() => Some(Self::BootByHand { job, server }),
+            Some(it) if it.is_armed() && it.is_booted_by_hand() && dice.random_bool(0.5) => {
+                Some(Self::BootByHand { job, server })
+            }
+            Some(it) if it.is_armed() && dice.random_bool(0.2) => Some(Self::StallsInInitramfs(job)),
             Some(it) if it.is_armed() && it.takedown().is_some() && dice.random_bool(0.3) => {
                 Some(Self::BootsOldDisk(world.judge.intents[&it.id].server.unwrap_or(server)))
             }
@@ -151,7 +160,7 @@ impl Operation {
         if let Some(pressing) = pressing.filter(|_| dice.random_bool(0.7)) {
             return pressing;
         }
-        match dice.random_range(0..111) {
+        match dice.random_range(0..116) {
             0..14 => Self::Enroll {
                 name: any_name,
                 address: dice.random_bool(0.8).then_some(address),
@@ -183,6 +192,7 @@ impl Operation {
             100..102 => Self::OtherClusterGoesDown(true),
             102..104 => Self::RegistersAgain(name),
             104..109 => Self::Rehearse { name: any_name, address: dice.random_bool(0.9).then_some(address), consent },
+            109..114 => Self::ChooseMethod(*BootMethod::ALL.choose(dice).unwrap()),
             _ => Self::WaitMinutes(*[10, 20, 120].choose(dice).unwrap()),
         }
     }
@@ -229,6 +239,8 @@ impl World {
                     (server.running, server.has_pods) = (Some(server.disk.clone()), true);
                 }
             }
+            Operation::ChooseMethod(method) => self.method = method,
+            Operation::StallsInInitramfs(job) => self.with_job(job, Self::stall_in_initramfs),
             Operation::BackUp => self.backup = Some((self.database.clone(), self.judge.known.clone())),
             Operation::Restore => self.restore(),
             Operation::StrangerPowersOn(server) if self.rack.servers[server].running.is_none() => {
@@ -281,9 +293,19 @@ impl World {
         }
     }
 
-    /// A person restarts any server from the ISO of an enrollment that has no BMC.
+    fn stall_in_initramfs(&mut self, job: &Id) {
+        let Some(it) = self.database.enrollments.get(job).filter(|it| it.is_armed()) else { return };
+        let (attempt, now) = (it.attempt, self.now());
+        self.time += it.deadline.map(|deadline| deadline.duration_since(now).abs()).unwrap_or_default();
+        self.change(job, |it| it.iso_read(attempt, 1, now).unwrap());
+        self.work(job, 1, Luck::Fine);
+    }
+
+    /// A person restarts any server from an ISO that is theirs to boot.
     fn boot_by_hand(&mut self, job: &Id, server: usize) {
-        let Some(it) = self.database.enrollments.get(job).filter(|it| !it.uses_bmc() && it.is_armed()) else { return };
+        let Some(it) = self.database.enrollments.get(job).filter(|it| it.is_booted_by_hand() && it.is_armed()) else {
+            return;
+        };
         // Nothing could tell the service which server that is, or that it no longer runs what the service started.
         let chosen = &self.rack.servers[server];
         let is_unseen = chosen.kind == Kind::Anonymous || !it.request.live_checks;

@@ -4,6 +4,7 @@ use jiff::SignedDuration;
 use rackjoin::enrollment::{Enrollment, Origin, RetryContext, reinstall};
 use rackjoin::hosts::{Generation, Host};
 use rackjoin::machines::identify;
+use rackjoin::model::bmc::BmcRequest;
 use rackjoin::model::id::Id;
 use rackjoin::model::names::{Hostname, Name};
 use rackjoin::model::request::{EnrollmentRequest, Limits};
@@ -58,7 +59,7 @@ impl World {
             return None;
         }
         let request = EnrollmentRequest {
-            bmc: address.map(bmc_at),
+            bmc: address.map(|address| BmcRequest { boot: self.method, ..bmc_at(address) }),
             live_checks,
             serial: self.serial(consent),
             force_power_off: matches!(consent, Consent::Force),

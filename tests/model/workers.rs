@@ -6,11 +6,13 @@ use rackjoin::enrollment::{Chore, Claim, Enrollment, Prepared, Records, own_mach
 use rackjoin::hosts::takedown::{Reason, Stage, Takedown};
 use rackjoin::live::Media;
 use rackjoin::machines::{ControlError, Job, identify};
+use rackjoin::model::boot_method::BootMethod;
 use rackjoin::model::cluster::CsrBinding;
 use rackjoin::model::code::Code;
 use rackjoin::model::failure::{Explain, Failure};
 use rackjoin::model::host_setup::HostSetup;
 use rackjoin::model::id::Id;
+use rackjoin::model::iso_kind::{IsoChoice, IsoKind};
 use rackjoin::model::machine::Machine;
 use rackjoin::model::secret::Secret;
 use rackjoin::model::state::Step;
@@ -79,6 +81,10 @@ impl World {
             Action::Boot => outcome = self.boot(enrollment, luck),
             Action::CleanUp(chore) => self.clean_up(&enrollment, chore, luck),
             Action::Decorate => self.change(job, |it| it.node_decorated().unwrap()),
+            Action::GiveUp if enrollment.fall_back_to_full_iso(now).is_ok() => {
+                self.judge.happened.push("fell back");
+                self.database.put_enrollment(enrollment);
+            }
             Action::GiveUp => self.change(job, |it| it.fail(Failure::new(Code::TimedOut, "", ""), now).unwrap()),
             Action::Close => self.change(job, |it| it.stop_waiting().unwrap()),
             Action::DropMedia => self.change(job, |it| it.media_expired(now).unwrap()),
@@ -95,7 +101,7 @@ impl World {
         let database = &self.database;
         let own_host = enrollment.host.as_ref().and_then(|id| database.hosts.get(id));
         let own = own_machine(enrollment, own_host).and_then(|id| database.machine(id));
-        let found = identify(own, database.machines_like(&seen), seen, enrollment.uses_bmc());
+        let found = identify(own, database.machines_like(&seen), seen, !enrollment.is_booted_by_hand());
         let named = database.host_named(&enrollment.request.hostname);
         let mut records = Records {
             own_host: own_host.cloned().map(Stored::new),
@@ -175,7 +181,8 @@ impl World {
             expires_at,
             readers: Vec::new(),
         };
-        let prepared = prepared(&enrollment, hardware);
+        let boot = bmc.map(|bmc| bmc.boot).unwrap_or_default();
+        let prepared = prepared(&enrollment, hardware, boot);
         claim.begin_booting(&mut enrollment, (prepared, media), now).unwrap();
         self.database.put_claim(claim);
         self.database.put_enrollment(enrollment);
@@ -205,17 +212,32 @@ impl World {
             return outcome;
         }
         let call = self.call(enrollment.order(now), enrollment.machine.as_ref().unwrap(), luck)?;
+        let iso = System::Live { job: job.clone(), attempt: enrollment.attempt };
+        if enrollment.step == Step::AwaitingMount {
+            drop(self.ask(&call, Act::Prepare)?);
+            let index = self.rack.behind(&call.bmc);
+            let is_on = self.rack.servers[index].running.is_some();
+            self.rack.servers[index].drive = Some(iso);
+            self.judge.happened.push("mounted by hand");
+            self.change(job, |it| if is_on { it.started_by_hand(true) } else { it.pass_bmc_step(now) }.unwrap());
+            return Ok(());
+        }
         if enrollment.step < Step::PowerOn {
             enrollment.check_old_node_is_down(self.look(&call.bmc, Luck::Fine)?.0.power)?;
             let luck = if enrollment.step == Step::PowerOff { luck } else { Luck::Fine };
             let first = self.call(call.order.clone(), &call.machine, luck)?;
             self.send(&first, Act::Stop, |server| server.power_off())?;
         }
-        let iso = System::Live { job: job.clone(), attempt: enrollment.attempt };
         match enrollment.step {
             Step::Eject => self.send(&call, Act::Prepare, |server| server.drive = None)?,
             Step::Insert => self.send(&call, Act::Prepare, |server| server.drive = Some(iso))?,
-            Step::BootOnce => self.send(&call, Act::Prepare, |server| server.boots_from_drive = true)?,
+            Step::BootOnce => self.send(&call, Act::Prepare, |server| {
+                // The drive stands for the network's boot server too.
+                server.drive = Some(iso)
+                    .filter(|_| enrollment.boot_method().is_some_and(BootMethod::is_by_network))
+                    .or(server.drive.take());
+                server.boots_from_drive = true;
+            })?,
             Step::PowerOn => self.power_on(&call, Act::Start)?,
             _ => {}
         }
@@ -329,7 +351,8 @@ impl World {
     }
 }
 
-fn prepared(enrollment: &Enrollment, hardware: Option<Machine>) -> Prepared {
+fn prepared(enrollment: &Enrollment, hardware: Option<Machine>, boot: BootMethod) -> Prepared {
+    let is_minimal = enrollment.uses_bmc() && boot != BootMethod::Manual && !enrollment.needs_full_iso;
     let setup = HostSetup {
         hostname: enrollment.request.hostname.clone(),
         live_checks: true,
@@ -348,6 +371,9 @@ fn prepared(enrollment: &Enrollment, hardware: Option<Machine>) -> Prepared {
         pool_marks: Default::default(),
         image: String::new(),
         setup,
+        iso: is_minimal.then_some(IsoChoice { kind: IsoKind::Minimal, reason: None, size: 1, rootfs_size: 1 }),
+        may_fall_back: true,
+        boot,
         hardware,
         csr_binding: CsrBinding::Account,
         callback_secret: Secret::new(""),

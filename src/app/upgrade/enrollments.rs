@@ -117,6 +117,7 @@ fn replaces(enrollment: &old::Enrollment, old: &old::Replaced) -> Replaced {
         node_pool: old.node_pool.clone(),
         disk: old.disk.clone().unwrap_or_else(Disk::unrecorded),
         takedown,
+        boot: None,
     }
 }
 

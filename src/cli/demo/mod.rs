@@ -84,6 +84,10 @@ pub async fn run(args: Args, json: bool) -> anyhow::Result<()> {
     let admin = Caller::authenticate(&app.service.store, token.expose()).await?;
     let link = sessions::open(&app.service.store, &admin, SessionKind::Link).await?;
     let login_url = format!("{}login/{}", app.url, link.expose());
+    if let Some(base) = app.service.boot_urls.as_ref().and_then(|urls| urls.firmware.as_ref()) {
+        let script = base.join("boot.ipxe")?;
+        servers.iter().for_each(|server| server.chain_to(script.clone()));
+    }
     let introduction = Introduction { url: &app.url, token: &token, login_url: &login_url, spares, inventory };
     if json { introduction.print_json() } else { introduction.print() }?;
 

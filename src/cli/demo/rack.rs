@@ -24,8 +24,10 @@ pub async fn start(hosts: u32, spares: u32, pace: Pace) -> std::io::Result<Vec<S
 async fn server(index: u32, is_faulty: bool, pace: Pace) -> std::io::Result<SimServer> {
     // A stride that shares no factor with the number of vendors visits them all, and mixes the first few.
     let vendor = Vendor::ALL[(index as usize * 5 + 3) % Vendor::ALL.len()];
-    let bmc =
-        if is_faulty { BmcSpec::new(Vendor::Ilo5, index).with(Quirk::NoLicence) } else { BmcSpec::new(vendor, index) };
+    let bmc = match is_faulty {
+        true => BmcSpec::new(Vendor::Ilo5, index).with(Quirk::NoLicence).with(Quirk::HttpBoot),
+        false => BmcSpec::new(vendor, index),
+    };
     let mut host = HostSpec::new(index);
     host.pace = Pace { stage: pace.stage * (2 + index % 4) / 4, ..pace };
     if index % 3 == 1 {
@@ -36,7 +38,12 @@ async fn server(index: u32, is_faulty: bool, pace: Pace) -> std::io::Result<SimS
 }
 
 fn fault(server: &SimServer) -> Option<&'static str> {
-    server.bmc().spec().quirks.contains(&Quirk::NoLicence).then_some("faulty: no licence for virtual media")
+    server
+        .bmc()
+        .spec()
+        .quirks
+        .contains(&Quirk::NoLicence)
+        .then_some("no licence for virtual media; boots by http or ipxe")
 }
 
 pub fn for_the_form(server: &SimServer) -> Spare {

@@ -69,8 +69,8 @@ pub struct Args {
 #[command(next_help_heading = "Whole racks")]
 struct FileArgs {
     /// Plan to enroll every host in a CSV, xlsx, JSON or YAML file, then ask; - for standard input. --cluster,
-    /// --credential, --disk, --pool, --image, --label, --taint, --ignore-check and --force-power-off supply what the
-    /// file lacks
+    /// --credential, --boot, --disk, --pool, --image, --iso, --label, --taint, --ignore-check and --force-power-off
+    /// supply what the file lacks
     #[arg(long, short, conflicts_with_all = ONE_HOST_ONLY)]
     file: Option<PathBuf>,
     /// Appended to hostnames that have no dot
@@ -121,6 +121,8 @@ async fn from_file(client: &Client, args: Args, json: bool) -> anyhow::Result<()
         credential: bmc.credential,
         domain: file.domain,
         image: host.image,
+        iso: host.iso,
+        boot: bmc.boot,
         install_disk: host.disk,
         labels: host.label.into_iter().collect(),
         taints: host.taint,

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use crate::cli::{flags, input};
 use crate::model::check_name::IgnorableCheck;
 use crate::model::disk::DiskHints;
+use crate::model::iso_kind::IsoKind;
 use crate::model::names::Name;
 use crate::model::network::{Bond, HostAddress, Network};
 use crate::model::node::Taint;
@@ -39,6 +40,9 @@ pub struct HostArgs {
     /// The image to boot, by file name or SHA-256
     #[arg(long)]
     pub image: Option<String>,
+    /// minimal or full [default: the cluster's, or minimal wherever that is as reliable]
+    #[arg(long, value_name = "KIND")]
+    pub iso: Option<IsoKind>,
     /// A label for the node; may be repeated
     #[arg(long, value_name = "KEY=VALUE", value_parser = flags::key_and_value)]
     pub label: Vec<(String, String)>,
@@ -107,7 +111,7 @@ impl HostArgs {
         (request.install_disk, request.wipe_disks) = (self.disk, self.wipe_disk);
         (request.serial, request.force_power_off) = (self.serial, self.force_power_off);
         (request.live_checks, request.ignore_checks) = (!self.no_live_checks, self.ignore_check);
-        (request.node_pool, request.image) = (self.pool, self.image);
+        (request.node_pool, request.image, request.iso) = (self.pool, self.image, self.iso);
         (request.labels, request.taints) = (self.label.into_iter().collect(), self.taint);
         request.ssh_keys = input::ssh_keys(&self.ssh_key)?;
         request.timeouts = flags::timeouts(self.timeout)?;

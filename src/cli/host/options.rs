@@ -11,6 +11,7 @@ use crate::model::bmc_address::BmcAddress;
 use crate::model::boot_method::BootMethod;
 use crate::model::check_name::IgnorableCheck;
 use crate::model::disk::DiskHints;
+use crate::model::iso_kind::IsoKind;
 use crate::model::names::Name;
 use crate::model::network::{HostAddress, Network};
 use crate::model::node::Taint;
@@ -129,6 +130,12 @@ pub struct ReinstallArgs {
     /// The image to boot, by file name or SHA-256
     #[arg(long)]
     image: Option<String>,
+    /// minimal or full [default: as before]
+    #[arg(long, value_name = "KIND")]
+    iso: Option<IsoKind>,
+    /// How the machine is booted: virtual_media, http, ipxe or manual [default: as before]
+    #[arg(long, value_name = "METHOD", conflicts_with = "manual_boot")]
+    boot: Option<BootMethod>,
     /// A label besides those of the old Node; may be repeated
     #[arg(long, value_name = "KEY=VALUE", value_parser = flags::key_and_value)]
     label: Vec<(String, String)>,
@@ -160,6 +167,8 @@ impl ReinstallArgs {
             cluster: self.to_cluster,
             node_pool,
             image: self.image,
+            iso: self.iso,
+            boot: self.boot,
             install_disk,
             wipe_disks: self.wipe_disk,
             serial: self.serial,

@@ -41,6 +41,7 @@ pub async fn host(client: &Client, host: &HostView) -> anyhow::Result<()> {
         ("BMC", host.bmc.as_ref().map(|bmc| bmc.address.to_string())),
         ("BMC login", host.bmc.as_ref().and_then(login)),
         ("BMC profile", host.bmc.as_ref().map(|bmc| joined(&bmc.profile))),
+        ("Boot method", host.bmc.as_ref().map(|bmc| bmc.boot.to_string())),
         ("BMC certificate", host.bmc.as_ref().map(certificate)),
         ("Installed on", host.disk.as_ref().map(ToString::to_string)),
         ("Enrollment", host.enrollment.as_ref().map(ToString::to_string)),

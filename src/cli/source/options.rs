@@ -6,6 +6,7 @@ use serde_json::{Map, Value, json};
 use crate::app::settings::parse_seconds;
 use crate::cli::output::Usage;
 use crate::cli::{client, input};
+use crate::model::boot_method::BootMethod;
 use crate::model::check_name::IgnorableCheck;
 use crate::model::disk::DiskHints;
 use crate::model::names::Name;
@@ -51,6 +52,12 @@ pub struct Settings {
     /// A field that holds the BMC's address, such as custom_fields.bmc_url [default: oob_ip]
     #[arg(long, value_name = "FIELD", value_parser = or_null::<String>)]
     bmc_field: Option<Value>,
+    /// How devices are booted: virtual_media, http, ipxe or manual [default: virtual_media]
+    #[arg(long, value_name = "METHOD")]
+    boot: Option<BootMethod>,
+    /// A field that names a device's own boot method, such as custom_fields.boot_method
+    #[arg(long, value_name = "FIELD", value_parser = or_null::<String>)]
+    boot_field: Option<Value>,
     /// Appended to hostnames that have no dot
     #[arg(long, value_parser = or_null::<Name>)]
     domain: Option<Value>,
@@ -101,6 +108,8 @@ impl Settings {
             ("install_disks", Some(self.disk.into_iter().collect::<Map<_, _>>().into())),
             ("journal", self.journal.map(Value::from)),
             ("bmc_field", self.bmc_field),
+            ("boot", self.boot.map(|boot| json!(boot))),
+            ("boot_field", self.boot_field),
             ("domain", self.domain),
             ("image", self.image),
             ("ignore_checks", self.ignore_check.map(|names| names.into_iter().filter(|it| !it.is_null()).collect())),

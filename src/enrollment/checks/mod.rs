@@ -5,30 +5,27 @@ mod network;
 mod report;
 mod software;
 
-use std::net::IpAddr;
-use std::sync::Arc;
-
 pub use self::report::{Check, CheckReport, CheckStatus};
 use self::software::Software;
 pub use self::software::is_settling;
 use super::claim::{Claim, Records};
-use super::prepare::{self, Preparation};
+use super::network_boot::check_recognisable;
+use super::prepare::{self, Findings, Preparation};
 use super::record::Enrollment;
 use crate::hosts::{Host, node_named};
-use crate::image::Image;
 use crate::machines::{self, Job};
 use crate::model::bmc::BmcRequest;
+use crate::model::boot_method::BootMethod;
 use crate::model::check_name::IgnorableCheck;
 use crate::model::cluster_facts::PoolFacts;
 use crate::model::code::Code;
 use crate::model::host_setup::HostSetup;
 use crate::model::machine::Machine;
 use crate::model::state::State;
-use crate::model::text::listed;
-use crate::registry::clusters::Registered;
+use crate::model::text::{joined, listed};
+use crate::registry::Service;
 use crate::registry::images::Choice;
 use crate::registry::logins::Purpose;
-use crate::registry::{BootUrls, Service};
 use crate::runtime::error::WorkError;
 use crate::safety::{Denial, MachineRecord, NodeSearch, Sighting, check_named};
 use crate::store::tables::KnownImage;
@@ -63,7 +60,8 @@ pub async fn dry_run(service: &Service, mut draft: Enrollment, purpose: Purpose)
 
 pub async fn examine(service: &Service, enrollment: &Enrollment, purpose: Purpose) -> Checked {
     let (report, seen) = (CheckReport::default(), Sighting::nobody());
-    let mut examination = Examination { service, enrollment, purpose, report, seen, errors: Vec::new() };
+    let mut examination =
+        Examination { service, enrollment, purpose, report, seen, boot: BootMethod::default(), errors: Vec::new() };
     let verdict = Box::pin(examination.run()).await;
     let Examination { mut report, errors, seen, .. } = examination;
     // Waiting out a temporary fault is pointless when another will last.
@@ -80,6 +78,7 @@ struct Examination<'a> {
     purpose: Purpose,
     report: CheckReport,
     seen: Sighting,
+    boot: BootMethod,
     errors: Vec<WorkError>,
 }
 
@@ -110,7 +109,7 @@ impl Examination<'_> {
         }
         // Which machine it is and whose comes first: that explains a disk or an address that is in use.
         if machine.is_some() || software.is_some() && !enrollment.uses_bmc() {
-            self.claim(software.as_ref().map_or(&[], |software| &software.setup.addresses)).await;
+            self.claim(software.as_ref().map(|software| &software.setup)).await;
             self.saved_labels().await;
             self.disk(machine.as_ref()).await;
             if let Some(((cluster, facts), software)) = found.as_ref().zip(software.as_ref()) {
@@ -120,16 +119,22 @@ impl Examination<'_> {
         let ((cluster, _), Software { pool, setup, choice }) = found.zip(software)?;
         match choice {
             Choice::ToDownload(image) => Some(Verdict::Download(image)),
-            Choice::Here(image) => self.overlay(&cluster, pool, setup, &image, machine).map(Box::new).map(Verdict::Go),
+            Choice::Here(image) => {
+                let found =
+                    Findings { cluster: &cluster.spec, pool, setup, image: &image, hardware: machine, boot: self.boot };
+                self.overlay(found).await.map(Box::new).map(Verdict::Go)
+            }
         }
     }
 
     async fn machine(&mut self) {
         let Some(requested) = &self.enrollment.request.bmc else { return };
         let outcome = async {
-            let settings = bmc_on_record(self.service, self.enrollment).await?;
-            let mut bmc = self.service.open_bmc(settings.as_ref().unwrap_or(requested), self.purpose).await?;
-            let offered = self.service.boot_urls.as_ref().map(BootUrls::media);
+            let mut settings = bmc_on_record(self.service, self.enrollment).await?.unwrap_or_else(|| requested.clone());
+            settings.boot = self.enrollment.replaces.as_ref().and_then(|old| old.boot).unwrap_or(settings.boot);
+            self.boot = settings.boot;
+            let mut bmc = self.service.open_bmc(&settings, self.purpose).await?;
+            let offered = self.service.boot_urls.as_ref().map(|urls| urls.media(settings.boot));
             offered.map_or(Ok(()), |urls| bmc.check_urls(&urls))?;
             let staged = bmc.check_nothing_is_staged().await;
             let (machine, warnings) = bmc.inventory().await;
@@ -141,7 +146,8 @@ impl Examination<'_> {
             "" => format!("profile {}", machine.profile),
             slot => format!("profile {}, slot {slot}", machine.profile),
         };
-        if let Some((machine, warnings, seen, staged)) = self.record("bmc", outcome.await, summary) {
+        let outcome = outcome.await;
+        if let Some((machine, warnings, seen, staged)) = self.record("bmc", outcome, summary) {
             self.warn("inventory", warnings);
             match staged {
                 Ok(doubt) => self.warn("bios", Vec::from_iter(doubt)),
@@ -185,8 +191,9 @@ impl Examination<'_> {
 
     /// Whether the host and the machine can be taken. A clash with other work explains why a machine is running, so the
     /// rule is asked only if there is none.
-    async fn claim(&mut self, addresses: &[IpAddr]) {
+    async fn claim(&mut self, setup: Option<&HostSetup>) {
         let (service, enrollment) = (self.service, self.enrollment);
+        let addresses = setup.map_or(&[][..], |setup| &setup.addresses);
         let outcome = async {
             let records = Records::read(service, enrollment, self.seen.clone(), addresses).await?;
             let claim = Claim::new(records, enrollment, service.clock.now())?;
@@ -195,6 +202,9 @@ impl Examination<'_> {
         let is_free = match outcome.await {
             Ok(((verdict, nodes), claim)) => {
                 self.note_verdict(verdict, nodes, claim.found.machine.uuid().is_some());
+                if let Some(Err(error)) = setup.map(|setup| check_recognisable(self.boot, &claim.found.seen, setup)) {
+                    self.fail("boot", error.into());
+                }
                 let written = claim.earlier.iter().filter(|earlier| earlier.is_due_to_join());
                 self.warn("host", written.map(|earlier| earlier.may_still_join().message).collect());
                 name_is_free(service, enrollment, &claim).await
@@ -225,17 +235,10 @@ impl Examination<'_> {
         }
     }
 
-    fn overlay(
-        &mut self,
-        cluster: &Registered,
-        pool: PoolFacts,
-        setup: HostSetup,
-        image: &Arc<Image>,
-        machine: Option<Machine>,
-    ) -> Option<Preparation> {
-        self.warn("image", image.warnings().to_vec());
-        let outcome = prepare::prepare(self.service, self.enrollment, &cluster.spec, pool, setup, image, machine);
-        self.record("iso", outcome, |_| "the host's settings fit the image".into())
+    async fn overlay(&mut self, found: Findings<'_>) -> Option<Preparation> {
+        self.warn("image", found.image.warnings().to_vec());
+        let outcome = prepare::prepare(self.service, self.enrollment, found).await;
+        self.record("iso", outcome, |it| format!("the host's settings fit {}", joined(it.iso())))
     }
 
     fn record<T>(

@@ -20,6 +20,15 @@ const MAX_STRAY_BOOTS: usize = 16;
 pub struct Progress {
     pub last_sign: Option<Sign>,
     pub iso_bytes_read: u64,
+    #[serde(default)]
+    pub rootfs_asked: bool,
+    #[serde(default)]
+    pub rootfs_bytes_read: u64,
+    /// When to ask the BMC again whether someone has mounted the ISO.
+    #[serde(default)]
+    pub next_look: Option<Timestamp>,
+    #[serde(default)]
+    pub checked_in: bool,
     /// When the boot that holds the permit last said that it still runs.
     pub alive_at: Option<Timestamp>,
     pub installed: bool,
@@ -56,7 +65,8 @@ impl Enrollment {
 
     pub fn iso_read(&mut self, attempt: u32, bytes: u64, now: Timestamp) -> Transition {
         require(self.attempt == attempt, "that was an earlier attempt's ISO")?;
-        if self.state == State::Booting && self.progress.iso_bytes_read == 0 {
+        // Reads are recorded a little late, and must not hide a later sign.
+        if self.state == State::Booting && self.progress.iso_bytes_read == 0 && self.progress.last_sign.is_none() {
             self.saw("iso.read", "the ISO is being read", now);
         }
         self.status.progress.iso_bytes_read += bytes;
@@ -83,6 +93,7 @@ impl Enrollment {
 
     pub fn checked_in(&mut self, now: Timestamp) -> Transition {
         require(self.may_be_vetted(), "it is not waiting for a live system")?;
+        self.status.progress.checked_in = true;
         self.saw("host.checked_in", "the live system checked in", now);
         Ok(())
     }
@@ -240,7 +251,7 @@ impl Enrollment {
         }
     }
 
-    fn saw(&mut self, kind: &str, what: impl Into<String>, now: Timestamp) {
+    pub(super) fn saw(&mut self, kind: &str, what: impl Into<String>, now: Timestamp) {
         let what = what.into();
         if self.progress.last_sign.as_ref().is_none_or(|last| last.what != what) {
             self.note(kind, what.as_str());

@@ -1,6 +1,7 @@
 //! The stored record of one attempt to make a host a node. Its [`Status`] can be read by anyone, and changed only by
 //! the methods in this folder, each of which checks where the enrollment stands.
 
+mod boot;
 mod cleanup;
 mod evidence;
 mod rehearsal;
@@ -21,6 +22,7 @@ use crate::live::check_in::Inspection;
 use crate::live::{Media, Permit};
 use crate::machines::Job;
 use crate::model::batch::Queue;
+use crate::model::boot_method::BootMethod;
 use crate::model::cluster::CsrBinding;
 use crate::model::code::Code;
 use crate::model::csr::Account;
@@ -29,6 +31,7 @@ use crate::model::event::Event;
 use crate::model::failure::Failure;
 use crate::model::host_setup::HostSetup;
 use crate::model::id::Id;
+use crate::model::iso_kind::IsoChoice;
 use crate::model::machine::{Machine, Power};
 use crate::model::marks::Marks;
 use crate::model::names::Name;
@@ -78,6 +81,9 @@ pub struct Status {
     pub inspection: Option<Box<Inspection>>,
     /// Counts the times it started over.
     pub attempt: u32,
+    /// An attempt with the minimal ISO did not get its root file system.
+    #[serde(default)]
+    pub needs_full_iso: bool,
     pub state: State,
     pub step: Step,
     pub state_since: Timestamp,
@@ -111,6 +117,9 @@ pub struct Replaced {
     /// The disk installed before, which may be [`Disk::unrecorded`].
     pub disk: Disk,
     pub takedown: Takedown,
+    /// Asked for in place of the host's own, which it becomes at the permit.
+    #[serde(default)]
+    pub boot: Option<BootMethod>,
 }
 
 /// What the checks settled.
@@ -120,6 +129,14 @@ pub struct Prepared {
     pub pool_version: Option<String>,
     pub pool_marks: Marks,
     pub image: String,
+    /// Without it, the full one.
+    #[serde(default)]
+    pub iso: Option<IsoChoice>,
+    /// Nobody asked for that kind of ISO.
+    #[serde(default)]
+    pub may_fall_back: bool,
+    #[serde(default)]
+    pub boot: BootMethod,
     pub setup: HostSetup,
     pub hardware: Option<Machine>,
     pub csr_binding: CsrBinding,
@@ -235,8 +252,7 @@ impl Enrollment {
 
     /// Whether it counts against the cap. One that waits for a person to boot it costs nothing.
     pub fn is_in_flight(&self) -> bool {
-        let waits_for_a_person = !self.uses_bmc() && self.step == Step::AwaitingHost;
-        State::STARTED.contains(&self.state) && !waits_for_a_person
+        State::STARTED.contains(&self.state) && !self.awaits_a_person()
     }
 
     /// Whether a worker has anything to do or to wait for.
@@ -339,7 +355,7 @@ impl Job for Enrollment {
             },
             cleanup: self.bmc_chore().filter(|(_, due)| *due <= now).and_then(|(chore, _)| chore.act()),
             erases: !self.is_rehearsal,
-            boots_by_bmc: self.uses_bmc(),
+            boots_by_bmc: !self.is_booted_by_hand(),
             was_just_heard: self.was_just_heard(now),
             serial: self.request.serial.clone(),
             identity: self.request.identity.clone(),
@@ -360,6 +376,10 @@ impl Job for Enrollment {
             step: Some(self.step),
             ..Event::new(kind, message)
         }
+    }
+
+    fn boot(&self) -> Option<BootMethod> {
+        self.prepared.as_ref().map(|prepared| prepared.boot)
     }
 
     fn show_stall(&mut self, stall: Option<Failure>, now: Timestamp) -> bool {

@@ -46,6 +46,9 @@ fn prepared() -> Prepared {
         pool_version: None,
         pool_marks: Marks::default(),
         image: String::new(),
+        iso: None,
+        may_fall_back: false,
+        boot: Default::default(),
         setup: serde_json::from_value(setup).unwrap(),
         hardware: Some(Machine { power: Power::On, ..Machine::default() }),
         csr_binding: CsrBinding::Account,
@@ -190,7 +193,7 @@ fn a_reinstall_that_stops_after_the_shutdown_starts_its_old_node_again() {
     for (stages, is_revived) in [(1, false), (2, true), (3, true), (4, false)] {
         let host = NamedHost { id: Id::generate(), cluster: "c".parse().unwrap(), hostname: "w".parse().unwrap() };
         let mut takedown = Takedown::new(Reason::Reinstall, false, Marks::default());
-        let old = Replaced { host, node_pool: None, disk: Disk::unrecorded(), takedown: takedown.clone() };
+        let old = Replaced { host, node_pool: None, disk: Disk::unrecorded(), takedown: takedown.clone(), boot: None };
         let mut enrollment = queued(Some(old));
         LIFE[..3].iter().for_each(|(name, step)| step(&mut enrollment).expect(name));
         assert!(enrollment.pass_bmc_step(NOW).is_err(), "the take-down comes first");

@@ -5,7 +5,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::{Enrollment, Illegal, Origin, PendingCleanup, Prepared, Progress, Replaced, Status, Transition, require};
 use crate::hosts::Host;
 use crate::hosts::takedown::{Stage, Takedown};
-use crate::live::{Media, Permit, PermitHolder, Release};
+use crate::live::{Media, Permit, PermitHolder};
 use crate::model::cluster::CsrBinding;
 use crate::model::code::Code;
 use crate::model::csr::Account;
@@ -21,8 +21,6 @@ use crate::safety::{Act, Approval};
 /// A live system runs from its CD. This long after a failure it can still finish, or be looked at over SSH.
 const MEDIA_GRACE: SignedDuration = SignedDuration::from_hours(1);
 const MAX_WARNINGS: usize = 20;
-const BMC_STEPS: [Step; 6] =
-    [Step::PowerOff, Step::Eject, Step::Insert, Step::BootOnce, Step::PowerOn, Step::AwaitingHost];
 
 impl Enrollment {
     pub fn new(
@@ -36,6 +34,7 @@ impl Enrollment {
             is_rehearsal: false,
             inspection: None,
             attempt: 1,
+            needs_full_iso: false,
             state: State::Queued,
             step: Step::Waiting,
             state_since: now,
@@ -158,8 +157,7 @@ impl Enrollment {
             Stage::ConfirmMachine => Step::ConfirmMachine,
             Stage::Drain => Step::Drain,
             Stage::ShutDown => Step::PowerOff,
-            Stage::DeleteNode | Stage::Done if self.uses_bmc() => Step::Eject,
-            Stage::DeleteNode | Stage::Done => Step::AwaitingHost,
+            Stage::DeleteNode | Stage::Done => self.step_after(Step::PowerOff).unwrap_or(Step::AwaitingHost),
         }
     }
 
@@ -169,23 +167,6 @@ impl Enrollment {
         require(self.is_armed() && self.step != Step::DeleteNode && self.takedown().is_some(), "it keeps no old Node")?;
         self.restart_clock(now);
         self.take_step(Step::DeleteNode);
-        Ok(())
-    }
-
-    /// Moves to the next step at the BMC, first recording what that step will leave to clean up.
-    pub fn pass_bmc_step(&mut self, now: Timestamp) -> Transition {
-        let next = BMC_STEPS.into_iter().skip_while(|step| *step != self.step).nth(1);
-        let next = next.filter(|_| self.state == State::Booting && self.takedown_due().is_none());
-        let next = next.ok_or(Illegal("it has no step to take at its BMC"))?;
-        if let Some(media) = self.media.as_ref().filter(|_| next == Step::Insert) {
-            self.status.cleanup.release = Some(Release { links: media.links.clone(), due: None });
-        }
-        // A host must not be blamed for the time that a slow BMC used up.
-        if next == Step::AwaitingHost {
-            self.restart_clock(now);
-        }
-        self.status.cleanup.power_on &= self.takedown().is_some();
-        self.take_step(next);
         Ok(())
     }
 
@@ -288,7 +269,7 @@ impl Enrollment {
     }
 
     /// A reinstall that stops between shutting down and deleting the Node ends its live system, and starts the old one.
-    fn revive_old_node(&mut self) {
+    pub(super) fn revive_old_node(&mut self) {
         if self.state == State::Booting && self.takedown().is_some_and(|it| it.stage >= Stage::ShutDown) {
             self.status.cleanup.power_off |= self.may_have_started();
             self.status.cleanup.power_on |= self.hardware().is_some_and(|it| it.power != Power::Off);
@@ -315,7 +296,8 @@ impl Enrollment {
         self.note("enrollment.retried", if self.permit.is_some() { "waiting again" } else { "starting over" });
         self.credit(actor);
         if self.permit.is_none() {
-            self.start_over(now);
+            self.forget_attempt(now);
+            self.enter(State::Queued, Step::Waiting, now);
             return Ok(());
         }
         if let Some(release) = self.status.cleanup.release.as_mut().filter(|release| release.due > Some(now)) {
@@ -329,7 +311,7 @@ impl Enrollment {
         Ok(())
     }
 
-    fn start_over(&mut self, now: Timestamp) {
+    pub(super) fn forget_attempt(&mut self, now: Timestamp) {
         self.give_up_media(now, now);
         let status = &mut self.status;
         status.attempt += 1;
@@ -340,7 +322,6 @@ impl Enrollment {
         status.progress = Progress::default();
         status.warnings.clear();
         status.replaces.iter_mut().for_each(|old| old.takedown.start_over());
-        self.enter(State::Queued, Step::Waiting, now);
     }
 
     /// Another enrollment has claimed this one's machine or name.
@@ -442,7 +423,7 @@ impl Enrollment {
         self.note("enrollment.step", step.describe());
     }
 
-    fn restart_clock(&mut self, now: Timestamp) {
+    pub(super) fn restart_clock(&mut self, now: Timestamp) {
         let seconds = match self.state {
             State::Checking => Some(self.limits.checking),
             State::Booting => Some(self.limits.booting),

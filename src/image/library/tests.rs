@@ -6,7 +6,7 @@ use super::*;
 use crate::crypto::sha256_hex;
 use crate::image::inspect::ReadRange;
 use crate::image::tests::{customization, iso_bytes, served_and_written};
-use crate::image::{HostIso, IsoError, Original, Overlay};
+use crate::image::{ImageFile, IsoError, Original, Overlay};
 use crate::model::machine::Architecture::{Aarch64, X86_64};
 use crate::sim::iso::{Generation, IsoSpec};
 
@@ -54,7 +54,7 @@ async fn choice(library: &Library, reference: Option<&str>, architecture: Archit
 }
 
 async fn digest_of_served(image: Arc<Image>) -> String {
-    let iso = HostIso::new(&image, Overlay::default()).unwrap();
+    let iso = ImageFile::full_iso(&image, Overlay::default()).unwrap();
     sha256_hex(iso.read_range(0, iso.len() as usize).await.unwrap())
 }
 
@@ -210,7 +210,7 @@ async fn damage_under_a_reader_is_never_served_and_is_mended_from_the_folder() {
     for damage in [(|file| flip(file, 2 * MIB + 5)) as fn(&File), |file| file.set_len(MIB).unwrap()] {
         let site = Site::new();
         let (library, sha256, stored) = stocked(&site).await;
-        let iso = HostIso::new(&library.get(&sha256).unwrap(), Overlay::default()).unwrap();
+        let iso = ImageFile::full_iso(&library.get(&sha256).unwrap(), Overlay::default()).unwrap();
         let whole = iso.read_range(0, iso.len() as usize).await.unwrap();
         let unsent = iso.piece(2 * MIB..2 * MIB + 9).await.unwrap();
         damage(&stored);
@@ -256,7 +256,7 @@ async fn sums_that_are_missing_or_wrong_are_made_anew_but_never_from_wrong_bytes
     let (library, sha256, stored) = stocked(&site).await;
     let (image, sums) = (library.get(&sha256).unwrap(), site.path(&format!("images/{sha256}.sums")));
     flip(&File::options().read(true).write(true).open(&sums).unwrap(), 0);
-    let iso = HostIso::new(&image, Overlay::default()).unwrap();
+    let iso = ImageFile::full_iso(&image, Overlay::default()).unwrap();
     assert!(iso.piece(0..1).await.is_err());
     library.scan().await;
     assert!(iso.piece(0..1).await.is_ok());
@@ -266,7 +266,7 @@ async fn sums_that_are_missing_or_wrong_are_made_anew_but_never_from_wrong_bytes
     assert_eq!(digest_of_served(image.clone()).await, sha256);
     fs::remove_file(&sums).unwrap();
     flip(&stored, 2 * MIB);
-    assert!(HostIso::new(&image, Overlay::default()).unwrap().piece(0..1).await.is_err());
+    assert!(ImageFile::full_iso(&image, Overlay::default()).unwrap().piece(0..1).await.is_err());
     stored.set_len(MIB).unwrap();
-    assert!(HostIso::new(&image, Overlay::default()).is_err());
+    assert!(ImageFile::full_iso(&image, Overlay::default()).is_err());
 }

@@ -1,6 +1,6 @@
 //! BareMetalHosts, with their Secrets and NMStateConfigs.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::rc::Rc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -40,8 +40,7 @@ type SecretData = Result<HashMap<&'static str, String>, String>;
 pub(super) struct BareMetalHosts {
     secrets: HashMap<SecretName, SecretData>,
     configs: NmStateConfigs,
-    /// The names of the hosts that got no network, and whether one of them has no MAC address to be matched by.
-    on_dhcp: (HashSet<String>, bool),
+    has_host_on_dhcp: bool,
     spelling: Rc<Spelling>,
 }
 
@@ -68,7 +67,7 @@ impl BareMetalHosts {
             ("bmc.address", "spec.bmc.address"),
             ("install_disk", "spec.rootDeviceHints"),
         ]);
-        Self { secrets, configs, on_dhcp: Default::default(), spelling }
+        Self { secrets, configs, has_host_on_dhcp: false, spelling }
     }
 
     pub fn read(
@@ -95,19 +94,15 @@ impl BareMetalHosts {
         }
         self.login(host, &mut draft, reading);
         self.network(host, matched, spent, &mut draft, reading);
-        if draft.request.network.nmstate.is_none() && !draft.has_fault("network") && !self.configs.is_empty() {
-            self.on_dhcp.0.extend(host.text(&["metadata", "name"]));
-            self.on_dhcp.1 |= mac.is_none();
-        }
+        self.has_host_on_dhcp |= draft.request.network.nmstate.is_none() && !draft.has_fault("network");
         reading.add(draft)
     }
 
     /// An NMStateConfig that is left over may be meant for a host that would now be on DHCP.
     pub fn finish(self, reading: &mut Reading) {
         const UNMATCHED: &str = "this NMStateConfig lists no BareMetalHost's bootMACAddress";
-        let (names, one_lacks_mac) = &self.on_dhcp;
         for (place, name) in self.configs.unused() {
-            match *one_lacks_mac || name.is_some_and(|name| names.contains(name)) {
+            match self.has_host_on_dhcp {
                 true => {
                     reading.refuse(Problem::new(format!("{UNMATCHED}; make the two agree, or remove it")).at(place))
                 }

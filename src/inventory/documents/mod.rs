@@ -20,7 +20,8 @@ use crate::model::request::EnrollmentRequest;
 use crate::model::text::one_line;
 
 /// A key that gives away another tool's file, at its top or in its first entry.
-const FOREIGN_KEYS: [(&str, &str); 8] = [
+const FOREIGN_KEYS: [(&str, &str); 9] = [
+    ("machine", "Talos configs"),
     ("all _meta children ungrouped", "Ansible inventories"),
     ("tasks roles gather_facts", "Ansible playbooks"),
     ("terraform_version", "Terraform states"),
@@ -57,6 +58,9 @@ fn refuse_no_break_spaces(text: &str) -> Result<(), Problem> {
 }
 
 pub(super) fn read(text: &str, defaults: &Defaults, reading: &mut Reading) -> Result<(), Problem> {
+    if text.starts_with("#cloud-config") {
+        return Err(foreign::not_read("cloud-init configs"));
+    }
     refuse_no_break_spaces(text)?;
     let mut spent = 0;
     let documents = tree::load(text, &mut spent).map_err(|problem| foreign::by_text(text).unwrap_or(problem))?;
@@ -179,6 +183,7 @@ fn request(place: String, node: &Node) -> Draft {
     }
     refuse_blank_hints(&node.at(&["install_disk"]), &mut draft);
     draft.decided_power_off = !node.at(&["force_power_off"]).is_null();
+    draft.decided_boot = !node.at(&["bmc", "boot"]).is_null();
     let unnamed = ["cluster", "hostname"].map(|key| (Rc::from(key), Node::quoted(UNNAMED)));
     let build = |fields: &[_]| typed::<EnrollmentRequest>(&Node::Map(unnamed.iter().chain(fields).cloned().collect()));
     // Serde stops at the first mistake, so after one each field is tried alone.

@@ -91,10 +91,6 @@ impl NmStateConfigs {
         self.all.push(Config { place, name, state, ports, host: None });
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.all.is_empty()
-    }
-
     /// The nmstate of the one that lists `mac`, for the host at `place`.
     pub fn take(&mut self, mac: &Mac, place: &str) -> Option<Result<Value, String>> {
         let config = self.all.get_mut(*self.by_mac.get(mac)?)?;

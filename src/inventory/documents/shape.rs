@@ -20,6 +20,11 @@ pub(super) const BARE_METAL_HOST: &Shape = &[
          disablePowerOff firmware image inspectionMode metaData raid taints userData",
     ),
     ("spec.bmc", BMC),
+    ("spec.networkData", "name namespace"),
+    ("spec.userData", "name namespace"),
+    ("spec.metaData", "name namespace"),
+    ("spec.customDeploy", "method"),
+    ("spec.image", "url checksum checksumType format"),
 ];
 
 pub(super) const NMSTATE_CONFIG: &Shape =
@@ -73,6 +78,8 @@ pub(super) fn strays(object: &Node, shape: &Shape) -> Vec<Stray> {
             let own = format!("{path}.{}", shown(key)).trim_start_matches('.').to_owned();
             if !allowed.split_whitespace().any(|known| known == &**key) {
                 found.push(Stray { complaint: complaint(key, value, allowed), path: own });
+            } else if let Some(expected) = wrong_kind(key, value) {
+                found.push(Stray { path: own, complaint: Some(format!("expected {expected}; check its indentation")) });
             } else if let Some(inner) =
                 buried(value).filter(|_| &**key != "status" && shape.iter().all(|it| it.0 != own))
             {
@@ -84,6 +91,17 @@ pub(super) fn strays(object: &Node, shape: &Shape) -> Vec<Stray> {
         }
     }
     found
+}
+
+fn wrong_kind(key: &str, value: &Node) -> Option<&'static str> {
+    let is_plain = |node: &Node| !matches!(node, Node::Map(_) | Node::List(_));
+    let is_flat_map = matches!(value, Node::Map(_)) && value.entries().iter().all(|(_, inner)| is_plain(inner));
+    match key {
+        _ if value.is_null() || matches!(value, Node::Blank) => None,
+        "labels" | "annotations" | "networkData" if !is_flat_map => Some("keys with one plain value each"),
+        "preprovisioningNetworkDataName" | "bootMACAddress" | "role" if !is_plain(value) => Some("one plain value"),
+        _ => None,
+    }
 }
 
 /// The keys of a host that have slipped out of its list, to the level of `parent`.
@@ -102,11 +120,17 @@ fn misplaced(key: &str, place: &str) -> String {
 }
 
 fn place_of(key: &str) -> Option<&'static str> {
-    DECISIVE.iter().find(|(keys, _)| keys.split_whitespace().any(|known| known == key)).map(|(_, place)| *place)
+    DECISIVE
+        .iter()
+        .find(|(keys, _)| keys.split_whitespace().any(|known| known.eq_ignore_ascii_case(key)))
+        .map(|(_, place)| *place)
 }
 
 fn complaint(key: &str, value: &Node, allowed: &str) -> Option<String> {
-    if let Some(place) = place_of(key) {
+    if let Some(place) = place_of(key)
+        .filter(|_| !allowed.split_whitespace().any(|it| it.eq_ignore_ascii_case(key)))
+        .or((key == "name").then_some(DECISIVE[0].1))
+    {
         return Some(misplaced(key, place));
     }
     let lower = key.to_ascii_lowercase().replace(['_', '-'], "");

@@ -14,6 +14,7 @@ pub(super) enum Column {
     Cluster,
     Pool,
     Image,
+    IsoKind,
     Serial,
     Role,
     Status,
@@ -23,6 +24,7 @@ pub(super) enum Column {
     Credential,
     Profile,
     Fingerprint,
+    BootMethod,
     Disk,
     DiskWwn,
     DiskSerial,
@@ -52,6 +54,7 @@ const NAMES: &[(Column, &str, &str)] = &[
     (Cluster, "cluster", "hostedcluster | cluster clustername"),
     (Pool, "node_pool", "nodepool | pool"),
     (Image, "image", "image iso"),
+    (IsoKind, "iso", "isokind"),
     (Serial, "serial", "serial serialnumber serialno sn | servicetag"),
     (Role, "role", "role roles devicerole noderole hostrole serverrole clusterrole"),
     (Status, "status", "status devicestatus hoststatus serverstatus state lifecycle"),
@@ -61,6 +64,7 @@ const NAMES: &[(Column, &str, &str)] = &[
     (Credential, "bmc.credential", "| credential credentials"),
     (Profile, "bmc.profile", ""),
     (Fingerprint, "bmc.tls", "| fingerprint"),
+    (BootMethod, "bmc.boot", "bootmethod"),
     (
         Disk,
         "install_disk",
@@ -100,6 +104,7 @@ const BMC_PARTS: &[(Column, &str)] = &[
     (Credential, "credential credentials"),
     (Profile, "profile"),
     (Fingerprint, "fingerprint"),
+    (BootMethod, "boot bootmethod"),
 ];
 
 const LONGEST_HEADER: usize = 80;
@@ -143,12 +148,15 @@ impl Column {
             words.any(|word| known.split(' ').any(|own| own.eq_ignore_ascii_case(word)))
         };
         let is_a_quantity = has("size count capacity total numberof") || has_word("gb gib tb tib qty bays type");
-        if has("disk drive wwn wwid bootdev rootdev installdev osdev targetdev bootvol osvol")
-            || has_word("ssd hdd nvme lun")
+        if has(
+            "disk drive wwn wwid bootdev rootdev installdev osdev targetdev bootvol osvol rootvol installationdev installtarget",
+        ) || has_word("ssd hdd nvme lun")
         {
-            (!is_a_quantity && !has("driver")).then_some(Disk)
+            (!is_a_quantity && !has("driver diskless")).then_some(Disk)
         } else {
-            let is_serial = has("serial serien servicetag svctag") || has_word("sn s/n");
+            let is_serial =
+                has("serial serien serno sernr sernum servicetag svctag chassissn systemsn serversn productsn boardsn")
+                    || has_word("sn s/n");
             (is_serial && !has("console baud") && !has_word("port sol")).then_some(Serial)
         }
     }
@@ -162,6 +170,8 @@ impl Column {
             Fingerprint => "a SHA-256 of 64 hex digits",
             Disk => "a path under /dev, or hints such as wwn=0x5000c500a1b2c3d4",
             Address | StaticAddress | Gateway | Dns => "an IP address such as 192.0.2.11 or 192.0.2.11/24",
+            BootMethod => "virtual_media, http, ipxe or manual",
+            IsoKind => "minimal or full",
             Prefix => "a prefix length or netmask",
             Mac => "a MAC address such as 52:54:00:12:34:56",
             Vlan | Mtu => "a whole number in range, in plain digits",

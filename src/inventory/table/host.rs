@@ -50,10 +50,22 @@ impl<'a> Cells<'a> {
         positions.filter(|it| !self.row.merged.contains(it)).filter_map(|it| self.row.cells.get(it)).all(is_placeholder)
     }
 
+    /// Whether they are the lower half of a header, such as "IP" under "BMC".
+    pub fn continue_the_header(self) -> bool {
+        let is_merged = self.layout.columns.values().flatten().any(|(position, _)| self.row.merged.contains(position));
+        let names = |column, prefix| {
+            self.texts(column)
+                .any(|text| Column::named(&format!("{prefix}{text}")).is_some_and(|(found, _)| found == column))
+        };
+        is_merged
+            || names(Column::Bmc, "bmc")
+            || names(Column::Hostname, "") && self.texts(Column::Bmc).all(|text| !text.contains(['.', ':']))
+    }
+
     /// The header of each column that is not read, with this row's cell.
     pub fn unread(self) -> impl Iterator<Item = (&'a Unread, &'a Cell)> {
         let cells = self.row.cells.iter().filter(|(_, cell)| !is_placeholder(cell));
-        cells.filter_map(|(position, cell)| Some((self.layout.unread.get(position)?, cell)))
+        cells.filter_map(|(position, cell)| Some((self.layout.unread_at(*position)?, cell)))
     }
 
     pub fn draft(self, place: String, defaults: &Defaults) -> Draft {
@@ -89,6 +101,7 @@ impl RowReader<'_> {
         self.draft.cluster = self.one(Column::Cluster, str::parse);
         self.draft.request.node_pool = self.one(Column::Pool, str::parse);
         self.draft.request.image = self.one(Column::Image, line);
+        self.draft.request.iso = self.one(Column::IsoKind, str::parse);
         self.draft.request.serial = self.one(Column::Serial, serial);
         // A cell that cannot be read may be the one that excludes the row.
         for column in [Column::Role, Column::Status] {
@@ -103,6 +116,8 @@ impl RowReader<'_> {
         let credential = self.one(Column::Credential, str::parse);
         let profile = self.one(Column::Profile, str::parse);
         let tls = self.one(Column::Fingerprint, str::parse).map_or(BmcTls::Pin, BmcTls::Fingerprint);
+        let boot = self.one(Column::BootMethod, str::parse);
+        self.draft.decided_boot = boot.is_some();
         if address.is_none() && !defaults.without_bmc && !self.draft.has_fault("bmc.address") {
             self.draft.fault("bmc.address", NO_BMC);
         }
@@ -112,6 +127,7 @@ impl RowReader<'_> {
             credential,
             profile,
             tls,
+            boot: boot.unwrap_or_default(),
             ..BmcRequest::at(address)
         });
         if let Some(force) = self.one(Column::ForcePowerOff, yes_or_no) {

@@ -9,11 +9,15 @@ use super::{Cell, HEADER_SEARCH, Row, UNCALCULATED};
 use crate::inventory::draft::Spelling;
 use crate::model::text::one_line;
 
+pub(super) const UNNAMED: &str = "the column without a header";
+
 pub(super) struct Layout {
     /// The positions and headers of each column. Several are allowed as long as their values agree.
     pub columns: BTreeMap<Column, Vec<(usize, String)>>,
     /// By position.
     pub unread: BTreeMap<usize, Unread>,
+    /// Stands for every position that has no header.
+    pub unnamed: Unread,
     pub width: Option<usize>,
     pub spelling: Rc<Spelling>,
 }
@@ -51,11 +55,18 @@ impl Layout {
         if let Some(header) = spelling.names.get(Column::Address.field()).cloned() {
             spelling.names.entry(Column::StaticAddress.field()).or_insert(header);
         }
-        Some(Self { columns, unread, width: row.width, spelling: Rc::new(spelling) })
+        let unnamed = Unread { header: UNNAMED.to_owned(), resembles: None };
+        Some(Self { columns, unread, unnamed, width: row.width, spelling: Rc::new(spelling) })
     }
 
     pub fn has(&self, column: Column) -> bool {
         self.columns.contains_key(&column)
+    }
+
+    /// `None` if that position is read.
+    pub fn unread_at(&self, position: usize) -> Option<&Unread> {
+        let is_read = || self.columns.values().flatten().any(|(own, _)| *own == position);
+        self.unread.get(&position).or_else(|| (!is_read()).then_some(&self.unnamed))
     }
 
     /// The first row that names a hostname and a BMC column, or else the one that names most columns.

@@ -13,7 +13,7 @@ use std::ops::RangeInclusive;
 
 use self::columns::Column;
 use self::host::Cells;
-use self::layout::Layout;
+use self::layout::{Layout, UNNAMED, Unread};
 use self::selection::NearMisses;
 use super::draft::{Draft, Reading};
 use super::{Defaults, Problem};
@@ -116,7 +116,7 @@ fn read(
         layout.doubt(row, hidden_columns).map_or(Ok(()), |doubt| Err(Problem::new(doubt).at(place_of(row.number))))
     };
     accept(&layout, &top[header], reading)?;
-    let mut near_misses = NearMisses::default();
+    let (mut near_misses, mut has_unnamed) = (NearMisses::default(), false);
     for row in top.into_iter().skip(header + 1).map(Ok).chain(rows) {
         let row = row?;
         let place = place_of(row.number);
@@ -135,11 +135,11 @@ fn read(
             (layout, header_row) = (next, row.number);
             continue;
         }
-        if row.number == header_row + 1 && layout.columns.values().flatten().any(|(at, _)| row.merged.contains(at)) {
+        let cells = Cells { row: &row, layout: &layout };
+        if row.number == header_row + 1 && cells.continue_the_header() {
             let message = "the header takes two rows; give each column its whole name in one cell, such as \"BMC IP\"";
             return Err(Problem::new(message).at(place));
         }
-        let cells = Cells { row: &row, layout: &layout };
         if layout.width.is_some_and(|width| row.cells.range(width..).next().is_some()) {
             let message =
                 "there are more cells than the header has; put quotes around a value that holds the separator";
@@ -150,6 +150,12 @@ fn read(
             reading.skip(&selection::place_with_name(&place, cells), &reason);
         } else {
             near_misses.look_at(cells);
+            let is_unnamed =
+                |(column, cell): (&Unread, &Cell)| column.header == UNNAMED && cell.text().parse::<u32>().is_err();
+            if !has_unnamed && cells.unread().any(is_unnamed) {
+                has_unnamed = true;
+                reading.note(format!("{place} has a cell under no header; such cells are ignored"));
+            }
             reading.add(cells.draft(place, defaults))?;
         }
     }

@@ -34,9 +34,21 @@ fn machines_that_the_file_sets_apart_are_skipped_with_a_note() {
         ("Labels", "node-role.kubernetes.io/control-plane"),
         ("Role", "CP"),
         ("State", "In use"),
+        ("Role,OCP role", "Server,master"),
+        ("Role,cf_node_type", "Server,Control plane"),
+        ("Role,Master", "Server,x"),
+        ("Tags", "role:master"),
+        ("", "master"),
+        ("Status", "Active - prod"),
+        ("Operational Status", "Active/Production"),
+        ("status.value", "active"),
     ] {
         assert_selects(format!("name,bmc,{header}\na,192.0.2.1,{cell}\nb,192.0.2.2,"), &["b"], "row 2 (a) is skipped");
     }
+    for (header, cell) in [("Warranty status", "Active"), ("Status", "Not active"), ("Role,Branch", "worker,master")] {
+        assert_eq!(parsed(format!("name,bmc,{header}\na,192.0.2.1,{cell}")).entries.len(), 1, "{header}");
+    }
+    assert_errors("Host,,BMC,\nName,Role,IP,User\nm-0,master,192.0.2.1,a", &[("row 2", "the header takes two rows")]);
     let asked = parse(case!("active-device.csv"), &Defaults { include_active: true, ..usual() }).unwrap();
     assert_eq!((asked.entries.len(), asked.notes), (2, vec![]));
 }
@@ -50,8 +62,29 @@ fn a_serial_or_a_disk_that_would_be_dropped_is_an_error() {
         let file = format!("name,bmc,{header}\na,b,{}X1", if header.contains(',') { "," } else { "" });
         assert_errors(file, &[("row 1", "is not read but looks like")]);
     }
+    for (header, cell) in [("Device path", "/dev/sdb"), ("", "/dev/sdb"), ("Boot drive", "1"), ("Ser. No.", "X1")] {
+        assert_errors(format!("name,bmc,{header}\na,b,{cell}"), &[("row 1", "is not read but looks like")]);
+    }
+    assert_eq!(parsed("name,bmc,Disks,NVMe,Diskless,Console\na,b,2,4,no,/dev/ttyS0").entries.len(), 1);
     for header in ["Serial console", "Disk size (GB)", "Drive bays", "Serial,Chassis serial", "Disk model,Data disk"] {
         assert_eq!(parsed(format!("name,bmc,{header}\na,b,{}", header.replace(' ', ""))).entries.len(), 1);
+    }
+}
+
+#[test]
+fn a_value_of_the_wrong_shape_is_an_error() {
+    for (metadata, spec) in [
+        ("", "networkData: net"),
+        ("", "networkData: , name: net"),
+        ("", "preprovisioningNetworkDataName: {name: net}"),
+        ("", "image: {url: x, deviceName: /dev/sdb}"),
+        ("", "devicename: /dev/sdb"),
+        ("labels: [node-role.kubernetes.io/master]", ""),
+        ("annotations: {labels: {node-role.kubernetes.io/master: ''}}", ""),
+    ] {
+        let host =
+            format!("kind: BareMetalHost\nmetadata: {{name: a, {metadata}}}\nspec: {{bmc: {{address: b}}, {spec}}}");
+        assert_errors(host, &[("document 1", "check its indentation")]);
     }
 }
 

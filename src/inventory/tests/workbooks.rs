@@ -94,7 +94,7 @@ fn every_visible_sheet_of_hosts_is_read() {
         entries.iter().map(|entry| entry.place.as_str()).collect::<Vec<_>>(),
         ["sheet \"R1\" row 2", "sheet \"R2\" row 2"]
     );
-    assert_eq!(notes.len(), 3, "{notes:?}");
+    assert_eq!(notes.len(), 4, "{notes:?}");
 }
 
 #[test]

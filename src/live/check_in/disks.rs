@@ -140,6 +140,7 @@ impl Seen<'_> {
         [
             (is(self.device, "rom"), "optical"),
             (of_bmc, "BMC virtual media"),
+            (self.device.name.starts_with("/dev/pmem"), "memory, such as the firmware's RAM disk"),
             (self.device.ro, "read-only"),
             (self.device.size == 0, "empty"),
             (anywhere(self.device, &|device| device.mountpoint.is_some()), "mounted"),

@@ -60,6 +60,7 @@ fn of_this_replica(service: &Service, registry: &mut Registry) {
         ConstGauge::new(i64::from(vitals.is_leader())),
     );
     registry.register("iso_served_bytes", "Bytes of ISOs sent", vitals.iso_bytes.clone());
+    registry.register("rootfs_served_bytes", "Bytes of root file systems sent", vitals.rootfs_bytes.clone());
     registry.register("step_duration_seconds", "How long completed steps took", vitals.step_seconds.clone());
     registry.register("enrollment_failures", "Enrollments that failed", vitals.failures.clone());
     let failed_writes = ConstCounter::new(service.store.write_failures().count);

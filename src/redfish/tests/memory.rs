@@ -24,7 +24,7 @@ async fn a_second_boot_takes_the_slot_of_the_first_with_or_without_its_notes() {
     assert_eq!((slots(&sim), sim.inserted()), (vec!["Slot_2".into()], Some(foreign())));
     assert!(sim.writes()[before..].iter().all(|write| !write.contains("Slot_0")), "{:?}", sim.writes());
 
-    bmcs().connect_without_media(&target).await.unwrap().release_unknown(false).await.unwrap();
+    bmcs().connect_without_media(&target).await.unwrap().release_unknown().await.unwrap();
     assert_eq!(slots(&sim), [""; 0]);
 }
 

@@ -128,6 +128,7 @@ impl SimCluster {
             hypershift: self.access.clone(),
             node_networks: Vec::new(),
             image: None,
+            iso: None,
             pool_images: BTreeMap::new(),
             csr_binding: CsrBinding::default(),
             subnets: Vec::new(),

@@ -18,10 +18,7 @@ pub(super) struct Cdrom {
 }
 
 impl Cdrom {
-    pub async fn mount(url: &Url, retry: Duration) -> io::Result<Self> {
-        // A BMC has no way to know the service's CA.
-        let client = Client::builder().no_proxy().tls_danger_accept_invalid_certs(true);
-        let client = client.redirect(reqwest::redirect::Policy::none()).build().map_err(io::Error::other)?;
+    pub async fn mount(client: Client, url: &Url, retry: Duration) -> io::Result<Self> {
         let reply = exchange(|| client.head(url.clone()), usize::MAX, retry).await.map_err(io::Error::other)?;
         let size = reply.headers().get(header::CONTENT_LENGTH).and_then(|size| size.to_str().ok()?.parse().ok());
         match size {

@@ -2,14 +2,13 @@
 
 use bytes::Bytes;
 use reqwest::StatusCode;
-use url::Url;
 
-use super::cdrom::Cdrom;
 use super::config::{Config, Line};
 use super::installed::System;
+use super::loader::{Loaded, Source};
 use super::machine::{Machine, Problem, State};
 use super::spec::{SimDisk, Stage};
-use crate::image::inspect::{KEYFILE_FOLDER, LIVE_CONFIG, Layout, ReadRange};
+use crate::image::inspect::{KEYFILE_FOLDER, LIVE_CONFIG, ReadRange};
 use crate::model::host_report::{BlockDevice, CheckIn, CheckInReply, Interface, ReportEvent};
 
 /// As in the host's scripts.
@@ -17,10 +16,8 @@ const STARTED_TRIES: usize = 3;
 const FINISHED_TRIES: usize = 10;
 const SECTOR: usize = 2048;
 
-/// What booting the ISO put in memory.
 struct Live {
-    cdrom: Cdrom,
-    kernel_line: String,
+    loaded: Loaded,
     config: Config,
     keyfiles: Vec<String>,
 }
@@ -33,20 +30,32 @@ struct Order {
 }
 
 impl Live {
+    fn new(loaded: Loaded) -> Result<Self, Problem> {
+        let config = Config::parse(loaded.files.get(LIVE_CONFIG).ok_or("it has no live config")?)?;
+        let keyfiles = loaded.files.iter().filter(|(path, _)| path.starts_with(KEYFILE_FOLDER));
+        Ok(Self {
+            config,
+            keyfiles: keyfiles.map(|(_, text)| String::from_utf8_lossy(text).into_owned()).collect(),
+            loaded,
+        })
+    }
+
     fn argument(&self, name: &str) -> Option<&str> {
-        self.kernel_line.split_whitespace().rev().find_map(|word| word.strip_prefix(name)?.strip_prefix('='))
+        self.loaded.argument(name)
     }
 }
 
 impl Machine {
-    /// Returns when the system restarts after an install. `attached` says whether the CD is still in its drive.
-    pub(super) async fn run_live(&self, url: &Url, attached: impl Fn() -> bool) -> Result<(), Problem> {
+    /// Returns when the system restarts after an install, or was not booted at all. `attached`
+    /// says whether the CD is still in its drive.
+    pub(super) async fn run_live(&self, source: Source<'_>, attached: impl Fn() -> bool) -> Result<(), Problem> {
         self.enter(Stage::Firmware).await;
         self.take_time().await;
         if self.faults().never_reads_iso {
             return Err("the firmware found no CD".to_owned());
         }
-        let live = self.read_iso(url).await.map_err(|error| format!("the CD does not boot: {error:#}"))?;
+        let loaded = self.load(source).await.map_err(|error| format!("the ISO does not boot: {error:#}"))?;
+        let Some(live) = loaded.map(Live::new).transpose()? else { return Ok(()) };
         if self.faults().never_calls {
             return Err("the live system has no network".to_owned());
         }
@@ -87,33 +96,19 @@ impl Machine {
         Ok(())
     }
 
-    async fn read_iso(&self, url: &Url) -> anyhow::Result<Live> {
-        let cdrom = Cdrom::mount(url, self.spec.pace.retry).await?;
-        let layout = Layout::read(&cdrom).await?;
-        let members = layout.members()?;
-        let config = members.get(LIVE_CONFIG).ok_or_else(|| anyhow::anyhow!("it has no live config"))?;
-        let keyfiles = members.iter().filter(|(path, _)| path.starts_with(KEYFILE_FOLDER));
-        Ok(Live {
-            cdrom,
-            kernel_line: layout.kernel_args.map(|line| line.current).unwrap_or_default(),
-            config: Config::parse(config).map_err(anyhow::Error::msg)?,
-            keyfiles: keyfiles.map(|(_, text)| String::from_utf8_lossy(text).into_owned()).collect(),
-        })
-    }
-
     async fn check_in(&self, live: &Live, line: &mut Line) -> Result<Order, Problem> {
         let disks = self.state.borrow().disks.clone();
-        let cd = BlockDevice {
+        let cd = live.loaded.cdrom.as_ref().map(|cdrom| BlockDevice {
             name: "/dev/sr0".to_owned(),
             kind: Some("rom".to_owned()),
             model: Some("Virtual CD".to_owned()),
-            size: live.cdrom.size().unwrap_or_default(),
+            size: cdrom.size().unwrap_or_default(),
             ..BlockDevice::default()
-        };
+        });
         let check_in = CheckIn {
             boot_id: line.boot_id.clone(),
             dmi: self.dmi(),
-            block_devices: disks.iter().map(block_device).chain([cd]).collect(),
+            block_devices: disks.iter().map(block_device).chain(cd).collect(),
             links: disks.iter().map(|disk| (disk.link(), disk.name.clone())).collect(),
             interfaces: vec![Interface {
                 name: "eno1".to_owned(),
@@ -186,8 +181,10 @@ impl Machine {
         });
         let serial = serial.ok_or_else(|| format!("opening {device}: No such file or directory"))?;
         self.take_time().await;
-        // The disk image is on the CD, which must stay readable to the end.
-        if !attached() || live.cdrom.read_range(0, SECTOR).await.is_err() {
+        // A full ISO holds the disk image, and must stay readable to the end.
+        if let Some(cdrom) = live.loaded.cdrom.as_ref().filter(|_| live.argument("coreos.liveiso").is_some())
+            && (!attached() || cdrom.read_range(0, SECTOR).await.is_err())
+        {
             return Err("reading the disk image from the CD: Input/output error".to_owned());
         }
         if let Some(error) = self.faults().installer_error {

@@ -7,6 +7,7 @@ use tokio::sync::{mpsc, watch};
 use url::Url;
 
 use super::installed::System;
+use super::loader::Source;
 use super::spec::{HostFaults, HostSpec, SimDisk, Stage};
 use crate::model::host_report::Dmi;
 use crate::sim::bmc::{Booted, SimBmc};
@@ -25,6 +26,7 @@ pub(super) struct State {
     pub disks: Vec<SimDisk>,
     /// What the firmware boots from disk.
     pub system: Option<System>,
+    pub boot_script: Option<Url>,
     pub installs: Vec<String>,
     pub wipes: Vec<String>,
     /// Those of the last order.
@@ -41,6 +43,7 @@ impl State {
             faults: spec.faults.clone(),
             disks: spec.disks.clone(),
             system: None,
+            boot_script: None,
             installs: Vec::new(),
             wipes: Vec::new(),
             cleared: Vec::new(),
@@ -56,6 +59,8 @@ enum Boot {
     Off,
     Disk,
     VirtualMedia(Url),
+    Http(Url),
+    Pxe,
     ByHand(Url),
 }
 
@@ -63,7 +68,9 @@ impl From<&Booted> for Boot {
     fn from(booted: &Booted) -> Self {
         match booted {
             Booted::Off => Self::Off,
-            Booted::Disk | Booted::Http { .. } | Booted::Pxe => Self::Disk,
+            Booted::Disk => Self::Disk,
+            Booted::Http { url } => Self::Http(url.clone()),
+            Booted::Pxe => Self::Pxe,
             Booted::Cd { url } => Self::VirtualMedia(url.clone()),
         }
     }
@@ -99,17 +106,28 @@ impl Machine {
             Boot::Off => {}
             Boot::Disk => self.run_installed().await?,
             Boot::VirtualMedia(url) => {
-                self.run_live(&url, || self.bmc.inserted().is_some()).await?;
+                self.run_live(Source::Cd(&url), || self.bmc.inserted().is_some()).await?;
                 if self.faults().boots_cd_again {
                     self.bmc.boot_from_cd_again()
                 } else {
                     self.bmc.reboot()
                 };
             }
+            Boot::Http(url) => {
+                self.run_live(Source::Http(&url), || true).await?;
+                self.bmc.reboot();
+            }
+            Boot::Pxe => {
+                let script = self.state.borrow().boot_script.clone();
+                if let Some(script) = &script {
+                    self.run_live(Source::Ipxe(script), || true).await?;
+                }
+                self.run_installed().await?;
+            }
             Boot::ByHand(url) => {
-                self.run_live(&url, || true).await?;
+                self.run_live(Source::Cd(&url), || true).await?;
                 if self.faults().boots_cd_again {
-                    self.run_live(&url, || true).await?;
+                    self.run_live(Source::Cd(&url), || true).await?;
                 }
                 self.run_installed().await?;
             }

@@ -5,6 +5,7 @@ mod cdrom;
 mod config;
 mod installed;
 mod live;
+mod loader;
 mod machine;
 mod probes;
 mod spec;
@@ -75,6 +76,11 @@ impl SimServer {
     pub fn boot_iso(&self, url: Url) {
         // The receiver lives as long as `self`.
         let _ = self.by_hand.send(url);
+    }
+
+    /// The site's DHCP gives it iPXE, with this script.
+    pub fn chain_to(&self, script: Url) {
+        self.machine.state.send_modify(|state| state.boot_script = Some(script));
     }
 
     /// The serial of the disk for each time that the installer began to write.

@@ -97,6 +97,8 @@ impl Pace {
 #[derive(Debug, Clone, Default)]
 pub struct HostFaults {
     pub never_reads_iso: bool,
+    /// Only its live system brings the network up, so a minimal ISO gets no further.
+    pub initramfs_lacks_network: bool,
     /// Reads the ISO and then hangs, as without a network or under Secure Boot.
     pub never_calls: bool,
     /// Hangs if its first check-in is told to wait, as a reinstall's is.

@@ -19,7 +19,7 @@ use crate::cluster::Cluster;
 use crate::crypto::authority::Authority;
 use crate::forced::{power_off, power_on};
 use crate::ignition::{Callback, host_setup, live, personalize};
-use crate::image::{Customization, HostIso, Library};
+use crate::image::{Customization, ImageFile, Library};
 use crate::live::check_in::{Expected, judge};
 use crate::model::host_report::{CheckIn, CheckInReply, Report, ReportEvent};
 use crate::model::machine::Architecture;
@@ -75,7 +75,7 @@ impl Bench {
 
         let service = Arc::new(Service {
             request,
-            iso: Arc::new(Served::new(HostIso::new(&image, overlay).unwrap(), SystemTime::UNIX_EPOCH)),
+            iso: Arc::new(Served::new(ImageFile::full_iso(&image, overlay).unwrap(), SystemTime::UNIX_EPOCH)),
             ignition: serde_json::to_vec(&personalize(&payload, &setup, &callback, None).unwrap()).unwrap(),
             ignition_errors: Mutex::default(),
             check_ins: Mutex::default(),

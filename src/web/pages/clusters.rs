@@ -8,6 +8,7 @@ use crate::access::visible;
 use crate::model::cluster::{ClusterSpec, CsrBinding, HyperShiftAccess};
 use crate::model::cluster_facts::ClusterFacts;
 use crate::model::held_csr::HeldCsr;
+use crate::model::iso_kind::IsoKind;
 use crate::model::names::Name;
 use crate::model::network::{Subnet, parse_network};
 use crate::model::page::{DEFAULT_PAGE_SIZE, Page};
@@ -58,6 +59,7 @@ fn read_new(form: &mut Form) -> Option<ClusterSpec> {
         hypershift: HyperShiftAccess { kubeconfig, hosted_kubeconfig: None, namespace: namespace?, name: hosted? },
         node_networks: Vec::new(),
         image: None,
+        iso: None,
         pool_images: Default::default(),
         csr_binding: CsrBinding::default(),
         subnets: Vec::new(),
@@ -74,6 +76,7 @@ struct Detail<'a> {
     facts: ClusterFacts,
     held: Page<HeldCsr>,
     images: Vec<Choice>,
+    isos: Vec<Choice>,
 }
 
 pub async fn show(mut visit: Visit) -> Shown {
@@ -85,12 +88,13 @@ pub async fn show(mut visit: Visit) -> Shown {
     let subnets: Vec<_> = spec.subnets.iter().map(|subnet| format!("- {}", json!(subnet))).collect();
     visit.form.start_from([
         ("image", parts::or_blank(&spec.image)),
+        ("iso", parts::or_blank(&spec.iso)),
         ("node_networks", parts::joined(&spec.node_networks, "")),
         ("ssh_keys", spec.ssh_keys.join("\n")),
         ("subnets", subnets.join("\n")),
     ]);
     let images = choices::images(&visit);
-    let detail = Detail { visit: &visit, form: &visit.form, spec, facts, held, images };
+    let detail = Detail { visit: &visit, form: &visit.form, spec, facts, held, images, isos: choices::isos() };
     visit.page(Section::Clusters, detail.spec.name.as_str(), &detail)
 }
 
@@ -107,6 +111,7 @@ pub async fn change(mut visit: Visit) -> Shown {
 fn read_patch(form: &mut Form) -> Option<Value> {
     let mut patch = json!({
         "image": form.text("image"),
+        "iso": form.optional::<IsoKind>("iso"),
         "node_networks": form.list_with("node_networks", parse_network),
         "ssh_keys": form.lines("ssh_keys"),
         "subnets": form.document::<Vec<Subnet>>("subnets").unwrap_or_default(),

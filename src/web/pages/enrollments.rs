@@ -22,7 +22,6 @@ struct Detail<'a> {
     timeline: Vec<Entry>,
     /// The cursor of further events.
     next: Option<String>,
-    iso_size: Option<u64>,
     held: Vec<HeldCsr>,
 }
 
@@ -84,6 +83,16 @@ impl Detail<'_> {
         format!("Retry {}? {consequence}", self.it.hostname)
     }
 
+    /// Each with the bytes read so far, and its size.
+    fn downloads(&self) -> Vec<(&'static str, u64, u64)> {
+        let Some(iso) = &self.it.iso else { return Vec::new() };
+        let all = [
+            ("ISO read", self.it.iso_bytes_read, iso.size),
+            ("Root file system read", self.it.rootfs_bytes_read, iso.rootfs_size),
+        ];
+        all.into_iter().filter(|(.., size)| *size > 0).collect()
+    }
+
     fn disk_state(&self) -> &'static str {
         match self.it.disk_state {
             DiskState::Untouched => "Untouched",
@@ -99,15 +108,8 @@ pub async fn show(visit: Visit) -> Shown {
     let store = &visit.service.store;
     let events = visible::enrollment_events(store, &visit.caller, &it.cluster, &it.id, after, MAX_PAGE_SIZE).await?;
     let held = visit.held_csrs(&it.cluster, &it.hostname).await?;
-    let image = visit.service.library.list().into_iter().find(|image| Some(&image.sha256) == it.image.as_ref());
-    let detail = Detail {
-        visit: &visit,
-        timeline: timeline(events.items, Timestamp::now()),
-        next: events.next,
-        iso_size: image.map(|image| image.size),
-        held,
-        it,
-    };
+    let detail =
+        Detail { visit: &visit, timeline: timeline(events.items, Timestamp::now()), next: events.next, held, it };
     visit.page(Section::Fleet, detail.it.hostname.as_str(), &detail)
 }
 

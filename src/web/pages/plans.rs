@@ -53,6 +53,8 @@ fn read_defaults(form: &mut Form) -> Option<Defaults> {
         credential: form.optional("credential"),
         domain: form.optional("domain"),
         image: form.text("image"),
+        iso: form.optional("iso"),
+        boot: form.optional("boot"),
         install_disk: form.optional("install_disk"),
         labels: form.labels("labels"),
         taints: form.list("taints"),

@@ -19,6 +19,8 @@ GATEWAY = "192.0.2.2"
 DHCP_ADDRESS = "192.0.2.15"
 # Where the guest finds every server of the lab.
 SERVERS = "192.0.2.100"
+FIRMWARE_PORT = 8081
+FIRMWARE_URL = f"http://{SERVERS}:{FIRMWARE_PORT}"
 
 
 @contextmanager
@@ -35,7 +37,8 @@ def serving(server: TCPServer) -> Iterator[int]:
 def user_network(name: str, forwards: Mapping[int, int]) -> list[str]:
     """QEMU's own DHCP server and TCP stack, with ports of SERVERS forwarded to loopback ports."""
     rules = [f"guestfwd=tcp:{SERVERS}:{guest}-cmd:busybox nc 127.0.0.1 {host}" for guest, host in forwards.items()]
-    return ["-netdev", ",".join([f"user,id={name},restrict=on,ipv6=off,net={SUBNET}", *rules])]
+    dhcp = f"net={SUBNET},bootfile={FIRMWARE_URL}/boot.ipxe"
+    return ["-netdev", ",".join([f"user,id={name},restrict=on,ipv6=off,{dhcp}", *rules])]
 
 
 def plain_cable(forwards: Mapping[int, int]) -> Cabling:
@@ -101,6 +104,8 @@ class Relay(ThreadingTCPServer):
         self.impostor: ssl.SSLContext | None = None
         # Whether each of those clients accepted it.
         self.fooled: dict[str, bool] = {}
+        # The TLS client whose connections are all closed.
+        self.turns_away: str | None = None
         self._service_port = service_port
 
     def finish_request(self, request: object, client_address: object) -> None:
@@ -110,8 +115,11 @@ class Relay(ThreadingTCPServer):
             return
         if not (hello := request.recv(4096, socket.MSG_PEEK)):
             return
-        # curl offers application protocols in its hello, and the installer does not.
-        client = "curl" if b"http/1.1" in hello else "coreos-installer"
+        # curl offers application protocols in its hello, and the installer does not. The initramfs offers no AES.
+        has_aes = b"\x13\x02\x13\x03\x13\x01" in hello
+        client = ("curl" if has_aes else "initramfs") if b"http/1.1" in hello else "coreos-installer"
+        if client == self.turns_away:
+            return
         if self.impostor and client not in self.fooled:
             self.fooled[client] = False
             with suppress(OSError), self.impostor.wrap_socket(request, server_side=True) as impostor:

@@ -11,7 +11,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
 from boot.machine import DISK_MODEL, Hardware, Machine, QemuError
-from boot.network import serving
+from boot.network import FIRMWARE_URL, serving
 
 USERNAME = "operator"
 PASSWORD = "lab-bmc-password"
@@ -24,6 +24,7 @@ RESET = f"{SYSTEM}/Actions/ComputerSystem.Reset"
 INSERT = f"{SLOT}/Actions/VirtualMedia.InsertMedia"
 EJECT = f"{SLOT}/Actions/VirtualMedia.EjectMedia"
 BELOW_SYSTEM = ["VirtualMedia", "SecureBoot", "Processors", "EthernetInterfaces", "SimpleStorage"]
+BOOT_TARGETS = ["None", "Cd", "Pxe", "UefiHttp"]
 RESET_TYPES = ["On", "ForceOff", "GracefulShutdown", "ForceRestart"]
 
 Json = dict[str, Any]
@@ -82,6 +83,7 @@ class Bmc:
         # Makes a one-time override last until it is cleared, as on firmware that prefers the CD.
         self.override_sticks = False
         self.image: str | None = None
+        self.http_boot_uri = ""
         self.boot = {"BootSourceOverrideTarget": "None", "BootSourceOverrideEnabled": "Disabled"}
         # What it did to the machine, in order: reset types, "Insert" and "Eject".
         self.actions: list[str] = []
@@ -120,7 +122,8 @@ class Bmc:
             "Boot": {
                 **self.boot,
                 "BootSourceOverrideMode": hardware.firmware,
-                "BootSourceOverrideTarget@Redfish.AllowableValues": ["None", "Cd"],
+                "BootSourceOverrideTarget@Redfish.AllowableValues": BOOT_TARGETS,
+                "HttpBootUri": self.http_boot_uri,
             },
             **{name: link(f"{SYSTEM}/{name}") for name in BELOW_SYSTEM},
             "Links": {"ManagedBy": [link(MANAGER)]},
@@ -143,18 +146,22 @@ class Bmc:
             *parts(hardware),
         ]
 
-    def _overrides(self) -> bool:
-        return self.boot["BootSourceOverrideTarget"] == "Cd" and self.boot["BootSourceOverrideEnabled"] != "Disabled"
+    def _override(self) -> str:
+        return "None" if self.boot["BootSourceOverrideEnabled"] == "Disabled" else self.boot["BootSourceOverrideTarget"]
 
     def _set_override(self, body: Json) -> None:
         boot = {"BootSourceOverrideMode": self._machine.hardware.firmware, **self.boot, **body.pop("Boot", {})}
         one_of("BootSourceOverrideMode", boot.pop("BootSourceOverrideMode"), [self._machine.hardware.firmware])
-        one_of("BootSourceOverrideTarget", boot["BootSourceOverrideTarget"], ["None", "Cd"])
+        one_of("BootSourceOverrideTarget", boot["BootSourceOverrideTarget"], BOOT_TARGETS)
+        uri = boot.pop("HttpBootUri", self.http_boot_uri)
+        if uri and not uri.startswith(f"{FIRMWARE_URL}/"):
+            raise RefusalError(HTTPStatus.BAD_REQUEST, "PropertyValueFormatError", "HttpBootUri must be the lab's.")
         one_of("BootSourceOverrideEnabled", boot["BootSourceOverrideEnabled"], ["Disabled", "Once", "Continuous"])
         if others := [*body, *boot.keys() - self.boot.keys()]:
             raise RefusalError(HTTPStatus.BAD_REQUEST, "PropertyNotWritable", f"{others[0]} is read-only.")
-        self.boot = boot
-        self._machine.prefer_cd(self._overrides())
+        self.boot, self.http_boot_uri = boot, uri
+        target = self._override()
+        self._machine.prefer("cd" if target == "Cd" else "nic0" if target == "Pxe" else None)
 
     def _reset(self, body: Json) -> None:
         kind = body.get("ResetType", "")
@@ -167,6 +174,8 @@ class Bmc:
             if self._machine.is_on():
                 self._machine.press_power_button()
         elif kind == "ForceRestart" or not self._machine.is_on():
+            if self._override() == "UefiHttp":
+                self._machine.boot_next_from(self.http_boot_uri)
             self._machine.power_on()
             if self.boot["BootSourceOverrideEnabled"] == "Once" and not self.override_sticks:
                 self._set_override({"Boot": {"BootSourceOverrideEnabled": "Disabled"}})

@@ -15,11 +15,13 @@ from typing import Any, Literal
 
 from boot import network, redfish
 from boot.machine import Disk, Hardware, Machine, run_machine
-from labkit import paths, wait
-from labkit.hypershift import NAME, HostedCluster
+from labkit import ignition, paths, wait
+from labkit.hypershift import NAME, HostedCluster, hosted_cluster
+from labkit.pki import Authority
 from labkit.process import run
 from labkit.service import Service
 
+PAYLOAD = Path(__file__).with_name("guest") / "payload"
 HOST_PORT = 8443
 HOST_URL = f"https://{network.SERVERS}:{HOST_PORT}"
 IMAGE_URL = f"http://{network.SERVERS}{network.ImageServer.PATH}"
@@ -46,6 +48,27 @@ class Site:
     stranger: ssl.SSLContext
 
 
+@contextmanager
+def run_site(folder: Path, isos: Path) -> Iterator[Site]:
+    pair = Authority(folder / "stranger", "stranger").server("server", ["127.0.0.1", network.SERVERS])
+    stranger = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    stranger.load_cert_chain(pair.certificate, pair.key)
+
+    service = Service(folder / "service", isos, ["--host-url", HOST_URL, "--firmware-url", network.FIRMWARE_URL])
+    service.arguments += ["--media-url", f"http://127.0.0.1:{service.boot_port}"]
+    with hosted_cluster(folder / "cluster", [network.SUBNET], network.SERVERS) as cluster, service:
+        for path in filter(Path.is_file, PAYLOAD.glob("files/**/*")):
+            cluster.ignition.files.append(ignition.file(f"/{path.relative_to(PAYLOAD / 'files')}", path.read_text()))
+        cluster.ignition.units += [ignition.unit(path.name, path.read_text()) for path in PAYLOAD.glob("units/*")]
+        service.post("/clusters", cluster.spec())
+        yield Site(service, cluster, stranger)
+
+
+def rootfs_url(kernel_arguments: list[str]) -> str:
+    """Empty if there is none."""
+    return dict(argument.partition("=")[::2] for argument in kernel_arguments).get("coreos.live.rootfs_url", "")
+
+
 def _digest(disk: Disk) -> bytes:
     with disk.file.open("rb") as content:
         return hashlib.file_digest(content, "sha256").digest()
@@ -60,6 +83,8 @@ def _make_old_var(disk: Disk) -> None:
 class Server:
     """Has two disks of one model and size: a bootable decoy, and a target that is blank unless it has an old /var."""
 
+    INSTALLER_ARGUMENTS = (f"coreos.inst.image_url={IMAGE_URL}", "coreos.inst.insecure")
+
     def __init__(
         self,
         site: Site,
@@ -72,10 +97,14 @@ class Server:
         decoy_first: bool = True,
         old_var: bool = False,
         reaches_api_server: bool = True,
+        boot: str = "virtual_media",
+        memory: int = Hardware.memory,
+        cores: int = 1,
     ) -> None:
         number = next(_numbers)
         self.hostname = f"worker-{number}.example.com"
         self._site = site
+        self._boot = boot
         self._folder = folder
         self._enrollment_id = ""
         # The next server gets the same address, and no certificate for it while this one's Node shows it.
@@ -96,6 +125,7 @@ class Server:
         self.image_server = network.ImageServer(paths.cached("boot-images/metal.raw"))
         forwards = {
             HOST_PORT: stack.enter_context(network.serving(self.relay)),
+            network.FIRMWARE_PORT: site.service.boot_port,
             80: stack.enter_context(network.serving(self.image_server)),
         }
         if reaches_api_server:
@@ -103,7 +133,7 @@ class Server:
         self.switch = stack.enter_context(closing(network.VlanSwitch(vlan, forwards))) if vlan else None
         macs = [f"52:54:00:00:{number:02x}:{port:02x}" for port in range(2 if vlan else 1)]
         disks = [self.decoy, self.target] if decoy_first else [self.target, self.decoy]
-        self.hardware = Hardware(str(uuid.uuid4()), f"LAB{number:04}", macs, disks, firmware, clock)
+        self.hardware = Hardware(str(uuid.uuid4()), f"LAB{number:04}", macs, disks, firmware, clock, boot == "ipxe", memory, cores)
 
         self._power = stack.enter_context(ExitStack())
         cabling = self.switch.cabling if self.switch else network.plain_cable(forwards)
@@ -121,9 +151,9 @@ class Server:
         request = {
             "cluster": NAME,
             "hostname": self.hostname,
-            "bmc": {"address": self.bmc.address, "username": redfish.USERNAME, "password": redfish.PASSWORD},
+            "bmc": {"address": self.bmc.address, "username": redfish.USERNAME, "password": redfish.PASSWORD, "boot": self._boot},
             "install_disk": {"wwn": self.target.wwn},
-            "live_kernel_args": [f"coreos.inst.image_url={IMAGE_URL}", "coreos.inst.insecure"],
+            "live_kernel_args": self.INSTALLER_ARGUMENTS,
         }
         self._enrollment_id = self._site.service.post(route, request | fields)["id"]
 

@@ -13,12 +13,12 @@ from labkit import wait
 
 
 def is_live(kernel_arguments: list[str]) -> bool:
-    return any(argument.startswith("coreos.liveiso=") for argument in kernel_arguments)
+    return any(argument.startswith("rackjoin.url=") for argument in kernel_arguments)
 
 
 def reinstall_and_remove(server: Server) -> None:
     first_uid = server.node()["metadata"]["uid"]
-    server.reinstall()
+    server.reinstall(iso="full")
     assert server.wait_for("ready")["disk"]["serial"] == server.target.serial
     assert server.node_is_ready()
     assert server.node()["metadata"]["uid"] != first_uid
@@ -91,7 +91,7 @@ def test_one_post_leads_to_a_ready_node_that_is_reinstalled_and_removed(
     assert first_year == long_ago < second_year
 
     assert "--ignition-file /run/rackjoin/ignition.json" in console
-    assert server.relay.fooled == {"curl": False}
+    assert server.relay.fooled == {"initramfs": True, "curl": False}
 
     reinstall_and_remove(server)
 
@@ -115,7 +115,7 @@ def test_a_second_boot_from_the_iso_writes_nothing_though_the_finished_report_wa
     server = new_server(decoy_first=False)
     server.bmc.override_sticks = True
     server.image_server.before_download = lambda: setattr(server.relay, "cut", True)
-    server.enroll()
+    server.enroll(iso="full")
 
     server.wait_for_console(BOOTED, times=2)
     assert "Install complete." in server.machine.console()
@@ -177,7 +177,7 @@ def test_without_live_checks_the_installer_follows_the_kernel_line_of_bios_firmw
 
     # Only the live config's units report, and only its authority lets the installer fetch.
     assert server.wait_for("joining")["disk_state"] == "installed"
-    assert server.relay.fooled == {"curl": False, "coreos-installer": False}
+    assert server.relay.fooled == {"initramfs": True, "curl": False, "coreos-installer": False}
     arguments = server.kernel_arguments()[0]
     assert f"coreos.inst.install_dev={path}" in arguments
     assert any(argument.startswith(f"coreos.inst.ignition_url={HOST_URL}/") for argument in arguments)

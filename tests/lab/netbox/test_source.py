@@ -164,4 +164,5 @@ def test_every_page_is_read_and_an_only_mac_need_not_be_primary(rack: Rack, tmp_
         assert add_source(demo, netbox, "pages", "name__isw=page-", netbox.tokens["v2"]).returncode == 0
         devices = json.loads(demo.cli("--json", "source", "pull", "pages", "--dry-run").stdout)["items"]
         assert [device["id"] for device in devices] == ids
+        assert "request" in devices[-1], devices[-1]
         assert devices[-1]["request"]["network"] == {"interface": "52:54:00:aa:09:09", "mtu": 9000}

@@ -9,7 +9,7 @@ use std::process::{Command, Output};
 use rackjoin::crypto::sha256_hex;
 use rackjoin::image::inspect::{Layout, ReadRange};
 use rackjoin::image::stream::boot_image;
-use rackjoin::image::{Customization, HostIso, IsoError, Library};
+use rackjoin::image::{Customization, ImageFile, IsoError, Library};
 use rackjoin::model::kernel_arg::KernelArg;
 use rackjoin::model::machine::Architecture::{self, Aarch64, S390x, X86_64};
 use rackjoin::net::outbound::Outbound;
@@ -88,8 +88,34 @@ async fn served_isos_have_those_bytes_too() {
         let Some(digest) = digest else { continue };
         let image = library.choose(Some(&format!("{name}.iso")), architecture).await.unwrap().unwrap();
         let customization = Customization { kernel_args: KernelArg::split(ARGUMENTS).unwrap(), ..Default::default() };
-        let iso = HostIso::new(&image, image.overlay(&customization).unwrap()).unwrap();
+        let iso = ImageFile::full_iso(&image, image.overlay(&customization).unwrap()).unwrap();
         assert_eq!(&sha256_hex(iso.read_range(0, iso.len() as usize).await.unwrap())[..16], digest, "{name}");
+    }
+}
+
+/// How the SHA-256 of what `coreos-installer iso extract minimal-iso` writes starts. It refuses the other fixtures.
+const MINIMAL: [(&str, &str); 4] = [
+    ("2022-02", "1adee65e28f57ea2"),
+    ("2022-09", "75ab369efe0198ff"),
+    ("2023-07.s390x", "53413c1ecec58c97"),
+    ("2023-07.x86_64", "544c32c296a618d6"),
+];
+
+#[tokio::test]
+async fn a_minimal_iso_has_the_same_bytes_as_coreos_installers() {
+    let (isos, data) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let library = Library::open(data.path(), Some(isos.path()), Outbound::default(), None).unwrap();
+    for (name, architecture, ..) in FIXTURES.into_iter().filter(|(.., digest)| digest.is_some()) {
+        unpack(name, isos.path());
+        let image = library.choose(Some(&format!("{name}.iso")), architecture).await.unwrap().unwrap();
+        match (image.minimal().await, MINIMAL.iter().find(|(own, _)| *own == name)) {
+            (Ok(minimal), Some((_, digest))) => {
+                let iso = ImageFile::minimal_iso(&image, &minimal, Default::default()).unwrap();
+                assert_eq!(&sha256_hex(iso.read_range(0, iso.len() as usize).await.unwrap())[..16], *digest, "{name}");
+            }
+            (Err(error), None) => assert!(error.to_string().contains("no recipe"), "{name}: {error}"),
+            (ours, theirs) => panic!("{name}: {:?}, but {theirs:?}", ours.err()),
+        }
     }
 }
 

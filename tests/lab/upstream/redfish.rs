@@ -4,6 +4,7 @@ use std::process::Stdio;
 
 use crate::forced::{power_off, power_on};
 use rackjoin::model::bmc::BmcTls;
+use rackjoin::model::boot_method::BootMethod;
 use rackjoin::model::failure::Explain;
 use rackjoin::model::machine::{Architecture, Machine};
 use rackjoin::model::media_urls::MediaUrls;
@@ -114,6 +115,35 @@ async fn machines_without_usable_media_are_refused_untouched() {
         let error = bmcs.connect(&target).await.unwrap_err();
         assert!(error.code().as_str() == code && error.to_string().contains(words), "{name}: {:?}", error.failure());
         assert_eq!((sim.writes(), sim.open_sessions()), (vec![], 0), "{name}");
+    }
+}
+
+#[tokio::test]
+async fn machines_without_usable_media_boot_from_the_network() {
+    let bmcs = bmcs();
+    for (name, boot) in [
+        ("nvidia-ami-dgx-h100", BootMethod::Http),
+        ("nvidia-bluefield3-dpu", BootMethod::Http),
+        ("intel-s2600bpb", BootMethod::Ipxe),
+        ("openbmc-stock-2.15", BootMethod::Ipxe),
+    ] {
+        let (sim, target) = serve(&recording(name)).await;
+        let refusal = bmcs.connect(&target).await.unwrap_err().to_string();
+        assert!(refusal.split("that it offers are").nth(1).unwrap().contains(boot.as_str()), "{name}: {refusal}");
+
+        let target = Target { boot, ..target };
+        let mut bmc = bmcs.connect(&target).await.unwrap_or_else(|error| panic!("{name}: {error}"));
+        power_off(&mut bmc).await.unwrap();
+        bmc.boot_once(&urls()).await.unwrap_or_else(|error| panic!("{name}: {error}"));
+        power_on(&mut bmc).await.unwrap();
+        let expected = if boot == BootMethod::Http { Booted::Http { url: urls().http.unwrap() } } else { Booted::Pxe };
+        assert_eq!(*sim.boots().borrow(), (1, expected), "{name}");
+        println!("{name}: {} requests", sim.requests());
+
+        assert_eq!(bmc.release(&urls()).await.unwrap(), [""; 0], "{name}");
+        assert!(sim.setting("HttpBootUri").as_str().is_none_or(str::is_empty), "{name}");
+        sim.reboot();
+        assert_eq!(*sim.boots().borrow(), (2, Booted::Disk), "{name}");
     }
 }
 

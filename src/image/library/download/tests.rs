@@ -103,7 +103,7 @@ async fn a_download_resumes_for_as_long_as_it_gets_further() {
     let (site, server) =
         (Site::new(), Server::start(version("1"), &[Reply::HangUp, Reply::Status(503), Reply::HangUp]).await);
     site.open(None).fetch(&server.source).await.unwrap();
-    assert_eq!(server.starts(), [0, 1, 1, 2, 3, 4, 5].map(|parts| parts * PART));
+    assert_eq!(server.starts(), [0, 1, 1, 2, 3, 4, 5, 6].map(|parts| parts * PART));
 }
 
 #[tokio::test]

@@ -18,7 +18,7 @@ pub fn read(form: &mut Form, earlier: Option<&EnrollmentRequest>) -> Option<Enro
     let (node_pool, install_disk) = (form.optional("node_pool"), form.optional("install_disk"));
     let (addresses, network) = (form.list("addresses"), read_network(form));
     let (labels, taints) = (form.labels("labels"), form.list("taints"));
-    let ignore_checks = form.list("ignore_checks");
+    let (iso, ignore_checks) = (form.optional("iso"), form.list("ignore_checks"));
     let kernel_args = form.with("kernel_args", KernelArg::split).unwrap_or_default();
     let live_kernel_args = form.with("live_kernel_args", KernelArg::split).unwrap_or_default();
     form.sound(EnrollmentRequest {
@@ -32,6 +32,7 @@ pub fn read(form: &mut Form, earlier: Option<&EnrollmentRequest>) -> Option<Enro
         ignore_checks,
         kernel_args,
         live_kernel_args,
+        iso,
         image: form.text("image"),
         serial: form.text("serial"),
         ssh_keys: form.lines("ssh_keys"),
@@ -47,7 +48,8 @@ pub fn read_bmc(form: &mut Form) -> Option<BmcRequest> {
         Some(_) => (None, None),
         None => (form.required("bmc.username"), form.secret("bmc.password")),
     };
-    Some(BmcRequest { username, password, credential, profile, tls, ..BmcRequest::at(address?) })
+    let boot = form.optional("bmc.boot").unwrap_or_default();
+    Some(BmcRequest { username, password, credential, profile, tls, boot, ..BmcRequest::at(address?) })
 }
 
 pub fn read_tls(form: &mut Form) -> Option<BmcTls> {

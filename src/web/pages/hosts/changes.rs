@@ -8,7 +8,7 @@ use crate::hosts::edit::{self, BmcChange, HostChange, Replace};
 use crate::hosts::{self, view::HostView};
 use crate::removal::{self, Remove};
 use crate::web::choices::Choices;
-use crate::web::form::Form;
+use crate::web::form::{Choice, Form};
 use crate::web::layout::Section;
 use crate::web::pages::enroll::{self, request::read_host_network, request::read_tls};
 use crate::web::parts;
@@ -53,20 +53,25 @@ async fn page(mut visit: Visit, action: HostAction, it: HostView, report: Option
         visit.form.start_from(settings(&it));
     }
     let (title, mut choices) = (format!("{verb} {}", it.hostname), Choices::of(&visit).await?);
-    for unnamed in choices.pools.iter_mut().chain(&mut choices.images).filter(|choice| choice.value.is_empty()) {
+    if let HostAction::Reinstall = action {
+        choices.boot_methods.insert(0, Choice::new("", ""));
+    }
+    let lists = [&mut choices.pools, &mut choices.images, &mut choices.isos, &mut choices.boot_methods];
+    for unnamed in lists.into_iter().flatten().filter(|choice| choice.value.is_empty()) {
         unnamed.label = "The same as before".to_owned();
     }
     let page = Page { visit: &visit, form: &visit.form, title, action, it, choices, report };
     visit.page(Section::Hosts, &page.title, &page)
 }
 
-fn settings(host: &HostView) -> [(&'static str, String); 8] {
+fn settings(host: &HostView) -> [(&'static str, String); 9] {
     let bmc = host.bmc.as_ref();
     [
         ("bmc.address", parts::or_blank(&bmc.map(|bmc| &bmc.address))),
         ("bmc.credential", parts::or_blank(&bmc.and_then(|bmc| bmc.credential.as_ref()))),
         ("bmc.username", parts::or_blank(&bmc.and_then(|bmc| bmc.username.as_ref()))),
         ("bmc.profile", parts::or_blank(&bmc.and_then(|bmc| bmc.profile.as_ref()))),
+        ("bmc.boot", bmc.map(|bmc| bmc.boot).unwrap_or_default().to_string()),
         ("addresses", parts::joined(&host.addresses, "")),
         ("node_pool", parts::or_blank(&host.node_pool)),
         ("install_disk", parts::or_blank(&host.install_disk)),
@@ -76,7 +81,9 @@ fn settings(host: &HostView) -> [(&'static str, String); 8] {
 
 /// Only what differs from the host's settings, so that the record of changes is true.
 fn read_edit(form: &mut Form, host: &HostView) -> Option<HostChange> {
-    let edited: Vec<_> = settings(host).into_iter().filter(|(name, old)| form.value(name).trim() != old).collect();
+    // A choice that is not sent stays.
+    let is_kept = |name: &str, old: &str| form.value(name).trim() == old || name == "bmc.boot" && !form.flag(name);
+    let edited: Vec<_> = settings(host).into_iter().filter(|(name, old)| !is_kept(name, old)).collect();
     let is_edited = |prefix: &str| edited.iter().any(|(name, _)| name.starts_with(prefix));
     let is_bmc_edited = is_edited("bmc.") || form.flag("bmc.password") || form.flag("bmc.tls");
     let bmc = match (form.flag("bmc.address"), &host.bmc) {
@@ -139,6 +146,8 @@ fn read_reinstall(form: &mut Form, host: &HostView) -> Option<Reinstall> {
         cluster: form.optional("cluster"),
         node_pool: form.optional("node_pool"),
         image: form.text("image"),
+        iso: form.optional("iso"),
+        boot: form.optional("boot"),
         install_disk: form.optional("install_disk"),
         network: read_host_network(form),
         ignore_checks: form.flag("ignore_checks").then(|| form.list("ignore_checks")),
