@@ -65,6 +65,7 @@ pub struct App {
     pub service: Arc<Service>,
     /// Where a client on this machine reaches the API.
     pub url: Url,
+    isos: Arc<ServedIsos>,
     stop: CancellationToken,
     tasks: JoinSet<()>,
 }
@@ -112,7 +113,8 @@ impl App {
 
         let url = local_url(api_listener.local_addr()?, api_tls.is_some())?;
         let stop = CancellationToken::new();
-        let mut app = Self { service: service.clone(), url, stop, tasks: JoinSet::new() };
+        let isos = Arc::new(ServedIsos::new(service.clone()));
+        let mut app = Self { service: service.clone(), url, isos, stop, tasks: JoinSet::new() };
         if let Some(listeners) = boot_listeners {
             app.serve_boot(listeners).await?;
         }
@@ -138,7 +140,7 @@ impl App {
     async fn serve_boot(&mut self, listeners: BootListeners) -> anyhow::Result<()> {
         let names = listeners.certificate_names(&self.service.store).await.map_err(explained)?;
         let tls = self.service.authority.issue_server(&names)?.server_config()?;
-        let isos = Arc::new(ServedIsos::new(self.service.clone()));
+        let isos = self.isos.clone();
         let media = boot::routes::media(isos.clone(), self.service.clone());
         let everything = media.clone().merge(boot::routes::host(isos.clone(), self.service.clone()));
         self.tasks.spawn(serve(listeners.http, None, media, self.stop.clone()));
@@ -165,6 +167,7 @@ impl App {
 
     /// Lets replies in progress finish. Unfinished enrollments go on at the next start.
     pub async fn stop(mut self) {
+        self.isos.finish_downloads().await;
         self.stop.cancel();
         while self.tasks.join_next().await.is_some() {}
         let last_words = async { tokio::join!(self.service.bmcs.logged_out(), self.service.store.close()) };

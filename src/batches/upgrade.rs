@@ -11,6 +11,7 @@ use crate::enrollment::reinstall::{self, Reinstall};
 use crate::enrollment::{Enrollment, Origin};
 use crate::hosts::{Host, HostFilter, node_named};
 use crate::model::batch::{Finding, Kind, Outcome, Plan};
+use crate::model::boot_method::BootMethod;
 use crate::model::cluster::ClusterSpec;
 use crate::model::code::Code;
 use crate::model::failure::Failure;
@@ -93,9 +94,9 @@ pub(super) async fn finding(
         Ok(lags) => lags,
         Err(error) => return Ok(Finding::failed(error.failure)),
     };
-    if service.store.machine(&host.machine).await?.bmc().is_none() {
-        let hint = "Give the host a BMC, or reinstall it on its own and boot the ISO yourself.";
-        return Ok(Finding::failed(Failure::new(Code::NoBmc, "the host has no BMC to boot it with", hint)));
+    if service.store.machine(&host.machine).await?.bmc().is_none_or(|bmc| bmc.boot == BootMethod::Manual) {
+        let hint = "Give the host a BMC and a boot method other than manual, or reinstall it on its own and boot the ISO yourself.";
+        return Ok(Finding::failed(Failure::new(Code::NoBmc, "the host has no BMC that boots it unaided", hint)));
     }
     let draft = match reinstall::draft(service, &host, &Reinstall::default(), findings::origin(plan)).await {
         Ok(draft) => draft,

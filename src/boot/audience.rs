@@ -4,6 +4,8 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
+use http::Method;
+
 use crate::enrollment::Enrollment;
 use crate::model::boot_method::BootMethod;
 
@@ -14,7 +16,7 @@ const LOOKUP_PATIENCE: Duration = Duration::from_secs(3);
 pub(super) struct Audience {
     /// The BMC's. Empty for a boot by hand.
     addresses: Vec<IpAddr>,
-    /// The firmware's address is known only once it reads.
+    /// The firmware's address is known only once it downloads, after our power-on.
     is_for_first_reader: bool,
     is_closed: bool,
     has_refused: bool,
@@ -33,8 +35,7 @@ pub(super) enum Admission {
 impl Audience {
     /// `bmc` is the name or address at which the enrollment reaches its BMC. `None` if that cannot be resolved just now.
     pub(super) async fn of(enrollment: &Enrollment, bmc: Option<&str>) -> Option<Self> {
-        let is_for_first_reader = enrollment.boot_method() == Some(BootMethod::Http);
-        let mut audience = Self { is_for_first_reader, ..Self::default() };
+        let mut audience = Self::default();
         audience.follow(enrollment);
         if let Some(bmc) = bmc.filter(|_| !audience.is_closed) {
             let found = tokio::time::timeout(LOOKUP_PATIENCE, tokio::net::lookup_host((bmc, 0))).await;
@@ -45,13 +46,14 @@ impl Audience {
 
     /// Takes in what another replica has seen.
     pub(super) fn follow(&mut self, enrollment: &Enrollment) {
+        self.is_for_first_reader = enrollment.boot_method() == Some(BootMethod::Http) && enrollment.is_armed();
         if let Some(media) = enrollment.media.as_ref().filter(|media| !media.readers.is_empty()) {
             (self.addresses, self.is_closed) = (media.readers.clone(), true);
         }
     }
 
-    pub(super) fn admit(&mut self, peer: IpAddr) -> Admission {
-        if self.is_for_first_reader && !self.is_closed {
+    pub(super) fn admit(&mut self, peer: IpAddr, method: &Method) -> Admission {
+        if self.is_for_first_reader && method == Method::GET && !self.is_closed {
             self.addresses = vec![peer];
         }
         match (self.addresses.contains(&peer), self.is_closed) {
@@ -73,10 +75,10 @@ mod tests {
     fn only_a_read_from_the_bmcs_own_address_shuts_others_out() {
         let [own, second, nat] = ["192.0.2.1", "2001:db8::1", "192.0.2.254"].map(|text| text.parse().unwrap());
         let mut audience = Audience { addresses: vec![own, second], ..Audience::default() };
-        assert_eq!(audience.admit(nat), Admission::Serve);
-        assert_eq!(audience.admit(own), Admission::Close(vec![own, second]));
-        assert_eq!(audience.admit(second), Admission::Serve);
-        assert_eq!(audience.admit(nat), Admission::Refuse { is_first: true });
-        assert_eq!(audience.admit(nat), Admission::Refuse { is_first: false });
+        assert_eq!(audience.admit(nat, &Method::HEAD), Admission::Serve);
+        assert_eq!(audience.admit(own, &Method::HEAD), Admission::Close(vec![own, second]));
+        assert_eq!(audience.admit(second, &Method::HEAD), Admission::Serve);
+        assert_eq!(audience.admit(nat, &Method::HEAD), Admission::Refuse { is_first: true });
+        assert_eq!(audience.admit(nat, &Method::HEAD), Admission::Refuse { is_first: false });
     }
 }

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use tokio_util::task::TaskTracker;
+
 use super::meter::Meter;
 use super::range::Served;
 use crate::enrollment::Enrollment;
@@ -34,6 +36,7 @@ impl Files {
         media: &Media,
         image: &Image,
         overlay: Overlay,
+        downloads: &TaskTracker,
     ) -> Result<Self, ImageError> {
         let unreadable = |error: std::io::Error| crate::image::IsoError::from(error).in_file(image.volume_id());
         let (iso, rootfs) = match enrollment.iso().map(|iso| iso.kind) {
@@ -46,8 +49,10 @@ impl Files {
         };
         let (iso, method) = (iso.map_err(unreadable)?, enrollment.boot_method());
         let [boot_meter, rootfs_meter] = [(); 2].map(|()| Arc::new(Meter::default()));
-        let served = |file, meter: &Arc<Meter>, can_resume| {
-            Arc::new(Served { meter: meter.clone(), can_resume, ..Served::new(file, media.created_at.into()) })
+        // A BMC asks again for a range that broke off. Firmware and an initramfs do not.
+        let served = |file, meter: &Arc<Meter>, can_resume: bool| {
+            let unresumable = (!can_resume).then(|| downloads.clone());
+            Arc::new(Served { meter: meter.clone(), unresumable, ..Served::new(file, media.created_at.into()) })
         };
         let boot = if method == Some(BootMethod::Ipxe) {
             let PxeFiles { kernel, initrd, kernel_line } =

@@ -6,9 +6,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures::future::join_all;
+use http::Method;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
+use tokio_util::task::TaskTracker;
 
 use super::audience::{Admission, Audience};
 use super::files::{Boot, Files, ServedPxe};
@@ -20,6 +22,7 @@ use crate::enrollment::{Enrollment, update};
 use crate::model::boot_method::BootMethod;
 use crate::model::failure::Explain;
 use crate::model::id::Id;
+use crate::model::text::joined;
 use crate::registry::Service;
 use crate::safety::MachineRecord;
 use crate::store::StoreError;
@@ -37,6 +40,9 @@ const FIRST_READ_PATIENCE: Duration = Duration::from_secs(10);
 const IDLE_LIMIT: Duration = Duration::from_secs(600);
 /// One that has ended leaves sooner: this long after a change to its enrollment, the record is read again.
 const CHANGED_LIMIT: Duration = Duration::from_secs(10);
+
+/// How long a shutdown waits for downloads that cannot be resumed: enough for a root file system at 4 MB/s.
+const DOWNLOAD_GRACE: Duration = Duration::from_secs(300);
 
 /// Of the secret in an ISO's URL. It is also the token in the URL of its root file system.
 type Hash = [u8; 32];
@@ -101,25 +107,27 @@ pub struct ServedIsos {
     service: Arc<Service>,
     entries: Mutex<Entries>,
     loaded: Notify,
+    /// Those that cannot be resumed. It is closed once the service is to stop.
+    downloads: TaskTracker,
 }
 
 impl ServedIsos {
     pub fn new(service: Arc<Service>) -> Self {
-        Self { service, entries: Mutex::default(), loaded: Notify::new() }
+        Self { service, entries: Mutex::default(), loaded: Notify::new(), downloads: TaskTracker::new() }
     }
 
     pub(super) fn service(&self) -> &Service {
         &self.service
     }
 
-    pub async fn get(&self, secret: &str, peer: IpAddr) -> Result<Arc<Served>, CallError> {
+    pub async fn get(&self, secret: &str, peer: IpAddr, method: &Method) -> Result<Arc<Served>, CallError> {
         let hash = sha256(secret);
         self.refresh(hash).await?;
         let (admission, served, id, attempt) = {
             let mut entries = self.entries.lock();
             let entry = entries.by_hash.get_mut(&hash).ok_or(CallError::Dead)?;
             let Boot::Iso(served) = &entry.files.boot else { return Err(CallError::Dead) };
-            match entry.audience.admit(peer) {
+            match entry.audience.admit(peer, method) {
                 Admission::Serve => return Ok(served.clone()),
                 other => (other, served.clone(), entry.enrollment.clone(), entry.attempt),
             }
@@ -127,8 +135,8 @@ impl ServedIsos {
         let note = |enrollment: &mut Enrollment| match &admission {
             Admission::Close(addresses) => enrollment.iso_read_by_its_bmc(attempt, addresses),
             _ => {
-                enrollment
-                    .warn(format!("{peer} asked for the ISO and was refused, as only its BMC or firmware may read it"));
+                let readers = joined(enrollment.media.iter().flat_map(|media| &media.readers));
+                enrollment.warn(format!("{peer} asked for the ISO and was refused, as {readers} has read it"));
                 Ok(())
             }
         };
@@ -154,6 +162,11 @@ impl ServedIsos {
     pub(super) async fn rootfs(&self, token: &str) -> Result<Arc<Served>, CallError> {
         let hash = hex::FromHex::from_hex(token).map_err(|_| CallError::Dead)?;
         self.refresh(hash).await?;
+        let is_new = self.entries.lock().by_hash.get(&hash).is_some_and(|entry| !entry.is_rootfs_noted);
+        // An initramfs asks for ever while nothing answers, but only five more times after a 503.
+        if is_new && self.downloads.is_closed() {
+            std::future::pending::<()>().await;
+        }
         let (served, first) = {
             let mut entries = self.entries.lock();
             let entry = entries.by_hash.get_mut(&hash).ok_or(CallError::Dead)?;
@@ -211,7 +224,7 @@ impl ServedIsos {
             place: format!("overlays/{}", enrollment.id),
             cause: format!("{:?}", error.classify()),
         })?;
-        let files = Files::of(enrollment, media, &image, overlay).await;
+        let files = Files::of(enrollment, media, &image, overlay, &self.downloads).await;
         let files = files
             .inspect_err(|error| tracing::error!(%error, "cannot serve an image"))
             .map_err(|_| CallError::NotYet)?;
@@ -239,6 +252,15 @@ impl ServedIsos {
         });
         self.loaded.notify_one();
         Ok(())
+    }
+
+    /// Waits for the downloads that a stop would ruin. No further host is let begin its root file system.
+    pub async fn finish_downloads(&self) {
+        self.downloads.close();
+        if !self.downloads.is_empty() {
+            tracing::info!(count = self.downloads.len(), "waiting for downloads that their hosts cannot resume");
+        }
+        let _ = tokio::time::timeout(DOWNLOAD_GRACE, self.downloads.wait()).await;
     }
 
     /// Never returns. Runs on every replica.

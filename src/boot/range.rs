@@ -13,24 +13,24 @@ use bytes::Bytes;
 use http::header::{ACCEPT_RANGES, ALLOW, CONTENT_LENGTH, CONTENT_RANGE, CONTENT_TYPE, IF_RANGE, LAST_MODIFIED, RANGE};
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use httpdate::HttpDate;
+use tokio_util::task::TaskTracker;
 
 use super::meter::Meter;
 use crate::image::ImageFile;
-use crate::net::serve::Unresumable;
 
 /// A file at its URL.
 pub struct Served {
     pub(super) file: ImageFile,
     pub(super) modified: Bytes,
     pub meter: Arc<Meter>,
-    /// A BMC asks again for a range that broke off. Firmware and an initramfs give up.
-    pub(super) can_resume: bool,
+    /// Follows its downloads, if their client gives up on one that breaks off.
+    pub(super) unresumable: Option<TaskTracker>,
 }
 
 impl Served {
     /// `modified` must be the same for as long as the URL lives, or some clients download the ISO again.
     pub fn new(file: ImageFile, modified: SystemTime) -> Self {
-        Self { file, modified: HttpDate::from(modified).to_string().into(), meter: Arc::default(), can_resume: true }
+        Self { file, modified: HttpDate::from(modified).to_string().into(), meter: Arc::default(), unresumable: None }
     }
 }
 
@@ -58,17 +58,16 @@ pub fn respond(served: Arc<Served>, method: &Method, headers: &HeaderMap) -> Res
     for (name, text) in [(CONTENT_RANGE, content_range.map(Bytes::from)), (LAST_MODIFIED, Some(modified))] {
         head.extend(text.and_then(|text| HeaderValue::from_maybe_shared(text).ok()).map(|value| (name, value)));
     }
-    let unresumable = (!served.can_resume).then_some(Unresumable);
     let mut response =
         Response::new(if method == Method::HEAD || range.is_empty() { Body::empty() } else { body(served, range) });
     (*response.status_mut(), *response.headers_mut()) = (status, head);
-    unresumable.into_iter().for_each(|mark| _ = response.extensions_mut().insert(mark));
     response
 }
 
 /// A reader that stalls holds about one piece.
 fn body(served: Arc<Served>, range: Range<u64>) -> Body {
-    Body::from_stream(futures::stream::try_unfold((served, range), |(served, mut range)| async move {
+    let token = served.unresumable.as_ref().map(TaskTracker::token);
+    Body::from_stream(futures::stream::try_unfold((served, range, token), |(served, mut range, token)| async move {
         let piece = served
             .file
             .piece(range.clone())
@@ -79,7 +78,7 @@ fn body(served: Arc<Served>, range: Range<u64>) -> Body {
         }
         range.start += piece.len() as u64;
         served.meter.add(piece.len() as u64);
-        Ok(Some((piece, (served, range))))
+        Ok(Some((piece, (served, range, token))))
     }))
 }
 

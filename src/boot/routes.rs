@@ -54,7 +54,7 @@ async fn iso(State(isos): State<Arc<ServedIsos>>, request: Request) -> Result<Re
     let secret = head.uri.path().strip_prefix("/m/").and_then(|file| file.strip_suffix(".iso"));
     let peer = head.extensions.get::<ConnectInfo<SocketAddr>>().map(|peer| peer.ip().to_canonical());
     let (secret, peer) = secret.zip(peer).ok_or(CallError::Dead)?;
-    Ok(range::respond(isos.get(secret, peer).await?, &head.method, &head.headers))
+    Ok(range::respond(isos.get(secret, peer, &head.method).await?, &head.method, &head.headers))
 }
 
 async fn rootfs(

@@ -112,12 +112,17 @@ pub async fn origin(service: &Service, caller: &Caller) -> Result<Origin, StoreE
 /// An enrollment that is not stored yet.
 pub fn draft(service: &Service, request: EnrollmentRequest, origin: Origin, replaces: Option<Replaced>) -> Enrollment {
     let (asked, defaults) = (request.timeouts, service.tuning.limits);
-    let is_by_hand = request.bmc.as_ref().is_none_or(|bmc| bmc.boot == BootMethod::Manual);
     let limits = Limits {
         checking: asked.checking.unwrap_or(defaults.checking),
-        booting: asked.booting.unwrap_or(if is_by_hand { MANUAL_BOOT_SECONDS } else { defaults.booting }),
+        booting: booting_limit(service, &request, request.bmc.as_ref().map(|bmc| bmc.boot)),
         installing: asked.installing.unwrap_or(defaults.installing),
         joining: asked.joining.unwrap_or(defaults.joining),
     };
     Enrollment::new(request, origin, limits, replaces, service.clock.now())
+}
+
+/// `boot` is `None` without a BMC.
+pub(super) fn booting_limit(service: &Service, request: &EnrollmentRequest, boot: Option<BootMethod>) -> u32 {
+    let is_by_hand = matches!(boot, None | Some(BootMethod::Manual));
+    request.timeouts.booting.unwrap_or(if is_by_hand { MANUAL_BOOT_SECONDS } else { service.tuning.limits.booting })
 }

@@ -17,6 +17,9 @@ use crate::registry::Service;
 use crate::safety::Sighting;
 use crate::store::retry_on_conflict;
 
+const KNOWN_BY_REQUEST: &str = "the BMC shows no name of the machine, so whichever one boots from the network with a MAC \
+    address of the request's is taken for it";
+
 /// As the firmware gives them. Any may be empty or a placeholder.
 pub struct Names {
     pub uuid: String,
@@ -37,16 +40,22 @@ impl Names {
     }
 }
 
-/// Unless its BMC hands it the ISO, a machine has to show who it is. `seen` is what that BMC shows.
-pub fn check_recognisable(boot: BootMethod, seen: &Sighting, setup: &HostSetup) -> Result<(), Failure> {
+/// Unless its BMC hands it the ISO, a machine has to show who it is. `seen` is what that BMC shows. Returns a
+/// warning.
+pub fn check_recognisable(boot: BootMethod, seen: &Sighting, setup: &HostSetup) -> Result<Option<String>, Failure> {
     let (lack, remedy) = match boot {
-        _ if seen.uuid.is_some() || seen.serials.iter().any(|serial| seen.confirms(serial)) => return Ok(()),
+        BootMethod::Manual if !setup.live_checks => {
+            let message = "without live checks, nothing would show which machine a person has booted";
+            return Err(Failure::new(Code::BmcBootMethodUnsupported, message, "Leave the live checks on."));
+        }
+        _ if seen.uuid.is_some() || seen.serials.iter().any(|serial| seen.confirms(serial)) => return Ok(None),
         BootMethod::Manual => ("UUID or serial", "Enroll it without a BMC, and give its `serial`."),
         BootMethod::Ipxe if seen.macs.is_empty() && named_macs(setup).is_empty() => (
             "UUID, serial or MAC address",
             "Give the MAC address of the port that it boots from, as `network.interface`.",
         ),
-        _ => return Ok(()),
+        BootMethod::Ipxe if seen.macs.is_empty() => return Ok(Some(KNOWN_BY_REQUEST.to_owned())),
+        _ => return Ok(None),
     };
     let message = format!("the BMC shows no {lack} of the machine's own, by which a boot by {boot} would know it");
     Err(Failure::new(Code::BmcBootMethodUnsupported, message, remedy))

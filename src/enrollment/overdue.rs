@@ -93,6 +93,14 @@ fn never_called(enrollment: &Enrollment) -> Failure {
             ),
         );
     }
+    if enrollment.progress.rootfs_bytes_read > 0 {
+        return Failure::new(
+            Code::HostNeverCalled,
+            "the host got its minimal ISO and its root file system, but never called",
+            "Look at the host's console: it needs memory for that file, and its live system has to bring the network up \
+             again. `iso: full` needs less memory. Nothing was written; retry when it is mended.",
+        );
+    }
     Failure::new(
         Code::HostNeverCalled,
         format!("{} of the ISO were read, but the host never called{note}", mebibytes(read)),

@@ -4,8 +4,8 @@ use jiff::SignedDuration;
 use url::Url;
 
 use super::claim::{Claim, Records};
-use super::iso_choice;
 use super::record::{Enrollment, Prepared};
+use super::{intake, iso_choice};
 use crate::crypto::{random_secret, sha256_hex};
 use crate::ignition::{self, Callback};
 use crate::image::{Customization, Image, Overlay};
@@ -20,6 +20,7 @@ use crate::model::iso_kind::IsoChoice;
 use crate::model::machine::Machine;
 use crate::model::marks::Marks;
 use crate::model::media_urls::MediaUrls;
+use crate::model::request::Limits;
 use crate::registry::Service;
 use crate::runtime::error::WorkError;
 use crate::safety::{Act, Denial, NodeSearch, Sighting};
@@ -33,6 +34,7 @@ pub struct Preparation {
     prepared: Prepared,
     media: Media,
     overlay: Overlay,
+    limits: Limits,
 }
 
 /// What the checks have found.
@@ -86,7 +88,9 @@ pub async fn prepare(
     let link = |base: Option<Url>| base.map(|base| below(&base, &format!("m/{}.iso", media_secret.expose())));
     let MediaUrls { http, https } = if boot == BootMethod::Ipxe { MediaUrls::default() } else { urls.media(boot) };
     let links = MediaUrls { http: link(http), https: link(https) };
-    let (now, limits) = (service.clock.now(), enrollment.limits);
+    // The host's method may have been changed since the request.
+    let booting = intake::booting_limit(service, &enrollment.request, enrollment.uses_bmc().then_some(boot));
+    let (now, limits) = (service.clock.now(), Limits { booting, ..enrollment.limits });
     let allowed = [limits.booting, limits.installing, limits.joining].map(i64::from).iter().sum();
     let expires_at = now + SignedDuration::from_secs(allowed) + MEDIA_CAP;
 
@@ -105,7 +109,7 @@ pub async fn prepare(
         callback_url,
     };
     let media = Media { secret: media_secret, links, created_at: now, expires_at, readers: Vec::new() };
-    Ok(Preparation { prepared, media, overlay })
+    Ok(Preparation { prepared, media, overlay, limits })
 }
 
 fn below(base: &Url, path: &str) -> Url {
@@ -122,11 +126,12 @@ pub async fn begin_booting(
     seen: &Sighting,
     warnings: impl Iterator<Item = String>,
 ) -> Result<(), WorkError> {
-    let Preparation { prepared, media, overlay } = preparation;
+    let Preparation { prepared, media, overlay, limits } = preparation;
     let records = Records::read(service, &enrollment, seen.clone(), &prepared.setup.addresses).await?;
     let mut claim = Claim::new(records, &enrollment, service.clock.now())?;
     foresee(service, &claim, &enrollment).await?.0?;
     warnings.for_each(|warning| enrollment.warn(warning));
+    enrollment.limits = *limits;
     claim.begin_booting(&mut enrollment, (prepared.clone(), media.clone()), service.clock.now())?;
 
     let mut commit = service.store.begin();

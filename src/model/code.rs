@@ -260,7 +260,7 @@ codes! {
     }
     "Plans and batches" {
         CheckTimedOut "check_timed_out" "A row's checks took too long" "Try that host alone with a dry run",
-        NoBmc "no_bmc" "A host in a pool upgrade has no BMC" "Give it one, or reinstall it on its own",
+        NoBmc "no_bmc" "A host in a pool upgrade has no BMC, or is booted by hand" "Change that, or reinstall it on its own",
         PlanNotReady "plan_not_ready" "The plan is still being checked" "Wait",
         PlanHasProblems "plan_has_problems" "Some rows conflict or failed" "Correct them, or apply with `skip_problems`",
         NothingToDo "nothing_to_do" "The plan would change no host" "Read its rows",

@@ -7,7 +7,6 @@ mod tests;
 
 use std::convert::Infallible;
 use std::net::SocketAddr;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
@@ -33,8 +32,6 @@ const BUFFER_LIMIT: usize = 64 << 10;
 /// With the usual 128, a rack that boots at once waits out TCP's retries, a second or more each.
 const BACKLOG: u32 = 4096;
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(3);
-/// Enough for a root file system at 4 MB/s.
-const TRANSFER_GRACE: Duration = Duration::from_secs(300);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 /// Connections to one listener. The service has three, and needs the last quarter of its files for everything else.
@@ -46,10 +43,6 @@ static CAPACITY: LazyLock<usize> = LazyLock::new(|| {
 /// In a reply's extensions: anyone can have this reply, so it does not make the connection a known one.
 #[derive(Clone, Copy)]
 pub struct Public;
-
-/// In a reply's extensions: its client cannot resume it or ask again, so a shutdown waits for it.
-#[derive(Clone, Copy)]
-pub struct Unresumable;
 
 pub fn listen(address: SocketAddr) -> std::io::Result<TcpListener> {
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
@@ -114,7 +107,6 @@ async fn serve_connection(
     router: Router,
     stop: CancellationToken,
 ) {
-    let is_unresumable = &AtomicBool::new(false);
     let service = hyper::service::service_fn(|mut request: http::Request<hyper::body::Incoming>| {
         request.extensions_mut().insert(ConnectInfo::<SocketAddr>(client.address));
         let reply = router.clone().oneshot(request.map(TimedBody::new));
@@ -122,7 +114,6 @@ async fn serve_connection(
             client.start_request();
             let response = reply.await?;
             client.finish_request(response.status().is_success() && response.extensions().get::<Public>().is_none());
-            is_unresumable.store(response.extensions().get::<Unresumable>().is_some(), Ordering::Relaxed);
             Ok::<_, Infallible>(response)
         }
     });
@@ -138,11 +129,6 @@ async fn serve_connection(
     let mut connection = std::pin::pin!(connection);
     if stop.run_until_cancelled(connection.as_mut()).await.is_none() {
         connection.as_mut().graceful_shutdown();
-        if tokio::time::timeout(SHUTDOWN_GRACE, connection.as_mut()).await.is_err()
-            && is_unresumable.load(Ordering::Relaxed)
-        {
-            tracing::info!(peer = %client.address, "waiting for a host to finish a download that it cannot resume");
-            let _ = tokio::time::timeout(TRANSFER_GRACE, connection).await;
-        }
+        let _ = tokio::time::timeout(SHUTDOWN_GRACE, connection).await;
     }
 }

@@ -61,7 +61,7 @@ async fn a_host_boots_the_minimal_iso_and_fetches_the_rest() {
     let booted = rig.until(&id, |it| it["rootfs_bytes_read"] == IsoSpec::default().payload_bytes).await;
     assert_eq!((&booted["iso"]["kind"], &booted["iso"]["reason"]), (&json!("minimal"), &Value::Null));
     assert_eq!(booted["iso"]["rootfs_size"], booted["rootfs_bytes_read"]);
-    assert_eq!(booted["last_sign"]["what"], "the host is fetching its root file system");
+    assert_eq!(booted["last_sign"]["what"], "the host asked for its root file system");
 
     // Whoever sees the URL on its way learns nothing that opens another.
     let url = rootfs_url(&rig, &booted).await;
@@ -140,6 +140,8 @@ async fn a_host_that_never_asks_for_its_rootfs_starts_over_once_with_the_full_is
     rig.until(&id, |it| it["attempt"] == 2).await;
     runs_out_of_time_on_its_iso(&rig, &id).await;
     rig.fails_with(&id, "host_never_called").await;
+    rig.act(&id, "retry").await.expect(200);
+    assert_eq!(rig.until(&id, |it| it["state"] == "booting").await["iso"]["kind"], "minimal");
 }
 
 #[tokio::test]
@@ -171,6 +173,7 @@ async fn a_shutdown_lets_a_download_that_cannot_be_resumed_finish() {
     while !String::from_utf8_lossy(&log).contains("cannot resume") {
         assert_ne!(stderr.read_buf(&mut log).await.unwrap(), 0, "{}", String::from_utf8_lossy(&log));
     }
+    assert_eq!(rig.enrollment(&id).await["state"], "booting", "the service goes on meanwhile");
     assert_eq!(stalled.bytes().await.unwrap().len(), SIZE as usize);
     assert!(service.wait().await.unwrap().success());
 }
@@ -182,10 +185,14 @@ async fn a_machine_without_virtual_media_is_told_of_http_boot_and_joins_by_it() 
     let refusal = rig.fails_with(&rig.enroll(&request(&server)).await, "bmc_no_virtual_media").await;
     assert!(refusal.contains("http, ipxe, manual") && server.bmc().writes().is_empty(), "{refusal}");
 
-    server.hold_at(Stage::CheckIn);
+    server.hold_at(Stage::Firmware);
     let id = rig.enroll(&by("http", &server)).await;
-    server.reached(Stage::CheckIn).await;
+    server.reached(Stage::Firmware).await;
     let url: Url = server.bmc().setting("HttpBootUri").as_str().unwrap().parse().unwrap();
+    let onlooker = reqwest::Client::builder().no_proxy().local_address(IpAddr::from([127, 0, 0, 2])).build().unwrap();
+    assert_eq!(onlooker.head(url.clone()).send().await.unwrap().status(), 200);
+    server.hold_at(Stage::CheckIn);
+    server.reached(Stage::CheckIn).await;
     assert_eq!(get_from("127.0.0.2", url).await.0, 404, "the firmware has read it");
     server.release();
     let ready = rig.reaches(&id, "ready").await;
@@ -245,7 +252,8 @@ async fn ipxe_gets_a_hosts_files_only_between_the_power_on_and_the_check_in() {
 #[tokio::test]
 async fn a_machine_that_its_bmc_does_not_name_is_refused_beforehand_unless_the_request_names_its_port() {
     let rig = Rig::new().await;
-    let bmc = BmcSpec { macs: Vec::new(), ..BmcSpec::new(Vendor::Standard, 0) }.with(Quirk::Anonymous);
+    let bmc =
+        BmcSpec { macs: Vec::new(), ..BmcSpec::new(Vendor::Standard, 0) }.with(Quirk::Anonymous).with(Quirk::NoUuid);
     let server = SimServer::start(bmc, HostSpec::new(0)).await.unwrap();
     let asking =
         |boot, network| request_with(&server, json!({"bmc": {"boot": boot}, "serial": null, "network": network}));
@@ -307,6 +315,38 @@ async fn an_iso_that_a_person_boots_installs_only_the_bmcs_machine() {
         rig.act(&id, "retry").await;
     }
     assert_eq!((own.installs().len(), other.installs().len()), (1, 0));
+}
+
+#[tokio::test]
+async fn a_boot_by_hand_needs_live_checks_and_its_rehearsal_turns_itself_off() {
+    let rig = Rig::new().await;
+    let server = server(0).await;
+    let blind = json!({"bmc": {"boot": "manual"}, "live_checks": false, "install_disk": "/dev/sda"});
+    rig.fails_with(&rig.enroll(&request_with(&server, blind)).await, "bmc_boot_method_unsupported").await;
+
+    let id = rig.post("/rehearsals", &by("manual", &server)).await.expect(201)["id"].as_str().unwrap().to_owned();
+    let url = rig.until(&id, |it| it["step"] == "awaiting_mount").await["iso_url"].take();
+    server.bmc().press_power_button();
+    rig.until(&id, |it| it["step"] == "awaiting_host").await;
+    server.boot_iso(url.as_str().unwrap().parse().unwrap());
+    rig.reaches(&id, "ready").await;
+    eventually("it turns itself off", async || server.problem().is_some_and(|it| it.starts_with("powered off"))).await;
+    assert!(!rig.tidied(&id).await["warnings"].to_string().contains("not powered off"));
+}
+
+#[tokio::test]
+async fn a_retry_takes_the_method_that_the_host_has_by_then_with_its_deadline() {
+    let rig = Rig::new().await;
+    let server = server(0).await;
+    server.hold_at(Stage::Firmware);
+    let id = rig.enroll(&by("manual", &server)).await;
+    let by_hand = rig.until(&id, |it| it["step"] == "awaiting_mount").await;
+    rig.act(&id, "cancel").await.expect(200);
+    let host = format!("/hosts/{}", by_hand["host"].as_str().unwrap());
+    rig.patch(&host, &json!({"bmc": {"boot": "virtual_media"}})).await.expect(200);
+    rig.act(&id, "retry").await.expect(200);
+    let unaided = rig.until(&id, |it| it["step"] == "awaiting_host").await;
+    assert!(unaided["boot"] == "virtual_media" && unaided["deadline"].as_str() < by_hand["deadline"].as_str());
 }
 
 #[tokio::test]

@@ -202,8 +202,9 @@ impl Examination<'_> {
         let is_free = match outcome.await {
             Ok(((verdict, nodes), claim)) => {
                 self.note_verdict(verdict, nodes, claim.found.machine.uuid().is_some());
-                if let Some(Err(error)) = setup.map(|setup| check_recognisable(self.boot, &claim.found.seen, setup)) {
-                    self.fail("boot", error.into());
+                match setup.map_or(Ok(None), |setup| check_recognisable(self.boot, &claim.found.seen, setup)) {
+                    Ok(doubt) => self.warn("boot", Vec::from_iter(doubt)),
+                    Err(error) => self.fail("boot", error.into()),
                 }
                 let written = claim.earlier.iter().filter(|earlier| earlier.is_due_to_join());
                 self.warn("host", written.map(|earlier| earlier.may_still_join().message).collect());

@@ -24,7 +24,7 @@ pub async fn conclude(
     moved.map_err(|_| CallError::NotYet)?;
     service.store.begin().put_enrollment(&mut rehearsal).finish().await?;
     // Only a machine that the rule has let through is inspected, and no other is ours to turn off.
-    let turns_itself_off = !rehearsal.uses_bmc() && rehearsal.inspection.is_some();
+    let turns_itself_off = rehearsal.was_started_by_hand() && rehearsal.inspection.is_some();
     match rehearsal.state.is_active() {
         true => Err(CallError::NotYet),
         false => Ok(CheckInReply::rehearsal_over(turns_itself_off, now)),

@@ -25,6 +25,10 @@ impl Enrollment {
         matches!(self.boot_method(), None | Some(BootMethod::Manual))
     }
 
+    pub fn was_started_by_hand(&self) -> bool {
+        !self.uses_bmc() || self.progress.started_by_hand
+    }
+
     pub fn awaits_a_person(&self) -> bool {
         self.is_booted_by_hand() && matches!(self.step, Step::AwaitingMount | Step::AwaitingHost)
     }
@@ -81,6 +85,7 @@ impl Enrollment {
         if is_mounted {
             self.note_release();
         }
+        self.status.progress.started_by_hand = true;
         self.take_step(Step::AwaitingHost);
         Ok(())
     }
@@ -117,7 +122,7 @@ impl Enrollment {
     pub fn rootfs_read(&mut self, attempt: u32, bytes: u64, now: Timestamp) -> Transition {
         require(self.attempt == attempt, "that was an earlier attempt's root file system")?;
         if self.state == State::Booting && !self.progress.checked_in {
-            self.saw("rootfs.read", "the host is fetching its root file system", now);
+            self.saw("rootfs.read", "the host asked for its root file system", now);
         }
         self.status.progress.rootfs_bytes_read += bytes;
         Ok(())

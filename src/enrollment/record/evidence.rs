@@ -28,6 +28,8 @@ pub struct Progress {
     #[serde(default)]
     pub next_look: Option<Timestamp>,
     #[serde(default)]
+    pub started_by_hand: bool,
+    #[serde(default)]
     pub checked_in: bool,
     /// When the boot that holds the permit last said that it still runs.
     pub alive_at: Option<Timestamp>,

@@ -23,7 +23,7 @@ impl Enrollment {
     pub fn pass_rehearsal(&mut self, now: Timestamp) -> Transition {
         require(self.is_rehearsal && self.is_armed(), "it is no rehearsal that waits for a live system")?;
         self.status.closed = true;
-        self.status.cleanup.power_off |= self.may_have_started();
+        self.status.cleanup.power_off |= !self.was_started_by_hand();
         self.give_up_media(now, now);
         self.move_to(State::Ready, Step::Done, "every check passed, and nothing was written", now);
         Ok(())

@@ -221,7 +221,7 @@ impl Enrollment {
         let has_live_system = self.step >= Step::AwaitingHost && self.progress.iso_bytes_read > 0;
         // An old node does not wait for that, and a rehearsal leaves its machine off.
         let may_be_inspected = has_ssh && has_live_system && self.takedown().is_none() && !self.is_rehearsal;
-        self.status.cleanup.power_off |= self.is_rehearsal && self.may_have_started();
+        self.status.cleanup.power_off |= self.is_rehearsal && self.may_have_started() && !self.was_started_by_hand();
         self.give_up_media(if may_be_installing || may_be_inspected { now + MEDIA_GRACE } else { now }, now);
         self.revive_old_node();
         if let Some(takedown) = self.takedown() {
@@ -296,6 +296,7 @@ impl Enrollment {
         self.note("enrollment.retried", if self.permit.is_some() { "waiting again" } else { "starting over" });
         self.credit(actor);
         if self.permit.is_none() {
+            self.status.needs_full_iso = false;
             self.forget_attempt(now);
             self.enter(State::Queued, Step::Waiting, now);
             return Ok(());

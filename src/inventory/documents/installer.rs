@@ -14,9 +14,9 @@ const MAX_SHARED_BYTES: usize = 4096;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum HostList {
-    InstallConfig,
-    AgentConfig,
-    NodesConfig,
+    Install,
+    Agent,
+    Nodes,
 }
 
 impl HostList {
@@ -25,22 +25,22 @@ impl HostList {
         // Our own requests can stand under `hosts` too.
         let is_theirs = |host: &Node| has(host, &["rootDeviceHints", "networkConfig", "interfaces"]);
         match (document.text(&["kind"]).as_deref(), document.at(&["hosts"])) {
-            (Some("AgentConfig"), _) => Some(Self::AgentConfig),
-            (Some("NodesConfig"), _) => Some(Self::NodesConfig),
-            (None, _) if has(document, &["platform"]) => Some(Self::InstallConfig),
-            (None, Node::List(_)) if has(document, &["rendezvousIP"]) => Some(Self::AgentConfig),
+            (Some("AgentConfig"), _) => Some(Self::Agent),
+            (Some("NodesConfig"), _) => Some(Self::Nodes),
+            (None, _) if has(document, &["platform"]) => Some(Self::Install),
+            (None, Node::List(_)) if has(document, &["rendezvousIP"]) => Some(Self::Agent),
             (None, Node::List(hosts))
                 if has(document, &["cpuArchitecture", "sshKey"]) || hosts.iter().any(is_theirs) =>
             {
                 // Only agent-config has roles, and one without may then be in the control plane.
-                Some(if hosts.iter().any(|host| has(host, &["role"])) { Self::AgentConfig } else { Self::NodesConfig })
+                Some(if hosts.iter().any(|host| has(host, &["role"])) { Self::Agent } else { Self::Nodes })
             }
             _ => None,
         }
     }
 
     fn path(self) -> &'static [&'static str] {
-        if self == Self::InstallConfig { &["platform", "baremetal", "hosts"] } else { &["hosts"] }
+        if self == Self::Install { &["platform", "baremetal", "hosts"] } else { &["hosts"] }
     }
 
     pub fn has_hosts(self, config: &Node) -> bool {
@@ -55,7 +55,7 @@ impl HostList {
             shape::escaped(&config.at(&self.path()[..depth])).for_each(|it| reading.refuse(Problem::new(it).at(place)));
         }
         let (name_key, shape) = match self {
-            Self::InstallConfig => ("name", shape::INSTALL_CONFIG_HOST),
+            Self::Install => ("name", shape::INSTALL_CONFIG_HOST),
             _ => ("hostname", shape::AGENT_HOST),
         };
         let spelling =
@@ -71,7 +71,7 @@ impl HostList {
             host_spec::check_shape(&place, host, shape, reading);
             if role.is_none() && vacancies > 0 {
                 // With agent-config the installer picks by hardware, not by order.
-                vacancies -= usize::from(self == Self::InstallConfig);
+                vacancies -= usize::from(self == Self::Install);
                 let reason = "it has no role, so the installer may put it in the control plane";
                 reading.skip(&named(&place, name.as_deref()), reason);
                 continue;
@@ -97,7 +97,7 @@ impl HostList {
     fn vacancies(self, config: &Node, hosts: &[Node]) -> usize {
         let replicas_of = |pool| config.text(&[pool, "replicas"]).and_then(|count| count.parse::<usize>().ok());
         let replicas = match self {
-            Self::NodesConfig => 0,
+            Self::Nodes => 0,
             _ => replicas_of("controlPlane")
                 .unwrap_or(USUAL_REPLICAS)
                 .saturating_add(replicas_of("arbiter").unwrap_or(0)),
@@ -110,7 +110,7 @@ impl HostList {
     fn shared(self, config: &Node) -> Result<(Vec<String>, Vec<String>), String> {
         let servers = typed::<Option<Vec<String>>>(&config.at(&["additionalNTPSources"]));
         let servers = servers.map_err(|error| format!("additionalNTPSources: {}", error.message))?.unwrap_or_default();
-        let keys = config.text(&["sshKey"]).filter(|_| self == Self::NodesConfig).unwrap_or_default();
+        let keys = config.text(&["sshKey"]).filter(|_| self == Self::Nodes).unwrap_or_default();
         if keys.len() + servers.iter().map(|server| server.len() + 32).sum::<usize>() > MAX_SHARED_BYTES {
             return Err(format!("additionalNTPSources and sshKey are over the limit of {MAX_SHARED_BYTES} bytes"));
         }

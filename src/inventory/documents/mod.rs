@@ -69,11 +69,11 @@ pub(super) fn read(text: &str, defaults: &Defaults, reading: &mut Reading) -> Re
         return Err(foreign_format(text, objects().map(|(_, node)| node)));
     }
     documents.iter().for_each(|document| check_wrapper(document, reading));
-    let has_agent_config = objects().any(|(_, node)| HostList::of(&node) == Some(HostList::AgentConfig));
+    let has_agent_config = objects().any(|(_, node)| HostList::of(&node) == Some(HostList::Agent));
     let mut bare_metal_hosts = BareMetalHosts::new(objects(), reading);
     for (place, node) in objects() {
         match (HostList::of(&node), node.text(&["kind"]).as_deref()) {
-            (Some(list @ HostList::InstallConfig), _) if has_agent_config && !list.has_hosts(&node) => {
+            (Some(list @ HostList::Install), _) if has_agent_config && !list.has_hosts(&node) => {
                 reading.skip(&place, "this install-config lists no hosts");
             }
             (Some(list), _) => list.read(&place, &node, defaults, reading)?,

@@ -1,4 +1,4 @@
-"""Enrolls one emulated server by the full ISO and one by the minimal ISO, and prints the table of docs/performance.md."""
+"""Enrolls an emulated server by the full ISO and another by the minimal one, and prints a table of both."""
 
 import os
 import shutil

@@ -133,7 +133,9 @@ class Server:
         self.switch = stack.enter_context(closing(network.VlanSwitch(vlan, forwards))) if vlan else None
         macs = [f"52:54:00:00:{number:02x}:{port:02x}" for port in range(2 if vlan else 1)]
         disks = [self.decoy, self.target] if decoy_first else [self.target, self.decoy]
-        self.hardware = Hardware(str(uuid.uuid4()), f"LAB{number:04}", macs, disks, firmware, clock, boot == "ipxe", memory, cores)
+        self.hardware = Hardware(
+            str(uuid.uuid4()), f"LAB{number:04}", macs, disks, firmware, clock, boot == "ipxe", memory, cores
+        )
 
         self._power = stack.enter_context(ExitStack())
         cabling = self.switch.cabling if self.switch else network.plain_cable(forwards)
@@ -151,7 +153,12 @@ class Server:
         request = {
             "cluster": NAME,
             "hostname": self.hostname,
-            "bmc": {"address": self.bmc.address, "username": redfish.USERNAME, "password": redfish.PASSWORD, "boot": self._boot},
+            "bmc": {
+                "address": self.bmc.address,
+                "username": redfish.USERNAME,
+                "password": redfish.PASSWORD,
+                "boot": self._boot,
+            },
             "install_disk": {"wwn": self.target.wwn},
             "live_kernel_args": self.INSTALLER_ARGUMENTS,
         }

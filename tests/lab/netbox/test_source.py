@@ -101,18 +101,27 @@ def test_the_old_token_scheme_works_and_a_filter_that_netbox_ignores_is_refused(
 
 def test_no_condition_that_netbox_passes_over_widens_the_set(rack: Rack, tmp_path: Path) -> None:
     netbox = rack.netbox
-    fields = [("env", "text", "loose"), ("owner", "text", "loose"), ("team", "text", "exact"), ("managed", "boolean", "loose")]
+    fields = [
+        ("env", "text", "loose"),
+        ("owner", "text", "loose"),
+        ("team", "text", "exact"),
+        ("managed", "boolean", "loose"),
+    ]
     for name, kind, logic in fields:
         netbox.add("extras/custom-fields", name=name, type=kind, filter_logic=logic, object_types=["dcim.device"])
     ours = rack.device("pick-ours", custom_fields={"env": "prod", "owner": "a", "team": "a", "managed": True})
-    rack.device("pick-theirs", custom_fields={"env": "nonprod", "owner": "storage", "team": "storage", "managed": False})
+    rack.device(
+        "pick-theirs", custom_fields={"env": "nonprod", "owner": "storage", "team": "storage", "managed": False}
+    )
     owner = netbox.add("users/users", username="someone", password="A-long-password-1")
     for slug, parameters, more in [
         ("picks", {"name__isw": ["pick-"]}, {}),
         ("managed", {"cf_managed": ["true"]}, {}),
         ("private", {"cf_managed": ["true"]}, {"shared": False, "user": owner}),
     ]:
-        netbox.add("extras/saved-filters", name=slug, slug=slug, parameters=parameters, object_types=["dcim.device"], **more)
+        netbox.add(
+            "extras/saved-filters", name=slug, slug=slug, parameters=parameters, object_types=["dcim.device"], **more
+        )
 
     def in_netbox(query: str) -> int:
         return int(netbox.call("GET", f"dcim/devices/?filter=picks&{query}")["count"])
@@ -140,7 +149,11 @@ def test_no_condition_that_netbox_passes_over_widens_the_set(rack: Rack, tmp_pat
                 assert [device["id"] for device in json.loads(pulled.stdout)["items"]] == [ours], query
 
         # The lab's own user may see and use everyone's saved filters.
-        grant = {"name": "view", "actions": ["view"], "users": [(viewer := netbox.add("users/users", username="viewer", password="A-long-password-2"))]}
+        grant = {
+            "name": "view",
+            "actions": ["view"],
+            "users": [(viewer := netbox.add("users/users", username="viewer", password="A-long-password-2"))],
+        }
         netbox.add("users/permissions", **grant, object_types=["dcim.device", "extras.savedfilter"])
         made = netbox.call("POST", "users/tokens/", user=viewer)
         added = add_source(demo, netbox, "private", "filter=picks&filter=private", f"nbt_{made['key']}.{made['token']}")
@@ -151,14 +164,18 @@ def test_every_page_is_read_and_an_only_mac_need_not_be_primary(rack: Rack, tmp_
     netbox = rack.netbox
     where = {"site": rack.site, "device_type": rack.type, "role": rack.roles["worker"], "status": "staged"}
     many = [{"name": f"page-{number}", **where} for number in range(260)]
-    ids = [device["id"] for device in netbox.http.post(f"{netbox.url}/api/dcim/devices/", json=many, timeout=900).json()]
+    ids = [
+        device["id"] for device in netbox.http.post(f"{netbox.url}/api/dcim/devices/", json=many, timeout=900).json()
+    ]
     rack.bmc(ids[-1], "127.0.0.3/8")
     port = rack.interface(ids[-1], "NIC 1", mtu=9000)
     rack.address(ids[-1], "primary_ip4", port, "127.0.9.9/8")
     assigned = {"assigned_object_type": "dcim.interface", "assigned_object_id": port}
     netbox.add("dcim/mac-addresses", mac_address="52:54:00:AA:09:09", **assigned)
     assert netbox.call("GET", f"dcim/interfaces/{port}/")["mac_address"] is None
-    assert "config_context" not in netbox.call("GET", f"dcim/devices/{ids[0]}/?exclude=config_context&omit=config_context")
+    assert "config_context" not in netbox.call(
+        "GET", f"dcim/devices/{ids[0]}/?exclude=config_context&omit=config_context"
+    )
 
     with Demo(tmp_path, hosts=0, spares=0) as demo:
         assert add_source(demo, netbox, "pages", "name__isw=page-", netbox.tokens["v2"]).returncode == 0
