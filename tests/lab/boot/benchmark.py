@@ -52,6 +52,7 @@ def enroll(site: Site, folder: Path, iso: str) -> Figures:
     powered_on: list[float] = []
     with ExitStack() as stack:
         server = Server(site, folder, stack, memory=2 << 30, cores=2)
+        server.machine.read_ahead = 0
 
         def before_power_on() -> None:
             server.machine.throttle_cd(CD_BYTES_PER_SECOND)
@@ -89,7 +90,7 @@ def main() -> None:
         ],
         [
             "Power-on to the permit",
-            f"**{gain:.1f} times as fast**: {minimal.to_permit:.0f} s",
+            f"**{gain:.2f} times as fast**: {minimal.to_permit:.0f} s",
             f"{full.to_permit:.0f} s",
             "2 times",
             verdict[gain >= 2],

@@ -61,6 +61,8 @@ class Machine:
 
     def __init__(self, hardware: Hardware, cabling: Cabling, folder: Path) -> None:
         self.hardware = hardware
+        # What QEMU fetches beyond each read of the next CD. After a large read it fetches that part again.
+        self.read_ahead = 256 << 10
         self._cabling = cabling
         self._folder = folder
         self._console = folder / "console.log"
@@ -147,7 +149,8 @@ class Machine:
         self._execute("block_set_io_throttle", {"id": "cd", "bps": bytes_per_second, **unlimited})
 
     def insert(self, url: str) -> None:
-        source = {"driver": "raw", "file": {"driver": url.partition(":")[0], "url": url, "timeout": 300}}
+        remote = {"driver": url.partition(":")[0], "url": url, "timeout": 300, "readahead": self.read_ahead}
+        source = {"driver": "raw", "file": remote}
         self._execute("blockdev-change-medium", {"id": "cd", "filename": f"json:{json.dumps(source)}", "force": True})
 
     def eject(self) -> None:

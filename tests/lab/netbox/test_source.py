@@ -169,7 +169,7 @@ def test_every_page_is_read_and_an_only_mac_need_not_be_primary(rack: Rack, tmp_
     ]
     rack.bmc(ids[-1], "127.0.0.3/8")
     port = rack.interface(ids[-1], "NIC 1", mtu=9000)
-    rack.address(ids[-1], "primary_ip4", port, "127.0.9.9/8")
+    rack.address(ids[-1], "primary_ip4", port, "192.0.2.99/24")
     assigned = {"assigned_object_type": "dcim.interface", "assigned_object_id": port}
     netbox.add("dcim/mac-addresses", mac_address="52:54:00:AA:09:09", **assigned)
     assert netbox.call("GET", f"dcim/interfaces/{port}/")["mac_address"] is None
