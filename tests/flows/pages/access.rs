@@ -35,9 +35,10 @@ async fn a_login_outlives_the_process_but_not_its_token_or_a_logout() {
     let mut browser = Browser::holding(&rig, &token(&rig, "ann", "admin", &[]).await).await;
     rig.restart().await;
     assert_eq!(browser.get("/").await.path, "/");
-    let live = browser.request(Method::GET, "/live").send().await.unwrap();
+    let mut live = browser.request(Method::GET, "/live").send().await.unwrap();
+    assert!(String::from_utf8_lossy(&live.chunk().await.unwrap().unwrap()).contains("changed"));
     rig.delete("/tokens/ann").await.expect(204);
-    assert!(live.text().await.unwrap().contains("changed"));
+    live.text().await.expect("the stream ends with the login");
     let namesake = token(&rig, "ann", "admin", &[]).await;
     assert_eq!(browser.get("/").await.path, "/login");
 
