@@ -167,9 +167,8 @@ def test_every_page_is_read_and_an_only_mac_need_not_be_primary(rack: Rack, tmp_
     ids = [
         device["id"] for device in netbox.http.post(f"{netbox.url}/api/dcim/devices/", json=many, timeout=900).json()
     ]
-    rack.bmc(ids[-1], "127.0.0.3/8")
     port = rack.interface(ids[-1], "NIC 1", mtu=9000)
-    rack.address(ids[-1], "primary_ip4", port, "192.0.2.99/24")
+    rack.address(ids[-1], "primary_ip4", port, "10.1.9.9/16")
     assigned = {"assigned_object_type": "dcim.interface", "assigned_object_id": port}
     netbox.add("dcim/mac-addresses", mac_address="52:54:00:AA:09:09", **assigned)
     assert netbox.call("GET", f"dcim/interfaces/{port}/")["mac_address"] is None
@@ -177,7 +176,8 @@ def test_every_page_is_read_and_an_only_mac_need_not_be_primary(rack: Rack, tmp_
         "GET", f"dcim/devices/{ids[0]}/?exclude=config_context&omit=config_context"
     )
 
-    with Demo(tmp_path, hosts=0, spares=0) as demo:
+    with Demo(tmp_path, hosts=0, spares=2) as demo:
+        rack.change(ids[-1], custom_fields={"bmc_url": demo.spares[0]["bmc"]})
         assert add_source(demo, netbox, "pages", "name__isw=page-", netbox.tokens["v2"]).returncode == 0
         devices = json.loads(demo.cli("--json", "source", "pull", "pages", "--dry-run").stdout)["items"]
         assert [device["id"] for device in devices] == ids
