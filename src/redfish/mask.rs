@@ -14,7 +14,7 @@ static PRIVATE: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
         "(?i)serial_?(number|num|no)?$|^sn$|ppid|servicetag|servicecode|assettag|^sku$|^nodeid$|uuid|guid|\
          durablename$|wwn|wwid|wwpn|eui|nqn|iqn|sasaddress|macaddr|hostname|fqdn|domainname|dnsname|servername|\
-         ^image(name)?$|^host$|^path$|^user(name)?$|password$|licensekey|token$|secret|community|certificatestring|\
+         ^image(name)?$|booturi$|^host$|^path$|^user(name)?$|password$|licensekey|token$|secret|community|certificatestring|\
          publickey|fingerprint|duid|serviceidentification|^(postaladdress|placement|contacts?|nameservers)$",
     )
 });
@@ -136,6 +136,7 @@ mod tests {
             "UUID": "4C4C4544-0035-3410-8050-C6C04F314733", "HostName": "db.corp.test", "SKU": "To be filled by O.E.M.",
             "Oem": {"Note": "at 10.1.2.3, fe80::1a2b, AC:1F:6B:18:A4:5A or https://bmc.corp.test/x"},
             "Location": {"PostalAddress": {"City": "Leeds"}}, "Image": "http://10.1.2.3/m/token.iso",
+            "Boot": {"HttpBootUri": "http://10.1.2.3:8081/m/token.iso"},
             "FirmwareVersion": "2.75.75.75", "DateTime": "2024-01-02T10:11:12", "PowerState": "On",
         });
         let masked = mask(BTreeMap::from([("/redfish/v1/Systems/QSB7410".to_owned(), body)]));
