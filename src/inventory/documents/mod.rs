@@ -79,12 +79,22 @@ pub(super) fn read(text: &str, defaults: &Defaults, reading: &mut Reading) -> Re
             (Some(list), _) => list.read(&place, &node, defaults, reading)?,
             (None, Some("BareMetalHost")) => bare_metal_hosts.read(place, &node, &mut spent, reading)?,
             (None, Some("Secret" | "NMStateConfig")) => {}
-            (None, Some(kind)) => reading.skip(&place, &format!("the kind {} is not read", one_line(kind, 40))),
+            (None, Some(kind)) => pass_over(place, kind, reading),
             (None, None) => reading.add(request(place, &node))?,
         }
     }
     bare_metal_hosts.finish(reading);
     Ok(())
+}
+
+/// A slip in one of our own kinds would lose a host, its login or its network.
+fn pass_over(place: String, kind: &str, reading: &mut Reading) {
+    let kind = one_line(kind, 40);
+    let is_meant = |own: &&str| strsim::damerau_levenshtein(&own.to_lowercase(), &kind.to_lowercase()) <= 1;
+    match ["BareMetalHost", "NMStateConfig", "Secret"].into_iter().find(is_meant) {
+        Some(own) => reading.refuse(Problem::new(format!("there is no kind {kind}; is {own} meant?")).at(place)),
+        None => reading.skip(&place, &format!("the kind {kind} is not read")),
+    }
 }
 
 fn is_ours(node: &Node) -> bool {

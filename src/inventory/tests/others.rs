@@ -72,6 +72,14 @@ fn a_serial_or_a_disk_that_would_be_dropped_is_an_error() {
 }
 
 #[test]
+fn a_misspelt_kind_does_not_leave_its_host_on_dhcp() {
+    for kind in ["NMSTATECONFIG", "NMStateConfigs", "NMStateConifg"] {
+        let file = NMSTATE_CONFIG.replace("kind: NMStateConfig", &format!("kind: {kind}"));
+        assert_errors(file, &[("document", "is NMStateConfig meant?")]);
+    }
+}
+
+#[test]
 fn a_value_of_the_wrong_shape_is_an_error() {
     for (metadata, spec) in [
         ("", "networkData: net"),
