@@ -111,12 +111,13 @@ pub(super) async fn spell_out_garbled<T>(outcome: &Result<T, sqlx::Error>, write
     if !matches!(outcome, Err(sqlx::Error::Decode(_) | sqlx::Error::ColumnDecode { .. })) {
         return false;
     }
-    let mut has_changed = false;
+    // No row may be left to change, if another query met the same text at the same time.
     for table in schema::tables(schema::latest()).iter().filter(|table| table.is_sealed) {
-        has_changed |=
-            spelling_out(table.name).query().execute(writers).await.is_ok_and(|done| done.rows_affected() > 0);
+        if spelling_out(table.name).query().execute(writers).await.is_err() {
+            return false;
+        }
     }
-    has_changed
+    true
 }
 
 pub(super) fn spelling_out(table: &str) -> Sql {
