@@ -12,7 +12,7 @@ use super::extract::{Body, Key, Operator, Params, Viewer};
 use crate::batches::view::BatchView;
 use crate::batches::{self, PaceChange, results};
 use crate::edge::problem::Reply;
-use crate::edge::results_file;
+use crate::edge::spreadsheet_file;
 use crate::model::id::Id;
 use crate::model::page::{Page, page_size};
 use crate::registry::Service;
@@ -120,5 +120,5 @@ async fn cancel_batch(
 #[utoipa::path(get, path = "/api/v1/batches/{id}/results.csv", tag = "batches", params(("id" = String, Path)),
     responses((status = 200, description = "CSV in UTF-8", body = String, content_type = "text/csv")))]
 async fn export_batch(State(service): State<Arc<Service>>, Viewer(caller): Viewer, Key(id): Key) -> Reply<Response> {
-    Ok(results_file(results::csv(&service, &caller, &id).await?))
+    Ok(spreadsheet_file("results", results::csv(&service, &caller, &id).await?))
 }

@@ -8,7 +8,9 @@ use axum::response::Response;
 use bytes::Bytes;
 use http::request::Parts;
 use http::{StatusCode, header};
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use utoipa::IntoParams;
 
 use crate::access::Caller;
 use crate::access::gate::{Gate, Way};
@@ -16,6 +18,7 @@ use crate::access::refusal::Refusal;
 use crate::edge::problem::{Problem, Reply};
 use crate::edge::{BODY_LIMIT, client_of};
 use crate::model::code::Code;
+use crate::model::id::Id;
 use crate::model::text::from_json;
 use crate::model::token::Role;
 use crate::registry::Service;
@@ -76,6 +79,16 @@ impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Params<T> {
         let query = Query::try_from_uri(&parts.uri).map(|Query(params)| Self(params));
         query.map_err(|error| Problem::new(StatusCode::BAD_REQUEST, Code::InvalidQuery, error.body_text()))
     }
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct Paging {
+    /// The `next` of the previous page.
+    pub cursor: Option<Id>,
+    /// 100 unless given; at most 1000.
+    pub limit: Option<u32>,
 }
 
 /// A body's bytes, up to the route's limit.

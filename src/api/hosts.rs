@@ -148,8 +148,8 @@ async fn check_reinstall(
 
 /// Remove a host
 ///
-/// Drains the node, powers it off, deletes the Node and forgets the host. No disk is erased. The reply comes once the
-/// request is stored; follow `state`. Asking again starts over, with the new options.
+/// Drains the node, powers it off, deletes the Node and forgets the host. No disk is erased without `erase`. The reply
+/// comes once the request is stored; follow `state`. Asking again starts over, with the new options.
 #[utoipa::path(post, path = "/api/v1/hosts/{id}/remove", tag = "hosts", params(("id" = String, Path)),
     request_body = Remove, responses((status = 202, description = "Stored", body = RemovalView)))]
 async fn remove_host(

@@ -3,12 +3,15 @@
 mod batches;
 mod clusters;
 mod credentials;
+mod discoveries;
 mod enrollments;
+mod erasures;
 mod events;
 mod extract;
 mod health;
 mod hosts;
 mod images;
+mod machines;
 mod plans;
 mod rehearsals;
 mod sources;
@@ -60,6 +63,9 @@ fn guarded_routes() -> Routes {
         .merge(plans::routes())
         .merge(batches::routes())
         .merge(hosts::routes())
+        .merge(machines::routes())
+        .merge(discoveries::routes())
+        .merge(erasures::routes())
         .merge(health::routes())
         .merge(clusters::routes())
         .merge(images::routes())

@@ -12,6 +12,7 @@ use super::extract::{Body, Key, Operator, Params, Viewer};
 use super::{Located, Routes, located};
 use crate::batches::apply::{self, Apply};
 use crate::batches::plans;
+use crate::batches::spares::{self, FromSpares};
 use crate::batches::upgrade::{self, ReinstallPool};
 use crate::batches::view::{BatchView, PlanView, RowView};
 use crate::edge::intake::Intake;
@@ -28,6 +29,7 @@ pub fn routes() -> Routes {
     Routes::new()
         .routes(routes!(plan_import))
         .layer(DefaultBodyLimit::max(UPLOAD_LIMIT))
+        .routes(routes!(plan_spares))
         .routes(routes!(plan_reinstall))
         .routes(routes!(show_plan, discard_plan))
         .routes(routes!(list_plan_rows))
@@ -106,6 +108,19 @@ async fn plan_import(
     let turn = intake.upload_turn().await;
     let ImportForm { file, options } = ImportForm::read(form).await?;
     Ok(created_plan(plans::import(&service, &caller, &file.name, turn.tie(file.bytes), options).await?))
+}
+
+/// Plan to enroll spares
+///
+/// Changes no machine. Names and addresses that are in use are skipped.
+#[utoipa::path(post, path = "/api/v1/plans/spares", tag = "batches", request_body = FromSpares,
+    responses((status = 201, description = "Being checked", body = PlanView)))]
+async fn plan_spares(
+    State(service): State<Arc<Service>>,
+    Operator(caller): Operator,
+    Body(asked): Body<FromSpares>,
+) -> Reply<Located<PlanView>> {
+    Ok(created_plan(spares::plan(&service, &caller, &asked).await?))
 }
 
 /// Plan to reinstall a pool

@@ -22,6 +22,8 @@ async fn lead(service: &Arc<Service>) {
         approval::controller::run(service.clone(), supervisor.clone()),
         crate::batches::run(service),
         crate::removal::run(service),
+        crate::power::run(service),
+        crate::discovery::run(service),
         crate::sources::worker::run(service),
         crate::registry::webhooks::outbox::run(service)
     );

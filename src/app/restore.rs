@@ -17,6 +17,8 @@ pub async fn complete(store: &Store) -> Result<(), StoreError> {
     crate::machines::after_restore(store).await?;
     crate::batches::after_restore(store).await?;
     crate::removal::after_restore(store).await?;
+    crate::power::after_restore(store).await?;
+    crate::discovery::after_restore(store).await?;
     crate::sources::after_restore(store).await?;
     crate::access::sessions::after_restore(store).await?;
     let message = format!("restored the database, and ended {ended} unfinished enrollments");

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::view::{BatchView, PlanCounts};
-use super::{PaceChange, plans, upgrade};
+use super::{PaceChange, plans, spares, upgrade};
 use crate::access::Caller;
 use crate::access::refusal::Refusal;
 use crate::enrollment::{Enrollment, Origin, intake};
@@ -66,6 +66,9 @@ async fn create(service: &Service, caller: &Caller, plan: &str, order: &Apply) -
     let mut members = Vec::new();
     for row in store.plan_rows(&plan.id, Some(wanted), 0, plans::MAX_ROWS).await?.items {
         members.push(member(service, origin.clone(), &batch, row.record).await?);
+    }
+    if plan.is_of_spares {
+        spares::require_still_spare(service, &members).await?;
     }
     match order.rehearse {
         true => plan.rehearsal = Some(batch.id.clone()),

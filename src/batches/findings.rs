@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use super::upgrade;
 use crate::access::refusal::Refusal;
 use crate::enrollment::{Enrollment, Origin, checks, intake};
+use crate::hosts::machine_lookup::resolve_machine;
 use crate::hosts::{Host, node_named, validation};
 use crate::model::batch::{Finding, Outcome, Plan, PlanRow};
 use crate::model::bmc_address::BmcAddress;
@@ -27,7 +28,10 @@ pub(super) async fn for_row(service: &Service, plan: &Plan, row: &mut PlanRow) -
     wait_for_pool(service, plan, &row.request).await;
     match &row.host {
         Some(host) => upgrade::finding(service, plan, host, &mut row.request).await,
-        None => for_enrollment(service, plan, &row.request).await,
+        None => match resolve_machine(&service.store, &plan.scope, &mut row.request).await {
+            Ok(()) => for_enrollment(service, plan, &row.request).await,
+            Err(refusal) => refused(refusal),
+        },
     }
 }
 

@@ -1,10 +1,11 @@
-//! Many enrollments, planned and run as one. `plans` and `upgrade` make a plan, `survey` checks it, `apply` turns it
-//! into a batch, and `enrollment::admission` lets the batch's hosts start.
+//! Many enrollments, planned and run as one. `plans`, `spares` and `upgrade` make a plan, `survey` checks it, `apply`
+//! turns it into a batch, and `enrollment::admission` lets the batch's hosts start.
 
 pub mod apply;
 mod findings;
 pub mod plans;
 pub mod results;
+pub mod spares;
 mod survey;
 pub mod upgrade;
 mod upkeep;

@@ -46,7 +46,7 @@ pub async fn import(
     submit(service, caller, plan, rows.collect()).await
 }
 
-async fn only_cluster(service: &Service, caller: &Caller) -> Result<Option<Name>, StoreError> {
+pub(super) async fn only_cluster(service: &Service, caller: &Caller) -> Result<Option<Name>, StoreError> {
     let mut clusters = service.store.all::<ClusterSpec>().await?;
     clusters.retain(|cluster| caller.sees(&cluster.name));
     Ok(clusters.pop().filter(|_| clusters.is_empty()).map(|only| only.record.name))
@@ -68,6 +68,7 @@ pub(super) fn draft(kind: Kind, title: &str, caller: &Caller, asked: Seq) -> Pla
         state: PlanState::Checking,
         notes: Vec::new(),
         includes_current: false,
+        is_of_spares: false,
         batch: None,
         rehearsal: None,
         created_at: now,

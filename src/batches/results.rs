@@ -1,17 +1,11 @@
-//! A batch's results as CSV that is safe to open in a spreadsheet.
+//! A batch's results as CSV.
 
 use crate::access::Caller;
 use crate::access::refusal::Refusal;
 use crate::enrollment::Enrollment;
-use crate::model::text::one_line;
+use crate::model::spreadsheet::{self, text};
 use crate::registry::Service;
 
-pub const CONTENT_TYPE: &str = "text/csv; charset=utf-8";
-/// Without it, Excel does not read the file as UTF-8.
-const BYTE_ORDER_MARK: &str = "\u{feff}";
-const CELL_LIMIT: usize = 2000;
-/// Spreadsheets in East Asian locales take the full-width signs for formulas too.
-const FORMULA_STARTS: [char; 8] = ['=', '+', '-', '@', '＝', '＋', '－', '＠'];
 const HEADER: [&str; 14] = [
     "hostname",
     "cluster",
@@ -33,25 +27,10 @@ const HEADER: [&str; 14] = [
 pub async fn csv(service: &Service, caller: &Caller, id: &str) -> Result<Vec<u8>, Refusal> {
     let batch = super::find(service, caller, id).await?;
     let members = service.store.batch_members(&batch.id).await?;
-    Ok(table(members.iter().map(|member| line(member))).expect("memory takes any record of the header's length"))
-}
-
-fn table(lines: impl Iterator<Item = [String; HEADER.len()]>) -> csv::Result<Vec<u8>> {
-    let mut bytes = Vec::from(BYTE_ORDER_MARK);
-    let mut writer = csv::WriterBuilder::new().terminator(csv::Terminator::CRLF).from_writer(&mut bytes);
-    writer.write_record(HEADER)?;
-    for line in lines {
-        writer.write_record(line.map(|cell| inert(&cell)))?;
-    }
-    writer.flush()?;
-    drop(writer);
-    Ok(bytes)
+    Ok(spreadsheet::csv(HEADER, members.iter().map(|member| line(member))))
 }
 
 fn line(it: &Enrollment) -> [String; HEADER.len()] {
-    fn text(value: Option<impl ToString>) -> String {
-        value.map(|value| value.to_string()).unwrap_or_default()
-    }
     let (request, error) = (&it.request, it.error.as_ref());
     [
         request.hostname.to_string(),
@@ -69,10 +48,4 @@ fn line(it: &Enrollment) -> [String; HEADER.len()] {
         it.state_since.strftime("%FT%TZ").to_string(),
         it.id.to_string(),
     ]
-}
-
-/// Many spreadsheets split at semicolons, and the piece after one could then be a formula, so none is left.
-fn inert(cell: &str) -> String {
-    let cell = one_line(cell, CELL_LIMIT).trim_start().replace(';', ",");
-    if cell.starts_with(FORMULA_STARTS) { format!("'{cell}") } else { cell }
 }

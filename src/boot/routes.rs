@@ -44,6 +44,7 @@ pub fn host(isos: Arc<ServedIsos>, service: Arc<Service>) -> Router {
         .route("/h/{secret}/targets", post(targets))
         .route("/h/{secret}/check-in", post(check_in).layer(DefaultBodyLimit::max(CHECK_IN_LIMIT)))
         .route("/h/{secret}/report", post(report).layer(DefaultBodyLimit::max(REPORT_LIMIT)))
+        .route("/h/{secret}/erasure", post(erasure).layer(DefaultBodyLimit::max(REPORT_LIMIT)))
         .route("/h/{secret}/probe", get(probe::answer))
         .with_state(service)
 }
@@ -107,6 +108,14 @@ async fn report(State(service): State<Arc<Service>>, Caller { secret, key }: Cal
         }
         Err(rejection) => rejection.into_response(),
     }
+}
+
+async fn erasure(State(service): State<Arc<Service>>, Caller { secret, key }: Caller, body: Bytes) -> Response {
+    let report = match Json::from_bytes(&body) {
+        Ok(Json(report)) => report,
+        Err(rejection) => return rejection.into_response(),
+    };
+    host_calls::report_erasure(&service, &secret, key.as_deref(), &report).await.map(|()| StatusCode::NO_CONTENT).into_response()
 }
 
 /// The installer retries a 503 for ever and gives up at a 404.

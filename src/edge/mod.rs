@@ -16,8 +16,8 @@ use futures::{Stream, StreamExt};
 use http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
 
 use crate::access::gate::Gate;
-use crate::batches::results;
 use crate::inventory::MAX_FILE_BYTES;
+use crate::model::spreadsheet;
 
 pub const BODY_LIMIT: usize = 1 << 20;
 /// These two are read before the caller is known.
@@ -57,8 +57,8 @@ pub fn event_stream(events: impl Stream<Item = sse::Event> + Send + 'static) -> 
     ([("x-accel-buffering", "no")], Sse::new(events.map(Ok::<_, Infallible>))).into_response()
 }
 
-/// A batch's results, as a file for the browser to save.
-pub fn results_file(csv: Vec<u8>) -> Response {
-    let headers = [(CONTENT_TYPE, results::CONTENT_TYPE), (CONTENT_DISPOSITION, "attachment; filename=results.csv")];
-    (headers, csv).into_response()
+/// For the browser to save as `name`.csv.
+pub fn spreadsheet_file(name: &'static str, csv: Vec<u8>) -> Response {
+    let disposition = [(CONTENT_DISPOSITION, format!("attachment; filename={name}.csv"))];
+    ([(CONTENT_TYPE, spreadsheet::CONTENT_TYPE)], disposition, csv).into_response()
 }

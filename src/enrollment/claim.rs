@@ -8,9 +8,11 @@ use jiff::Timestamp;
 use super::record::{Enrollment, Illegal, Prepared};
 use crate::hosts::{Generation, Host, node_named};
 use crate::live::{Media, PermitHolder};
-use crate::machines::{Identified, Job, identify};
+use crate::machines::{Identified, Job, busy_with, identify};
 use crate::model::bmc::BmcRequest;
 use crate::model::code::Code;
+use crate::model::erasure::ErasedDisk;
+use crate::model::failure::Failure;
 use crate::model::id::Id;
 use crate::model::request::EnrollmentRequest;
 use crate::registry::Service;
@@ -32,6 +34,8 @@ pub struct Records {
     pub nodes: Vec<Id>,
     /// One of the requested addresses that a further host has declared.
     pub taken_address: Option<IpAddr>,
+    /// Set while a power action holds the machine.
+    pub held_for_power: Option<Failure>,
 }
 
 impl Records {
@@ -59,8 +63,9 @@ impl Records {
             }
             None => None,
         };
-        let (earlier, nodes) = (Vec::new(), Vec::new());
-        let mut records = Self { found, own_host, machines_host, named, earlier, nodes, taken_address: None };
+        let (earlier, nodes, held_for_power) = (Vec::new(), Vec::new(), store.held_for_power(&found.machine).await?);
+        let mut records =
+            Self { found, own_host, machines_host, named, earlier, nodes, taken_address: None, held_for_power };
         for id in records.earlier_ids(enrollment) {
             records.earlier.extend(store.get::<Enrollment>(id.as_str()).await?);
         }
@@ -109,7 +114,7 @@ pub struct Claim {
     pub host: Stored<Host>,
     /// Whether `host` was on record before.
     has_host: bool,
-    /// A rehearsal takes its machine and no more, so `host` and `displaced` are only judged.
+    /// A rehearsal or an erasure takes its machine and no more, so `host` and `displaced` are only judged.
     pub changes_hosts: bool,
     /// A host that is no node, and loses its name to this one.
     pub displaced: Option<(Stored<Host>, Stored<MachineRecord>)>,
@@ -121,7 +126,7 @@ impl Claim {
     pub fn new(records: Records, enrollment: &Enrollment, now: Timestamp) -> Result<Self, WorkError> {
         check_hosts(&records, enrollment)?;
         let Records { mut found, own_host, machines_host, named, mut earlier, .. } = records;
-        let (request, machine, changes_hosts) = (&enrollment.request, &mut found.machine, !enrollment.is_rehearsal);
+        let (request, machine, changes_hosts) = (&enrollment.request, &mut found.machine, enrollment.installs());
         earlier.retain(|it| changes_hosts || it.machine.as_ref() == Some(machine.id()));
         // A login that an earlier host of this machine left is not the next one's to use or to see.
         if let Some(own) = found.absorbed.as_ref().filter(|_| machines_host.is_none()) {
@@ -168,7 +173,7 @@ impl Claim {
     ) -> Result<(), Illegal> {
         let Identified { machine, seen, .. } = &mut self.found;
         prepared.hardware.iter().for_each(|hardware| machine.describe(seen, hardware, now));
-        if enrollment.host.as_ref() != Some(&self.host.id) {
+        if enrollment.host.as_ref() != Some(&self.host.id) && enrollment.request.machine.is_none() {
             machine.set_bmc(enrollment.request.bmc.clone());
         }
         enrollment.begin_booting(prepared, media, now)?;
@@ -201,6 +206,18 @@ impl Claim {
         Ok(())
     }
 
+    pub fn permit_erasure(
+        &mut self,
+        enrollment: &mut Enrollment,
+        (approval, holder): (Approval, PermitHolder),
+        disks: Vec<ErasedDisk>,
+        now: Timestamp,
+    ) -> Result<(), Illegal> {
+        self.found.machine.note_erasure(&approval, &self.found.seen, now);
+        self.take_over(enrollment, now)?;
+        enrollment.permit_erasure((approval, holder), disks, now)
+    }
+
     /// The hosts that it takes or displaces.
     pub fn host_ids(&self) -> impl Iterator<Item = &Id> {
         std::iter::once(&self.host.id).chain(self.displaced.as_ref().map(|(host, _)| &host.id))
@@ -214,9 +231,9 @@ impl Claim {
     fn take_over(&mut self, enrollment: &mut Enrollment, now: Timestamp) -> Result<(), Illegal> {
         let machine = self.found.machine.id();
         for earlier in &mut self.earlier {
-            match enrollment.is_rehearsal || earlier.is_rehearsal {
-                true => earlier.make_way(now)?,
-                false => earlier.supersede(&enrollment.id, now)?,
+            match enrollment.installs() && earlier.installs() {
+                true => earlier.supersede(&enrollment.id, now)?,
+                false => earlier.make_way(now)?,
             }
             let is_same_machine = earlier.machine.as_ref() == Some(machine);
             if is_same_machine || earlier.host.as_ref() == Some(&self.host.id) {
@@ -235,6 +252,7 @@ impl Claim {
         host.cluster = request.cluster.clone();
         host.hostname = request.hostname.clone();
         host.settings = EnrollmentRequest {
+            machine: None,
             bmc: None,
             serial,
             identity: None,
@@ -287,7 +305,16 @@ fn check_hosts(records: &Records, enrollment: &Enrollment) -> Result<(), WorkErr
         let message = format!("the host {} is being removed", leaving.hostname);
         return Err(WorkError::permanent(Code::HostBusy, message, "Wait for that to end, or cancel it; then retry."));
     }
+    if let Some(host) = machines_host.as_ref().filter(|_| enrollment.erasure.is_some()) {
+        return Err(host.keeps_from_erasure().into());
+    }
+    if let Some(failure) = records.held_for_power.clone() {
+        return Err(WorkError { failure, transient: true });
+    }
     if let Some(busy) = earlier.iter().find(|earlier| earlier.state.is_active()) {
+        if !(busy.erasure.is_none() && enrollment.origin.scope.includes(&busy.request.cluster)) {
+            return Err(busy_with(busy.kind(), &busy.id).into());
+        }
         let (doing, job) = if busy.is_rehearsal { ("rehearsed", "rehearsal") } else { ("enrolled", "enrollment") };
         let what = if is_its_machine(busy.machine.as_ref()) { "this machine" } else { "that name" };
         return Err(WorkError::permanent(
@@ -297,7 +324,7 @@ fn check_hosts(records: &Records, enrollment: &Enrollment) -> Result<(), WorkErr
         ));
     }
     let mut written = earlier.iter().filter(|it| it.is_due_to_join() && is_its_machine(it.machine.as_ref()));
-    if let Some(written) = written.next().filter(|_| enrollment.is_rehearsal) {
+    if let Some(written) = written.next().filter(|_| !enrollment.installs()) {
         return Err(written.may_still_join().into());
     }
     for other in records.other_hosts(enrollment) {

@@ -8,6 +8,7 @@ use super::view::EnrollmentView;
 use crate::access::Caller;
 use crate::access::refusal::Refusal;
 use crate::crypto::sha256_hex;
+use crate::hosts::machine_lookup::resolve_machine;
 use crate::hosts::validation::{name_clash, problems};
 use crate::model::boot_method::BootMethod;
 use crate::model::request::{EnrollmentRequest, Limits};
@@ -72,9 +73,10 @@ async fn accept(
             commit.forget_expired_idempotency_keys(now);
             commit.put(&mut Stored::new(IdempotencyKey { hash, request_hash, created, expires_at: now + KEY_LIFE }));
         }
-        Refusal::unless_empty(problems(service, &enrollment.request).await?)?;
-        clash.map_or(Ok(()), Err)?;
         let mut stored = Stored::new(enrollment.clone());
+        resolve_machine(&service.store, &enrollment.origin.scope, &mut stored.request).await?;
+        Refusal::unless_empty(problems(service, &stored.request).await?)?;
+        clash.map_or(Ok(()), Err)?;
         commit.put_enrollment(&mut stored).finish().await?;
         Ok(EnrollmentView::new(&stored, caller))
     })
@@ -85,10 +87,11 @@ async fn accept(
 pub async fn dry_run(
     service: &Service,
     caller: &Caller,
-    request: EnrollmentRequest,
+    mut request: EnrollmentRequest,
     purpose: Purpose,
 ) -> Result<CheckReport, Refusal> {
     authorize(caller, &request)?;
+    resolve_machine(&service.store, &caller.token().scope(), &mut request).await?;
     Refusal::unless_empty(problems(service, &request).await?)?;
     let (origin, clash) = (origin(service, caller).await?, name_clash(service, &request).await?);
     let mut report = checks::dry_run(service, draft(service, request, origin, None), purpose).await;
@@ -111,14 +114,18 @@ pub async fn origin(service: &Service, caller: &Caller) -> Result<Origin, StoreE
 
 /// An enrollment that is not stored yet.
 pub fn draft(service: &Service, request: EnrollmentRequest, origin: Origin, replaces: Option<Replaced>) -> Enrollment {
+    let limits = limits(service, &request);
+    Enrollment::new(request, origin, limits, replaces, service.clock.now())
+}
+
+pub(super) fn limits(service: &Service, request: &EnrollmentRequest) -> Limits {
     let (asked, defaults) = (request.timeouts, service.tuning.limits);
-    let limits = Limits {
+    Limits {
         checking: asked.checking.unwrap_or(defaults.checking),
-        booting: booting_limit(service, &request, request.bmc.as_ref().map(|bmc| bmc.boot)),
+        booting: booting_limit(service, request, request.bmc.as_ref().map(|bmc| bmc.boot)),
         installing: asked.installing.unwrap_or(defaults.installing),
         joining: asked.joining.unwrap_or(defaults.joining),
-    };
-    Enrollment::new(request, origin, limits, replaces, service.clock.now())
+    }
 }
 
 /// `boot` is `None` without a BMC.

@@ -6,6 +6,7 @@ pub mod checks;
 mod claim;
 mod cleanup;
 pub mod decide;
+pub mod erasure;
 pub mod host_calls;
 pub mod intake;
 mod iso_choice;
@@ -22,7 +23,7 @@ pub mod view;
 mod worker;
 
 pub use self::claim::{Claim, Records, own_machine};
-pub use self::record::{Chore, Enrollment, Illegal, Origin, Prepared, Replaced, Transition};
+pub use self::record::{Chore, Enrollment, Erasure, Illegal, Origin, Prepared, Replaced, Transition};
 pub use self::retrying::RetryContext;
 pub use self::store::EnrollmentFilter;
 use self::view::EnrollmentView;
@@ -103,8 +104,8 @@ pub async fn retry(service: &Service, caller: &Caller, id: &str) -> Result<Enrol
 
 /// One in a cluster that the caller may not see is as good as absent.
 pub async fn find(service: &Service, caller: &Caller, id: &str) -> Result<Stored<Enrollment>, Refusal> {
-    lookup::by_id(&service.store, "enrollment", id, |enrollment: &Enrollment| caller.sees(&enrollment.request.cluster))
-        .await
+    let is_visible = |it: &Enrollment| it.erasure.is_none() && caller.sees(&it.request.cluster);
+    lookup::by_id(&service.store, "enrollment", id, is_visible).await
 }
 
 /// Applies `change` to the latest record and commits it, unless the change is illegal.

@@ -56,6 +56,11 @@ fn cause(enrollment: &Enrollment, seen: &ClusterSnapshot, held: &[HeldCsr]) -> F
             format!("time ran out while {}", step.describe()),
             "Retry. If the step is just slow here, raise the timeout.",
         ),
+        _ if enrollment.is_erasing() => Failure::new(
+            Code::DiskNotErased,
+            "the machine fell silent before its disks were erased",
+            "Look at its console and its BMC's log, then erase it again.",
+        ),
         _ if progress.client_csr_at.is_some() => not_joined(enrollment, seen, held),
         _ if progress.booted_from_disk => first_boot_stalled(enrollment),
         _ => not_seen_since_install(enrollment),

@@ -39,8 +39,8 @@ pub struct Preparation {
 
 /// What the checks have found.
 pub struct Findings<'a> {
-    pub cluster: &'a ClusterSpec,
-    pub pool: PoolFacts,
+    /// An erasure has none.
+    pub destination: Option<(&'a ClusterSpec, PoolFacts)>,
     pub setup: HostSetup,
     pub image: &'a Image,
     pub hardware: Option<Machine>,
@@ -59,7 +59,8 @@ pub async fn prepare(
     enrollment: &Enrollment,
     found: Findings<'_>,
 ) -> Result<Preparation, WorkError> {
-    let Findings { cluster, pool, setup, image, hardware, boot } = found;
+    let Findings { destination, setup, image, hardware, boot } = found;
+    let (cluster, pool) = destination.unzip();
     let urls = service.boot_urls.as_ref().ok_or_else(|| {
         WorkError::permanent(
             Code::NotAdvertised,
@@ -70,7 +71,8 @@ pub async fn prepare(
     let (media_secret, callback_secret) = (random_secret(), random_secret());
     let callback_url = below(&urls.host, &format!("h/{}/", callback_secret.expose()));
     let callback = Callback { base_url: &callback_url, ca_pem: service.authority.certificate(), key: None };
-    let live = ignition::live(&setup, &callback)?;
+    let make_live = if enrollment.erasure.is_some() { ignition::live_to_erase } else { ignition::live };
+    let live = make_live(&setup, &callback)?;
     if live.needs_installer_config {
         image.require_installer_config()?;
     }
@@ -81,7 +83,7 @@ pub async fn prepare(
         Customization { kernel_args: live.kernel_args, live_config: Some(live.config), keyfiles: live.keyfiles };
     // The initramfs checks no certificate, so anyone on the way can read this URL. The digest leads to nothing else.
     let rootfs_url = below(&urls.host, &format!("r/{}/rootfs.img", sha256_hex(media_secret.expose())));
-    let asked = enrollment.request.iso.or(cluster.iso);
+    let asked = enrollment.request.iso.or(cluster.and_then(|cluster| cluster.iso));
     let objection = iso_choice::objection(enrollment, boot, &setup);
     let (iso, overlay) = iso_choice::choose(image, (asked, objection), &customization, &rootfs_url).await?;
 
@@ -95,16 +97,16 @@ pub async fn prepare(
     let expires_at = now + SignedDuration::from_secs(allowed) + MEDIA_CAP;
 
     let prepared = Prepared {
-        pool_marks: Marks::of_pool(&pool),
-        pool: pool.name,
-        pool_version: pool.version,
+        pool_marks: pool.as_ref().map(Marks::of_pool).unwrap_or_default(),
+        pool_version: pool.as_ref().and_then(|pool| pool.version.clone()),
+        pool: pool.map_or_else(|| enrollment.request.cluster.clone(), |pool| pool.name),
         image: image.sha256().to_owned(),
         iso: Some(iso),
         may_fall_back: asked.is_none(),
         boot,
         setup,
         hardware,
-        csr_binding: cluster.csr_binding,
+        csr_binding: cluster.map(|cluster| cluster.csr_binding).unwrap_or_default(),
         callback_secret,
         callback_url,
     };

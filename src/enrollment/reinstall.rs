@@ -96,7 +96,7 @@ async fn find_to_reinstall(service: &Service, caller: &Caller, id: &str, asked: 
 /// An enrollment that is valid and not stored. The caller answers for the role and the confirmation. It may wait in
 /// the queue: the Node's labels are read when it is drained, and it fails if the host has been changed meanwhile.
 pub async fn draft(service: &Service, host: &Host, asked: &Reinstall, origin: Origin) -> Result<Enrollment, Refusal> {
-    require_idle(service, host).await?;
+    require_idle(&service.store, host).await?;
     let machine = service.store.machine(&host.machine).await?;
     let (request, replaces) = resolve(host, &machine, asked);
     let mut found = validation::problems(service, &request).await?;
@@ -153,6 +153,7 @@ fn request(host: &Host, machine: &MachineRecord, asked: Reinstall) -> Enrollment
         cluster,
         hostname: host.hostname.clone(),
         identity: None,
+        machine: None,
         bmc: machine
             .bmc()
             .filter(|_| !asked.manual_boot)

@@ -16,13 +16,14 @@ use crate::store::tables::{Order, StoredOverlay, table};
 use crate::store::{Commit, Sql, Store, StoreError, Stored, VALUES_PER_QUERY, Value};
 
 table!(Enrollment, "enrollments", |it| it.id,
-    "cluster" => Value::text(&it.request.cluster),
+    "cluster" => Value::text(if it.erasure.is_some() { "" } else { it.request.cluster.as_str() }),
     "hostname" => Value::text(&it.request.hostname),
     "state" => Value::text(it.state),
     "host_id" => Value::optional(it.host.as_ref()),
     "batch_id" => Value::optional(it.batch.as_ref()),
     "active" => Value::Integer(it.state.is_active().into()),
-    "rehearsal" => Value::Integer(it.is_rehearsal.into()),
+    "kind" => Value::Integer(if it.erasure.is_some() { 2 } else { it.is_rehearsal.into() }),
+    "machine_id" => Value::optional(it.machine.clone().or_else(|| it.request.machine_id())),
     "in_flight" => Value::Integer(it.is_in_flight().into()),
     "has_work" => Value::Integer(it.has_work().into()),
     "reinstalling" => Value::Integer(it.is_reinstalling().into()),
@@ -63,8 +64,8 @@ pub struct EnrollmentFilter {
 impl EnrollmentFilter {
     pub(crate) fn narrow(&self, sql: Sql) -> Sql {
         let kind = match (self.rehearsals, &self.batch) {
-            (true, _) => "AND rehearsal = 1",
-            (false, None) => "AND rehearsal = 0",
+            (true, _) => "AND kind = 1",
+            (false, None) => "AND kind = 0",
             (false, Some(_)) => "",
         };
         sql.push(kind, [])
@@ -106,6 +107,21 @@ impl Store {
         size: u32,
     ) -> Result<Page<Stored<Enrollment>>, StoreError> {
         self.page(|select| filter.narrow(select), Order::Descending, cursor, size).await
+    }
+
+    /// Newest first.
+    pub async fn erasures(
+        &self,
+        machine: Option<&Id>,
+        cursor: Option<&str>,
+        size: u32,
+    ) -> Result<Page<Stored<Enrollment>>, StoreError> {
+        let narrow = |select: Sql| select.push("AND kind = 2", []).and_equal("machine_id", machine);
+        self.page(narrow, Order::Descending, cursor, size).await
+    }
+
+    pub async fn active_enrollments(&self) -> Result<Vec<Stored<Enrollment>>, StoreError> {
+        self.records(Self::select::<Enrollment>().push("AND active = 1", [])).await
     }
 
     /// Every state is present, with zero where none is in it.

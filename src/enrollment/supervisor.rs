@@ -7,13 +7,13 @@ use tokio::sync::Notify;
 
 use super::record::Enrollment;
 use super::{admission, amend, worker};
-use crate::hosts::Host;
 use crate::model::batch::{Batch, Queue};
 use crate::model::credential::Credential;
 use crate::model::id::Id;
 use crate::registry::Service;
 use crate::runtime::runner::{Runner, Worker};
 use crate::runtime::workers::Next;
+use crate::safety::MachineRecord;
 use crate::store::{Change, StoreError};
 
 pub struct Supervisor(Runner<Enroller>);
@@ -50,7 +50,7 @@ impl Worker for Enroller {
 
     /// Either can bring another login.
     fn is_awaited(&self, change: &Change) -> bool {
-        change.may_concern::<Credential>() || change.may_concern::<Host>()
+        change.may_concern::<Credential>() || change.may_concern::<MachineRecord>()
     }
 
     async fn waiting(&self) -> Result<Vec<String>, StoreError> {

@@ -75,7 +75,7 @@ pub struct Replace {
 }
 
 /// Tells a null from a field that is left out.
-fn present<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Option<T>, D::Error> {
+pub fn present<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Option<T>, D::Error> {
     T::deserialize(deserializer).map(Some)
 }
 
@@ -146,7 +146,7 @@ pub async fn replace_hardware(
     retry_on_conflict(|| async {
         let mut host = find(service, caller, id).await?;
         require_confirmation(&host, &asked.confirm)?;
-        require_idle(service, &host).await?;
+        require_idle(&service.store, &host).await?;
         let mut old = service.store.machine(&host.machine).await?;
         let mut bmc = old.bmc().cloned();
         if let Some(bmc) = bmc.as_mut().filter(|bmc| matches!(bmc.tls, BmcTls::Fingerprint(_))) {
@@ -174,9 +174,9 @@ pub async fn replace_hardware(
 }
 
 impl BmcChange {
-    fn applied_to(self, old: Option<BmcRequest>) -> Result<BmcRequest, FieldError> {
+    pub fn applied_to(self, old: Option<BmcRequest>) -> Result<BmcRequest, FieldError> {
         let old = old.or_else(|| self.address.clone().map(BmcRequest::at));
-        let old = old.ok_or_else(|| FieldError::new("bmc.address", "the host has no BMC yet, so give its address"))?;
+        let old = old.ok_or_else(|| FieldError::new("bmc.address", "there is no BMC yet, so give its address"))?;
         let address = self.address.unwrap_or_else(|| old.address.clone());
         let place = |address: &BmcAddress| (address.authority(), address.is_https());
         let is_elsewhere = place(&address) != place(&old.address);

@@ -2,6 +2,7 @@
 
 pub mod adopt;
 pub mod edit;
+pub mod machine_lookup;
 mod record;
 mod store;
 pub mod takedown;
@@ -22,7 +23,7 @@ use crate::model::page::Page;
 use crate::model::text::FieldError;
 use crate::registry::Service;
 use crate::runtime::error::WorkError;
-use crate::store::Stored;
+use crate::store::{Store, Stored};
 
 /// Hosts read at a time, when most of them may be filtered out.
 const SCAN_SIZE: u32 = 200;
@@ -86,12 +87,12 @@ pub fn require_confirmation(host: &Host, given: &str) -> Result<(), FieldError> 
 }
 
 /// Nothing else is being done to the host.
-pub async fn require_idle(service: &Service, host: &Host) -> Result<(), Refusal> {
+pub async fn require_idle(store: &Store, host: &Host) -> Result<(), Refusal> {
     if host.removing {
         let message = format!("{} is being removed", host.hostname);
         return Err(Refusal::conflict(Code::HostBusy, message, "Wait for that to end, or cancel it."));
     }
-    let running = service.store.enrollment_of(&host.id, &[]).await?;
+    let running = store.enrollment_of(&host.id, &[]).await?;
     running.map_or(Ok(()), |running| Err(being_enrolled(host, &running)))
 }
 

@@ -131,6 +131,14 @@ impl Host {
         )
     }
 
+    pub fn keeps_from_erasure(&self) -> Failure {
+        Failure::new(
+            Code::AlreadyANode,
+            format!("this machine is the host {} of the cluster {}", self.hostname, self.cluster),
+            "To erase it, remove the host with `erase` (`rackjoin host remove --erase`). Nothing was changed.",
+        )
+    }
+
     /// Why a job that was asked for at `asked` would act on settings that are no longer the host's.
     pub fn outdates(&self, job: &Id, asked: Seq) -> Option<Failure> {
         let Generation { seq, enrollment } = &self.generation;

@@ -85,6 +85,16 @@ impl Store {
         self.find("machine_id", machine.as_str()).await
     }
 
+    /// By the id of each machine that has one.
+    pub async fn hosts_of(&self, machines: &[&Id]) -> Result<HashMap<Id, Host>, StoreError> {
+        let mut found = HashMap::new();
+        for some in machines.chunks(VALUES_PER_QUERY) {
+            let hosts = self.sound_records::<Host>(|select| select.and_among("machine_id", some)).await?;
+            found.extend(hosts.into_iter().map(|host| (host.machine.clone(), host.record)));
+        }
+        Ok(found)
+    }
+
     pub async fn other_host_uses_bmc(&self, authority: &str, except: &Id) -> Result<bool, StoreError> {
         let sql = Sql::new("SELECT COUNT(*) FROM machines JOIN hosts ON hosts.machine_id = machines.id")
             .push("WHERE bmc = ? AND hosts.id <> ?", [Value::text(authority), Value::text(except)]);

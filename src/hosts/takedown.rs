@@ -238,12 +238,15 @@ async fn meet_machine<J: Job>(
             if order.scope.includes(&other.cluster) { other.taken("this machine") } else { belongs_elsewhere() };
         return Err(WorkError::from(failure).into());
     }
-    // A rehearsal holds a machine that no host has.
+    // A rehearsal, an erasure and a power action hold machines that no host has.
     if let Some(holder) = machine.holder().filter(|holder| **holder != order.job)
         && store.is_enrollment_active(holder).await?
     {
-        let message = format!("{} is busy with the rehearsal {holder}", seen.description);
+        let message = format!("{} is busy with the rehearsal or erasure {holder}", seen.description);
         return Err(WorkError::transient(Code::HostBusy, message, "Wait for that to end, or cancel it.").into());
+    }
+    if let Some(failure) = store.held_for_power(machine).await? {
+        return Err(WorkError { failure, transient: true }.into());
     }
     machine.take(&order.job, false);
     let nodes = search_nodes(service, &order, (machine, seen), machine.bmc()).await?;

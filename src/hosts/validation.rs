@@ -71,7 +71,7 @@ pub async fn problems(service: &Service, request: &EnrollmentRequest) -> Result<
     Ok(problems)
 }
 
-async fn bmc_problems(service: &Service, bmc: &BmcRequest) -> Result<Vec<FieldError>, StoreError> {
+pub async fn bmc_problems(service: &Service, bmc: &BmcRequest) -> Result<Vec<FieldError>, StoreError> {
     let mut problems = bmc.problems();
     problems.extend(service.bmcs.profiles().check(bmc.profile.as_ref(), bmc.profile_overrides.as_ref()).err());
     let literal = bmc.address.ip();
@@ -83,7 +83,7 @@ async fn bmc_problems(service: &Service, bmc: &BmcRequest) -> Result<Vec<FieldEr
     let problem = match service.store.get::<Credential>(name.as_str()).await? {
         None => Some(format!("there is no credential {name}")),
         Some(credential) => literal
-            .filter(|ip| !credential.spec.networks.iter().any(|network| network.contains(&ip.to_canonical())))
+            .filter(|ip| !credential.spec.may_be_sent_to(*ip))
             .map(|ip| format!("{ip} is outside the networks that the credential {name} may be sent to")),
     };
     problems.extend(problem.map(|message| FieldError::new("bmc.credential", message)));

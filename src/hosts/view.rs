@@ -52,8 +52,10 @@ pub struct HostView {
     /// Why its cluster cannot be read.
     pub cluster_error: Option<Failure>,
     pub bmc: Option<BmcView>,
-    /// As its BMC described it at its last enrollment.
+    /// As its BMC last described it.
     pub machine: Option<Machine>,
+    /// Null until its machine has been seen.
+    pub machine_id: Option<Id>,
     /// The declared ones: its serving certificate may name no others of the same family.
     #[schema(value_type = Vec<String>)]
     pub addresses: Vec<IpAddr>,
@@ -200,6 +202,7 @@ impl ClusterReading {
             cluster_error: self.pools.as_ref().err().or(self.nodes.as_ref().err()).map(|error| error.failure.clone()),
             bmc: machine.and_then(MachineRecord::bmc).map(|bmc| BmcView::new(bmc, hardware)),
             machine: hardware.cloned(),
+            machine_id: machine.filter(|machine| !machine.is_blank()).map(|machine| machine.id().clone()),
             addresses: host.addresses.clone(),
             install_disk: host.settings.install_disk.clone(),
             settings: SettingsView {

@@ -21,7 +21,15 @@ pub struct Live {
 }
 
 pub fn live(setup: &HostSetup, callback: &Callback) -> Result<Live, IgnitionError> {
-    let mut files = common_files(setup, callback);
+    live_with(common_files(setup, callback), setup, callback)
+}
+
+/// Only this live system has the script that erases whole disks.
+pub fn live_to_erase(setup: &HostSetup, callback: &Callback) -> Result<Live, IgnitionError> {
+    live_with([common_files(setup, callback), vec![script!("rackjoin-erase")]].concat(), setup, callback)
+}
+
+fn live_with(mut files: Vec<Value>, setup: &HostSetup, callback: &Callback) -> Result<Live, IgnitionError> {
     files.extend([script!("rackjoin-finish"), script!("rackjoin-boot-entry"), script!("rackjoin-failed")]);
     let mut dropins = vec![unit!("installer-reports.conf")];
     let mut units = vec![

@@ -6,6 +6,7 @@ use super::{keyfiles, network};
 use crate::model::cluster::ClusterSpec;
 use crate::model::disk::DiskHints;
 use crate::model::host_setup::HostSetup;
+use crate::model::network::Subnet;
 use crate::model::request::EnrollmentRequest;
 use crate::model::text::{FieldError, Invalid};
 
@@ -13,10 +14,20 @@ const SUBNET_LIMIT: usize = 1024;
 
 /// Fails with the first thing that is wrong.
 pub fn host_setup(request: &EnrollmentRequest, cluster: &ClusterSpec) -> Result<HostSetup, FieldError> {
+    setup_within(request, &cluster.subnets, &cluster.ssh_keys)
+}
+
+/// For a live system that erases. It needs a network, and nothing that would be installed.
+pub fn erasure_setup(request: &EnrollmentRequest, subnets: &[Subnet]) -> Result<HostSetup, FieldError> {
+    let setup = setup_within(request, subnets, &[])?;
+    Ok(HostSetup { live_checks: true, disk_path: None, kernel_args: Vec::new(), ssh_keys: Vec::new(), ..setup })
+}
+
+fn setup_within(request: &EnrollmentRequest, subnets: &[Subnet], ssh_keys: &[String]) -> Result<HostSetup, FieldError> {
     if let Some(problem) = problems(request).into_iter().next() {
         return Err(problem);
     }
-    let network = network::resolve(request, &cluster.subnets)?;
+    let network = network::resolve(request, subnets)?;
     let keyfiles = keyfiles::generate(&network)?;
     if !keyfiles.is_empty() && request.live_kernel_args.iter().any(|argument| argument.as_str().starts_with("ip=")) {
         return Err(FieldError::new("live_kernel_args", "ip= would be ignored, because `network` configures the host"));
@@ -30,7 +41,7 @@ pub fn host_setup(request: &EnrollmentRequest, cluster: &ClusterSpec) -> Result<
         keyfiles,
         node_ip_hint: network.node_ip_hint,
         ntp_servers: distinct(network.ntp_servers.iter().map(|server| server.trim().to_owned())),
-        ssh_keys: distinct(cluster.ssh_keys.iter().chain(&request.ssh_keys).filter_map(|key| ssh_key(key).ok())),
+        ssh_keys: distinct(ssh_keys.iter().chain(&request.ssh_keys).filter_map(|key| ssh_key(key).ok())),
         kernel_args: request.kernel_args.clone(),
         live_kernel_args: request.live_kernel_args.clone(),
     })

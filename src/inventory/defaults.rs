@@ -69,6 +69,7 @@ impl Defaults {
             own_boot = draft.decided_boot && bmc.boot != boot;
             bmc.boot = if draft.decided_boot { bmc.boot } else { boot };
         }
+        let lacks_its_method = request.machine.is_some() && (self.boot.is_some() || draft.decided_boot);
         let contests = [
             ("cluster", fill(&mut draft.cluster, &self.cluster)),
             ("pool", fill(&mut request.node_pool, &self.node_pool)),
@@ -95,6 +96,9 @@ impl Defaults {
             }
         }
         request.force_power_off |= self.force_power_off && !draft.decided_power_off;
+        if lacks_its_method {
+            draft.fault("bmc.boot", "a machine on record has its own boot method; set it with `machine change --boot`");
+        }
         if let (Some(hostname), Some(domain)) = (&draft.hostname, &self.domain) {
             draft.hostname = draft.keep("hostname", qualified(hostname, domain));
         }

@@ -21,7 +21,8 @@ use crate::model::text::{FieldError, Invalid, is_within, one_line};
 pub(super) const UNNAMED: &str = "unnamed";
 const MAX_NOTES: usize = 1000;
 const NO_CLUSTER: &str = "no cluster is named; add it to the file, or give the cluster option (--cluster)";
-pub(super) const NO_BMC: &str = "the BMC's address is missing; give it, or allow hosts without a BMC (--without-bmc)";
+pub(super) const NO_BMC: &str = "the BMC's address is missing; give it or the serial of a discovered machine, or allow \
+    hosts without a BMC (--without-bmc)";
 const NO_LOGIN: &str =
     "there is no BMC login; add a username and password to the file, or name a stored credential (--credential)";
 

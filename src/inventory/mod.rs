@@ -19,6 +19,7 @@ use serde::Serialize;
 pub use self::defaults::Defaults;
 use self::draft::{Demand, Reading};
 pub use self::problems::{Problem, Problems};
+pub use self::table::serials::read as read_serials;
 use crate::model::request::EnrollmentRequest;
 
 pub const MAX_FILE_BYTES: usize = 32 << 20;

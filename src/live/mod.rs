@@ -8,9 +8,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::crypto::sha256;
+use crate::crypto::{random_secret, sha256};
 use crate::model::csr::JOIN_WINDOW;
-use crate::model::host_report::InstallOrder;
+use crate::model::host_report::{CheckIn, InstallOrder};
 use crate::model::media_urls::MediaUrls;
 use crate::model::secret::Secret;
 
@@ -49,6 +49,10 @@ pub struct Permit {
 }
 
 impl Permit {
+    pub fn new(holder: Option<PermitHolder>, is_identified: bool, now: Timestamp) -> Self {
+        Self { granted_at: now, holder, is_identified, ignition_served_at: None, token_expires_at: None }
+    }
+
     /// When its host can no longer join.
     pub fn expiry(&self) -> Timestamp {
         self.token_expires_at.unwrap_or(self.granted_at + JOIN_WINDOW)
@@ -72,6 +76,19 @@ pub struct PermitHolder {
     pub uuid: Option<String>,
     pub serial: Option<String>,
     pub order: InstallOrder,
+}
+
+impl PermitHolder {
+    /// With a new key.
+    pub fn new(check_in: &CheckIn, order: InstallOrder) -> Self {
+        let (uuid, serial) = (check_in.uuid(), check_in.serial().map(str::to_owned));
+        Self { boot_id: check_in.boot_id.clone(), key: Some(random_secret()), uuid, serial, order }
+    }
+
+    /// Whether the check-in is of its machine, in whichever boot.
+    pub fn is_machine_of(&self, check_in: &CheckIn) -> bool {
+        (self.uuid.clone(), self.serial.as_deref()) == (check_in.uuid(), check_in.serial())
+    }
 }
 
 /// A sign of life.

@@ -100,7 +100,7 @@ impl<'a, J: Job> Control<'a, J> {
         self.power_off(Act::Stop).await
     }
 
-    /// `act` is `Start` or `Resume`.
+    /// `act` is `Start`, `Wake` or `Resume`.
     pub async fn power_on(&mut self, act: Act) -> Outcome {
         self.check(act).await?;
         self.bmc.power_on(&mut self.guard).await?;
@@ -201,7 +201,7 @@ impl<J: Job> Guard<'_, J> {
             let similar = service.store.machines_like(&seen).await?;
             let Identified { seen, .. } = identify(Some(own.clone()), similar, seen.clone(), true);
             let (mut machine, now) = (own, service.clock.now());
-            let has_changed = machine.observe(&seen);
+            let has_changed = machine.observe(&seen) | machine.note_power(&seen, now);
             let verdict = authorize(act, &order, &machine, &seen, &nodes, now);
             match &verdict {
                 Ok(approval) if is_for_a_reset => {
@@ -229,7 +229,9 @@ impl<J: Job> Guard<'_, J> {
                 return Ok(());
             };
             let (mut commit, was_stopping) = (service.store.begin(), machine.stop_sent_at().is_some());
-            if !(machine.observe(seen) || follows_power_on && machine.confirm_start(service.clock.now())) {
+            let now = service.clock.now();
+            let has_changed = machine.observe(seen) || follows_power_on && machine.confirm_start(now);
+            if !(machine.note_power(seen, now) || has_changed) {
                 return Ok(());
             }
             if let Some(job) =

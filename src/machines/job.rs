@@ -9,9 +9,10 @@ use crate::model::boot_method::BootMethod;
 use crate::model::code::Code;
 use crate::model::event::Event;
 use crate::model::failure::Failure;
+use crate::model::id::Id;
 use crate::redfish::Activity;
 use crate::registry::Service;
-use crate::safety::Order;
+use crate::safety::{JobKind, Order};
 use crate::store::{Commit, Record, StoreError, Stored, retry_on_conflict};
 
 pub trait Job: Record + Sync {
@@ -29,6 +30,11 @@ pub trait Job: Record + Sync {
     fn show_stall(&mut self, stall: Option<Failure>, now: Timestamp) -> bool;
 
     fn put(job: &mut Stored<Self>, commit: &mut Commit<'_>);
+}
+
+pub fn busy_with(kind: JobKind, job: &Id) -> Failure {
+    let hint = if kind == JobKind::PowerAction { "Wait for that to end." } else { "Wait for that to end, or cancel it." };
+    Failure::new(Code::HostBusy, format!("the machine is busy with the {} {job}", kind.noun()), hint)
 }
 
 /// Runs `work`, which talks to a BMC, for as long as the job is neither ended nor overdue. `None` means that it was cut

@@ -8,7 +8,7 @@ mod store;
 
 pub use self::control::{Control, ControlError};
 pub use self::identify::{Identified, identify};
-pub use self::job::{Job, supervise};
+pub use self::job::{Job, busy_with, supervise};
 pub use self::nodes::search_nodes;
 use crate::model::machine::Machine;
 use crate::registry::Service;

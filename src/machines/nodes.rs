@@ -11,7 +11,7 @@ use crate::model::failure::Failure;
 use crate::registry::Service;
 use crate::registry::clusters::Registered;
 use crate::runtime::error::WorkError;
-use crate::safety::{MachineRecord, NodeSearch, Order, Sighting, belongs_elsewhere};
+use crate::safety::{JobKind, MachineRecord, NodeSearch, Order, Sighting, belongs_elsewhere};
 use crate::store::StoreError;
 
 /// A dead cluster must not keep a cancel from stopping an install.
@@ -70,9 +70,10 @@ async fn search(order: &Order, cluster: &Registered, is_management: bool, uuid: 
         }
         (Ok(Some(_)), false) => NodeSearch::Found(belongs_elsewhere()),
         (Ok(Some(node)), true) => {
-            let hint = match order.is_removal() {
-                false => "Check the BMC address. To erase that node on purpose, reinstall it or remove it first.",
-                true => "To remove the host and leave that machine running, use `force` (--force).",
+            let hint = match order.kind {
+                JobKind::Removal => "To remove the host and leave that machine running, use `force` (--force).",
+                JobKind::PowerAction => "To control that node on purpose, adopt it first.",
+                _ => "Check the BMC address. To erase that node on purpose, reinstall it or remove it first.",
             };
             NodeSearch::Found(Failure::new(
                 Code::AlreadyANode,

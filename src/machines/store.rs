@@ -2,13 +2,17 @@
 
 use std::collections::HashMap;
 
+use sqlx::Row;
+
+use super::busy_with;
 use crate::model::bmc_address::BmcAddress;
+use crate::model::failure::Failure;
 use crate::model::id::Id;
 use crate::model::page::{MAX_PAGE_SIZE, Page};
 use crate::model::seq::Seq;
-use crate::safety::{MachineRecord, Sighting};
+use crate::safety::{JobKind, MachineRecord, Sighting};
 use crate::store::tables::Order;
-use crate::store::{Commit, Record, Store, StoreError, Stored, VALUES_PER_QUERY, Value};
+use crate::store::{Commit, Record, Sql, Store, StoreError, Stored, VALUES_PER_QUERY, Value};
 
 impl Record for MachineRecord {
     const TABLE: &'static str = "machines";
@@ -59,6 +63,37 @@ impl Store {
             found.extend(machines.into_iter().map(|machine| (machine.id().clone(), machine.record)));
         }
         Ok(found)
+    }
+
+    /// Those that show this serial, in any case of letters.
+    pub async fn machines_with_serial(&self, serial: &str) -> Result<Vec<Stored<MachineRecord>>, StoreError> {
+        self.machines_like(&Sighting { serials: vec![serial.trim().to_ascii_uppercase()], ..Sighting::nobody() }).await
+    }
+
+    /// The job that is queued or running for each of these machines. A removal, and a reinstall that has yet to take
+    /// its machine, show only on the host.
+    pub async fn jobs_of(&self, machines: &[&Id]) -> Result<HashMap<Id, (JobKind, Id)>, StoreError> {
+        const KINDS: [JobKind; 4] = [JobKind::Enrollment, JobKind::Rehearsal, JobKind::Erasure, JobKind::PowerAction];
+        let mut found = HashMap::new();
+        for some in machines.chunks(VALUES_PER_QUERY) {
+            let sql = Sql::new("SELECT machine_id, id, kind FROM enrollments WHERE active = 1")
+                .and_among("machine_id", some)
+                .push("UNION ALL SELECT machine_id, id, CAST(3 AS BIGINT) FROM power_actions WHERE running = 1", [])
+                .and_among("machine_id", some);
+            for row in self.rows(sql).await? {
+                let (machine, job, kind): (String, String, i64) = (row.try_get(0)?, row.try_get(1)?, row.try_get(2)?);
+                let job = KINDS.get(kind as usize).copied().zip(job.parse().ok());
+                found.extend(machine.parse().ok().zip(job));
+            }
+        }
+        Ok(found)
+    }
+
+    /// Why the machine cannot be taken just now, if a power action holds it.
+    pub async fn held_for_power(&self, machine: &MachineRecord) -> Result<Option<Failure>, StoreError> {
+        let Some(holder) = machine.holder() else { return Ok(None) };
+        let sql = Sql::new("SELECT COUNT(*) FROM power_actions WHERE running = 1").and_equal("id", Some(holder));
+        Ok((self.number(sql).await? > 0).then(|| busy_with(JobKind::PowerAction, holder)))
     }
 
     /// Those whose BMC has that host and port.

@@ -43,6 +43,9 @@ pub struct Plan {
     pub notes: Vec<String>,
     /// Whether a reinstall takes nodes that already run their pool's version too.
     pub includes_current: bool,
+    /// Its machines were chosen as spares, and have to be so still when it is applied.
+    #[serde(default)]
+    pub is_of_spares: bool,
     pub batch: Option<Id>,
     /// The batch that last rehearsed it.
     pub rehearsal: Option<Id>,

@@ -251,12 +251,18 @@ codes! {
     }
     "Hosts" {
         DrainBlocked "drain_blocked" "Pods could not be evicted in time" "Make room, relax their budgets, or delete them",
-        HostBusy "host_busy" "An enrollment or removal is running" "Wait, or cancel it",
+        HostBusy "host_busy" "Another job holds the host or its machine" "Wait, or cancel it",
         HardwareChanged "hardware_changed" "The machine at the BMC's address, or the one that was booted by hand, does not show the UUID or serial on record" "Correct the address with `host change`, or boot the right machine. If it is the right one, run `host replace --serial`" see "hosts.md#replaced-hardware",
         HostChanged "host_changed" "The host or its machine was installed, changed or replaced after this enrollment or its plan was asked for" "Start a new reinstall or enrollment",
         HostRemoved "host_removed" "The host was removed under an enrollment, or a source reached a removed host" "Enroll it afresh" see "netbox.md#what-is-enrolled",
         NodeNotFound "node_not_found" "There is no Node to adopt" "Check the name and the cluster",
         AddressTaken "address_taken" "Another host has declared that address" "Change one of them",
+    }
+    "Machines" {
+        MachineAmbiguous "machine_ambiguous" "Several machines show that serial" "Name the machine by its id" see "machines.md",
+        MachineMoved "machine_moved" "A known machine answers at a new address, which could not be followed" "Make sure that it is the same machine, then change its BMC address" see "machines.md#discovery",
+        NotEnoughSpares "not_enough_spares" "There are fewer free spares, names or addresses than were asked for" "Mark more machines as spare, or ask for fewer" see "machines.md#enrolling-spares",
+        DiskNotErased "disk_not_erased" "A disk failed, kept a marker, or was not finished" "Erase it again, or take it out and destroy it" see "machines.md#erasing",
     }
     "Plans and batches" {
         CheckTimedOut "check_timed_out" "A row's checks took too long" "Try that host alone with a dry run",

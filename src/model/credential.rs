@@ -8,7 +8,7 @@ use super::names::Name;
 use super::secret::Secret;
 
 /// One BMC with an odd password should not stop a rack; this many in a row mean that the password has changed.
-const REJECTIONS_TO_SUSPEND: usize = 3;
+pub const REJECTIONS_TO_SUSPEND: usize = 3;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -19,6 +19,12 @@ pub struct CredentialSpec {
     /// The only addresses that this login may be sent to.
     #[schema(value_type = Vec<String>)]
     pub networks: Vec<IpNet>,
+}
+
+impl CredentialSpec {
+    pub fn may_be_sent_to(&self, ip: std::net::IpAddr) -> bool {
+        self.networks.iter().any(|network| network.contains(&ip.to_canonical()))
+    }
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -5,9 +5,9 @@ use utoipa::ToSchema;
 
 use super::bmc::Fingerprint;
 use super::boot_method::BootMethod;
-use super::disk::DiskHints;
+use super::disk::{Disk, DiskHints};
 use super::network::Mac;
-use super::text::Invalid;
+use super::text::{Invalid, joined};
 
 /// A server as its BMC describes it. Any fact may be missing.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -29,7 +29,16 @@ pub struct Machine {
     pub power: Power,
     pub secure_boot: Option<bool>,
     pub architecture: Option<Architecture>,
+    /// The sockets that are filled.
+    pub cpus: Option<u32>,
+    pub cpu_model: Option<String>,
+    /// Of all sockets, not counting threads.
+    pub cores: Option<u32>,
+    pub memory_bytes: Option<u64>,
+    pub bios: Option<String>,
     pub macs: Vec<Mac>,
+    /// The same ports, with what else is known of them.
+    pub nics: Vec<Nic>,
     /// RAID volumes stand in for their members, as the host will see them.
     pub drives: Vec<Drive>,
     /// The profile that would be used.
@@ -52,6 +61,11 @@ impl Machine {
             (Some(serial), _) | (_, Some(serial)) => format!("{name} (serial {serial})"),
             (None, None) => format!("{name} (no serial)"),
         }
+    }
+
+    /// The one on the case, which for Dell is the service tag.
+    pub fn label_serial(&self) -> Option<&str> {
+        self.sku.as_deref().or(self.serial.as_deref())
     }
 
     /// What to try if the machine did not start from its virtual CD.
@@ -81,6 +95,48 @@ pub enum Power {
     Unknown,
 }
 
+impl Power {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::On => "on",
+            Self::Off => "off",
+            Self::Unknown => "unknown",
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Nic {
+    pub name: String,
+    pub mac: Mac,
+    /// Null if that is not reported, as by many BMCs while the machine is off.
+    pub link: Option<Link>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Link {
+    Up,
+    Down,
+}
+
+impl std::fmt::Display for Nic {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let link = self.link.map_or("", |link| if link == Link::Up { ", link up" } else { ", link down" });
+        write!(formatter, "{} ({}{link})", self.mac, self.name)
+    }
+}
+
+/// A machine as the live system of a rehearsal found it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct SeenByLinux {
+    pub seen_at: jiff::Timestamp,
+    pub threads: Option<u32>,
+    pub memory_bytes: Option<u64>,
+    pub disks: Vec<Disk>,
+    pub nics: Vec<Nic>,
+}
+
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
 pub struct Drive {
@@ -94,6 +150,13 @@ pub struct Drive {
 }
 
 impl Drive {
+    /// "480 GB, Samsung PM893, serial=S6EK".
+    pub fn describe(&self) -> String {
+        let size = self.size_bytes.map(|size_bytes| Disk { size_bytes, ..Disk::default() }.size());
+        let facts = [size, self.model.clone().or(self.name.clone()), self.hints().map(|hints| hints.to_string())];
+        Some(joined(facts.into_iter().flatten())).filter(|text| !text.is_empty()).unwrap_or_else(|| "unnamed".into())
+    }
+
     /// What tells this drive from others. A RAID volume's serial is often its controller's, and a drive's WWN is often
     /// one of its ports'.
     pub fn hints(&self) -> Option<DiskHints> {

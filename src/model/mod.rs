@@ -1,5 +1,6 @@
 //! Validated types that every layer shares. Nothing here does I/O.
 
+pub mod address_range;
 pub mod batch;
 pub mod bmc;
 pub mod bmc_address;
@@ -12,6 +13,7 @@ pub mod code;
 pub mod credential;
 pub mod csr;
 pub mod disk;
+pub mod erasure;
 pub mod event;
 pub mod failure;
 pub mod forecast;
@@ -26,6 +28,7 @@ pub mod links;
 pub mod machine;
 pub mod marks;
 pub mod media_urls;
+pub mod name_pattern;
 pub mod names;
 pub mod network;
 pub mod node;
@@ -38,6 +41,7 @@ pub mod seq;
 mod serde_defaults;
 pub mod settings_view;
 pub mod source;
+pub mod spreadsheet;
 pub mod state;
 pub mod text;
 pub mod token;

@@ -130,6 +130,13 @@ pub struct HostAddress {
     pub prefix: Option<u8>,
 }
 
+impl HostAddress {
+    /// Without a prefix length, the address stands for itself.
+    pub fn network(self) -> IpNet {
+        self.prefix.and_then(|prefix| IpNet::new(self.ip, prefix).ok()).unwrap_or(self.ip.into()).trunc()
+    }
+}
+
 impl std::str::FromStr for HostAddress {
     type Err = Invalid;
 
@@ -167,8 +174,7 @@ impl From<HostAddress> for String {
 
 /// A network in CIDR form, or one address standing for itself.
 pub fn parse_network(text: &str) -> Result<IpNet, Invalid> {
-    let address: HostAddress = text.parse()?;
-    Ok(address.prefix.and_then(|prefix| IpNet::new(address.ip, prefix).ok()).unwrap_or(address.ip.into()).trunc())
+    text.parse().map(HostAddress::network)
 }
 
 checked_string! {

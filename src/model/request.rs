@@ -6,6 +6,7 @@ use utoipa::ToSchema;
 use super::bmc::BmcRequest;
 use super::check_name::IgnorableCheck;
 use super::disk::DiskHints;
+use super::id::Id;
 use super::iso_kind::IsoKind;
 use super::kernel_arg::KernelArg;
 use super::names::{Hostname, Name};
@@ -18,7 +19,10 @@ use super::serde_defaults::{is_default, is_yes, yes};
 pub struct EnrollmentRequest {
     pub cluster: Name,
     pub hostname: Hostname,
-    /// Without it, a person or a hypervisor boots `iso_url`.
+    /// The id or serial of a machine on record, in place of `bmc`. It gives no consent to cut the power.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub machine: Option<String>,
+    /// Without it or `machine`, a person or a hypervisor boots `iso_url`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub bmc: Option<BmcRequest>,
     /// The disk to erase. Optional when the machine has only one.
@@ -77,10 +81,16 @@ pub struct EnrollmentRequest {
 }
 
 impl EnrollmentRequest {
+    /// `machine` is an id by the time that a request is stored.
+    pub fn machine_id(&self) -> Option<Id> {
+        self.machine.as_ref()?.parse().ok()
+    }
+
     pub fn new(cluster: Name, hostname: Hostname) -> Self {
         Self {
             cluster,
             hostname,
+            machine: None,
             bmc: None,
             install_disk: None,
             wipe_disks: Vec::new(),

@@ -37,6 +37,10 @@ pub struct Scope(Vec<Name>);
 impl Scope {
     pub const EVERY_CLUSTER: Self = Self(Vec::new());
 
+    pub fn is_every_cluster(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn includes(&self, cluster: &Name) -> bool {
         self.0.is_empty() || self.0.contains(cluster)
     }

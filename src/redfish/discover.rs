@@ -1,5 +1,7 @@
 //! Finding the machine behind an address, by following links from the service root.
 
+use serde_json::Value;
+
 use super::Target;
 use super::client::Client;
 use super::error::{BmcError, Cause, Result};
@@ -70,7 +72,9 @@ async fn any_has_media(client: &mut Client, root: &Resource, servers: &[Resource
 }
 
 fn several(paths: &[String]) -> BmcError {
-    BmcError::new(Cause::SeveralSystems, format!("the BMC manages several Systems: {}", listed(paths)))
+    let mut error = BmcError::new(Cause::SeveralSystems, format!("the BMC manages several Systems: {}", listed(paths)));
+    error.systems = paths.to_vec();
+    error
 }
 
 fn listed(paths: &[String]) -> String {
@@ -131,12 +135,25 @@ pub(super) fn machine(client: &Client, root: &Resource, system: &Resource, manag
         bmc_model: fact(manager, "Model"),
         bmc_firmware: fact(manager, "FirmwareVersion"),
         power: super::power::state_of(system),
+        cpus: count(system.at("ProcessorSummary/Count")),
+        memory_bytes: gibibytes(system.at("MemorySummary/TotalSystemMemoryGiB")),
+        bios: fact(system, "BiosVersion"),
         profile: client.profile.name.clone(),
         ..Machine::default()
     }
 }
 
-fn fact(resource: &Resource, key: &str) -> Option<String> {
+/// Zero is what a BMC says before the machine's first POST.
+pub(super) fn count(value: &Value) -> Option<u32> {
+    value.number().filter(|count| *count > 0)?.try_into().ok()
+}
+
+fn gibibytes(value: &Value) -> Option<u64> {
+    let size = value.text()?.parse::<f64>().ok().filter(|size| (0.001..1e9).contains(size))?;
+    Some((size * f64::from(1 << 30)) as u64)
+}
+
+pub(super) fn fact(resource: &Resource, key: &str) -> Option<String> {
     meaningful(resource.at(key)).map(|text| one_line(&text, 120))
 }
 

@@ -13,11 +13,13 @@ pub struct BmcError {
     /// A remedy more exact than the cause's own.
     hint: Option<String>,
     pub(super) is_counted: bool,
+    /// The paths to choose from, if the BMC manages several Systems.
+    pub systems: Vec<String>,
 }
 
 impl BmcError {
     pub(super) fn new(cause: Cause, message: impl Into<String>) -> Self {
-        Self { cause, message: message.into(), hint: None, is_counted: false }
+        Self { cause, message: message.into(), hint: None, is_counted: false, systems: Vec::new() }
     }
 
     pub(super) fn or_hint(mut self, hint: Option<&str>) -> Self {

@@ -4,11 +4,12 @@ use serde_json::Value;
 
 use super::Bmc;
 use super::client::Client;
+use super::discover::{count, fact};
 use super::error::Result;
 use super::resource::{Loose, Resource, meaningful, same_path};
 use crate::model::boot_method::BootMethod;
 use crate::model::failure::Explain;
-use crate::model::machine::{Architecture, Drive, Machine};
+use crate::model::machine::{Architecture, Drive, Link, Machine, Nic};
 use crate::model::network::Mac;
 use crate::model::text::one_line;
 
@@ -18,12 +19,12 @@ impl Bmc {
     /// They tell a machine with no UUID from a sibling that shows the same serial.
     pub(super) async fn read_macs(&mut self) {
         let mut reader = Reader::new(&mut self.client);
-        self.machine.macs = reader.macs(&self.system).await;
+        self.machine.macs = reader.nics(&self.system).await.into_iter().map(|nic| nic.mac).collect();
         let is_needed = self.machine.macs.is_empty() && (self.machine.serial.is_some() || self.machine.sku.is_some());
         self.serials.cut_short_by = self.serials.cut_short_by.take().or(reader.passing_error.filter(|_| is_needed));
     }
 
-    /// The machine with its MACs, drives, architecture and Secure Boot state, and warnings.
+    /// The machine with its processors, interfaces, drives and Secure Boot state, and warnings.
     pub async fn inventory(&mut self) -> (Machine, Vec<String>) {
         self.machine.boot_methods = self.offered_methods().await.unwrap_or_default();
         let assumed = self.client.profile.inventory.architecture;
@@ -31,9 +32,15 @@ impl Bmc {
         let mut machine = self.machine.clone();
         machine.secure_boot = reader.secure_boot(&self.system).await;
         reader.conclude("Secure Boot state", machine.secure_boot.is_some());
-        machine.architecture = reader.architecture(&self.system).await.or(assumed);
+        let (architecture, processor) = reader.processors(&self.system).await;
+        machine.architecture = architecture.or(assumed);
+        machine.cpu_model = fact(&processor, "Model").or_else(|| fact(&self.system, "ProcessorSummary/Model"));
+        // The sockets of one board hold processors of one kind.
+        let by_socket = || count(processor.at("TotalCores"))?.checked_mul(machine.cpus?);
+        machine.cores = by_socket().or_else(|| count(self.system.at("ProcessorSummary/CoreCount")));
         reader.conclude("processor architecture", machine.architecture.is_some());
-        machine.macs = reader.macs(&self.system).await;
+        machine.nics = reader.nics(&self.system).await;
+        machine.macs = machine.nics.iter().map(|nic| nic.mac.clone()).collect();
         reader.conclude("MAC addresses", !machine.macs.is_empty());
         machine.drives = reader.drives(&self.system).await;
         reader.conclude("drives", !machine.drives.is_empty());
@@ -134,37 +141,39 @@ impl<'a> Reader<'a> {
         resource.at("SecureBootEnable").flag().or_else(|| resource.at("SecureBootCurrentBoot").flag())
     }
 
-    async fn architecture(&mut self, system: &Resource) -> Option<Architecture> {
+    /// Their architecture, and the first one that is there.
+    async fn processors(&mut self, system: &Resource) -> (Option<Architecture>, Resource) {
+        let (mut found, mut first) = (None, None);
         for path in self.paths(system.at("Processors")).await {
             let Some(processor) = self.read(Some(path)).await else { continue };
             if processor.at("ProcessorType").text().is_some_and(|kind| !kind.eq_ignore_ascii_case("CPU")) {
                 continue;
             }
-            for key in ["InstructionSet", "ProcessorArchitecture"] {
-                let words = format!("{} ", processor.at(key).texts().join(" ").to_ascii_lowercase());
-                if words.starts_with("x86") {
-                    return Some(Architecture::X86_64);
-                } else if words.starts_with("arm") {
-                    return Some(Architecture::Aarch64);
-                } else if words.starts_with("power") {
-                    return Some(Architecture::Ppc64le);
-                }
+            found = found.or_else(|| architecture(&processor));
+            first = first.or(Some(processor).filter(|it| !it.at("Status/State").is("Absent")));
+            if found.is_some() && first.is_some() {
+                break;
             }
         }
-        None
+        (found, first.unwrap_or_default())
     }
 
-    async fn macs(&mut self, system: &Resource) -> Vec<Mac> {
-        let mut macs = Vec::new();
+    async fn nics(&mut self, system: &Resource) -> Vec<Nic> {
+        let mut nics: Vec<Nic> = Vec::new();
         for interface in self.members(system.at("EthernetInterfaces")).await {
             // The USB link between the host and its BMC is no network card.
             let leads_to_bmc =
                 interface.at("Links/HostInterface").link().is_some() || interface.id().ends_with("Manager");
             let address = |key| meaningful(interface.at(key))?.parse::<Mac>().ok();
             let mac = address("PermanentMACAddress").or_else(|| address("MACAddress"));
-            macs.extend(mac.filter(|mac| !leads_to_bmc && !macs.contains(mac)));
+            let link = match interface.at("LinkStatus") {
+                status if status.is("LinkUp") => Some(Link::Up),
+                status => (status.is("LinkDown") || status.is("NoLink")).then_some(Link::Down),
+            };
+            let mac = mac.filter(|mac| !leads_to_bmc && nics.iter().all(|nic| nic.mac != *mac));
+            nics.extend(mac.map(|mac| Nic { name: one_line(&interface.id(), 80), mac, link }));
         }
-        macs
+        nics
     }
 
     async fn drives(&mut self, system: &Resource) -> Vec<Drive> {
@@ -194,6 +203,15 @@ impl<'a> Reader<'a> {
         }
         drives
     }
+}
+
+fn architecture(processor: &Resource) -> Option<Architecture> {
+    const FAMILIES: [(&str, Architecture); 3] =
+        [("x86", Architecture::X86_64), ("arm", Architecture::Aarch64), ("power", Architecture::Ppc64le)];
+    ["InstructionSet", "ProcessorArchitecture"].into_iter().find_map(|key| {
+        let words = processor.at(key).texts().join(" ").to_ascii_lowercase();
+        FAMILIES.into_iter().find(|(family, _)| words.starts_with(family)).map(|(_, architecture)| architecture)
+    })
 }
 
 /// `None` for an empty bay.

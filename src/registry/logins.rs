@@ -9,6 +9,7 @@ use tokio::sync::OwnedMutexGuard;
 
 use super::Service;
 use crate::model::bmc::{BmcRequest, BmcTls};
+use crate::model::boot_method::BootMethod;
 use crate::model::code::Code;
 use crate::model::credential::Credential;
 use crate::model::event::Event;
@@ -36,6 +37,8 @@ pub enum Purpose {
     Known,
     /// The same, when nothing is to be booted.
     PowerOnly,
+    /// To put a machine on record. The caller paces the logins, and calls `note_verdict`.
+    Inventory,
 }
 
 /// The queue of each credential that has yet to prove itself.
@@ -63,7 +66,7 @@ impl Turns {
         match purpose {
             Purpose::Survey => !credential.is_proven() || accepted_at.is_none_or(|at| at.elapsed() > PROOF_LIFE),
             Purpose::Enroll => !credential.is_proven(),
-            Purpose::Check | Purpose::Known | Purpose::PowerOnly => false,
+            Purpose::Check | Purpose::Known | Purpose::PowerOnly | Purpose::Inventory => false,
         }
     }
 }
@@ -110,23 +113,35 @@ impl Service {
         credential: Option<&Credential>,
         purpose: Purpose,
     ) -> Result<Bmc, WorkError> {
+        Ok(self.try_login(request, credential, purpose).await??)
+    }
+
+    /// The inner error is the BMC's.
+    pub async fn try_login(
+        &self,
+        request: &BmcRequest,
+        credential: Option<&Credential>,
+        purpose: Purpose,
+    ) -> Result<Result<Bmc, BmcError>, WorkError> {
         let authority = request.address.authority();
         let pin = self.store.get::<Pin>(&authority).await?;
         let target = target(request, credential, pin.as_deref())?;
         let outcome = match purpose {
+            // With no method to look for, a BMC of several Systems names them all.
+            Purpose::Inventory => self.bmcs.connect_without_media(&Target { boot: BootMethod::Manual, ..target }).await,
             Purpose::PowerOnly => self.bmcs.connect_without_media(&target).await,
             _ => self.bmcs.connect(&target).await,
         };
         if let Some(credential) = credential {
             self.remember_verdict(credential, &authority, outcome.as_ref().err(), purpose).await?;
         }
-        let bmc = outcome?;
+        let Ok(bmc) = outcome else { return Ok(outcome) };
         let is_pinning = matches!(request.tls, BmcTls::Pin | BmcTls::Fingerprint(_))
             && !matches!(purpose, Purpose::Check | Purpose::Survey);
         if let Some(fingerprint) = bmc.machine().fingerprint.clone().filter(|_| is_pinning) {
             self.keep_pin(pin, Pin { authority, fingerprint }).await?;
         }
-        Ok(bmc)
+        Ok(Ok(bmc))
     }
 
     async fn keep_pin(&self, known: Option<Stored<Pin>>, seen: Pin) -> Result<(), StoreError> {
@@ -152,11 +167,13 @@ impl Service {
         // A BMC that accepted it earlier says nothing about the ones that have not seen it.
         let should_record = match error {
             None => !tried.is_proven() && matches!(purpose, Purpose::Check | Purpose::Survey | Purpose::Enroll),
-            Some(_) => rejected && purpose != Purpose::Check,
+            Some(_) => rejected && !matches!(purpose, Purpose::Check | Purpose::Inventory),
         };
-        if !should_record {
-            return Ok(());
-        }
+        if should_record { self.note_verdict(tried, bmc, rejected).await } else { Ok(()) }
+    }
+
+    /// An acceptance lifts a suspension, and enough rejections bring one about.
+    pub async fn note_verdict(&self, tried: &Credential, bmc: &str, rejected: bool) -> Result<(), StoreError> {
         retry_on_conflict(|| async {
             let current = self.store.get::<Credential>(tried.spec.name.as_str()).await?;
             let Some(mut current) = current.filter(|current| current.spec == tried.spec) else { return Ok(()) };
@@ -194,11 +211,11 @@ fn target(request: &BmcRequest, credential: Option<&Credential>, pin: Option<&Pi
     })
 }
 
-fn suspended(credential: &Credential) -> WorkError {
+pub fn suspended(credential: &Credential) -> WorkError {
     let (name, bmcs) = (&credential.spec.name, credential.rejected_by.join(", "));
     WorkError::permanent(
         Code::CredentialSuspended,
         format!("the credential {name} was rejected by {bmcs}, so it is not being tried on other BMCs"),
-        "Correct the credential, or pass a dry run with it on one host; then retry.",
+        "Correct the credential, or pass a dry run or a `machine add` with it on one BMC; then retry.",
     )
 }

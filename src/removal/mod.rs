@@ -12,7 +12,12 @@ pub use self::record::{Ban, Removal, RemovalState, RemovalStep, Terms};
 pub use self::worker::{after_restore, run};
 use crate::access::refusal::Refusal;
 use crate::access::{Caller, lookup};
+use crate::enrollment::{Erasure, erasure};
 use crate::hosts::{Host, being_enrolled, find, require_confirmation};
+use crate::ignition;
+use crate::model::cluster::ClusterSpec;
+use crate::model::erasure::{DiskSelection, EraseMethod};
+use crate::safety::MachineRecord;
 use crate::model::code::Code;
 use crate::model::failure::Failure;
 use crate::model::id::Id;
@@ -34,6 +39,12 @@ pub struct Remove {
     pub force: bool,
     /// Only forget the host: its Node and machine run on, but its serving certificate is no longer renewed.
     pub keep_node: bool,
+    /// Then erase the machine's disks, with a live system on the host's network.
+    pub erase: bool,
+    /// With `erase`; all unless given.
+    pub disks: Option<DiskSelection>,
+    /// With `erase`; `full` unless given.
+    pub method: Option<EraseMethod>,
     /// Seconds allowed for the whole removal; an hour unless given.
     pub timeout: Option<u32>,
 }
@@ -46,6 +57,10 @@ pub struct RemovalView {
     pub state: RemovalState,
     pub step: RemovalStep,
     pub force: bool,
+    /// Whether the machine's disks are to be erased afterwards.
+    pub erase: bool,
+    /// That erasure, once the host is removed.
+    pub erasure: Option<Id>,
     pub error: Option<Failure>,
     /// Why the step, or the clean-up, is being tried again.
     pub delayed_by: Option<Failure>,
@@ -70,6 +85,8 @@ impl RemovalView {
             state,
             step: removal.step(),
             force: takedown.force,
+            erase: removal.erase.is_some() || removal.erasure.is_some(),
+            erasure: removal.erasure.clone(),
             error,
             delayed_by: removal.delay.as_ref().map(|delay| delay.failure.clone()),
             undone: takedown.undone,
@@ -91,12 +108,13 @@ pub async fn start(service: &Service, caller: &Caller, id: &str, asked: &Remove)
     }
     retry_on_conflict(|| async {
         let (store, now) = (&service.store, service.clock.now());
-        let terms = Terms {
+        let mut terms = Terms {
             actor: caller.name().to_owned(),
             scope: caller.token().scope(),
             asked: store.seq().await?,
             force: asked.force,
             keep_node: asked.keep_node,
+            erase: None,
             timeout: SignedDuration::from_secs(seconds.into()),
         };
         let mut host = find(service, caller, id).await?;
@@ -109,6 +127,8 @@ pub async fn start(service: &Service, caller: &Caller, id: &str, asked: &Remove)
         }
         let (earlier, mut machine) =
             (store.get::<Removal>(host.id.as_str()).await?, store.machine(&host.machine).await?);
+        store.held_for_power(&machine).await?.map_or(Ok(()), |busy| Err(Refusal::Conflict(busy)))?;
+        terms.erase = erasure_after(store, (&host, &machine), asked).await?;
         let fresh = Removal::start((&mut host, &mut machine), earlier.as_deref(), inherits_cordon, terms, now);
         let mut removal = earlier.unwrap_or_else(|| Stored::new(fresh.clone()));
         removal.record = fresh;
@@ -116,6 +136,25 @@ pub async fn start(service: &Service, caller: &Caller, id: &str, asked: &Remove)
         Ok(RemovalView::new(&removal, caller))
     })
     .await
+}
+
+async fn erasure_after(
+    store: &Store,
+    (host, machine): (&Host, &MachineRecord),
+    asked: &Remove,
+) -> Result<Option<Erasure>, Refusal> {
+    let objection = match asked.erase {
+        false if asked.disks.is_none() && asked.method.is_none() => return Ok(None),
+        false => Some("`disks` and `method` need it"),
+        true if asked.keep_node => Some("a node that is kept cannot be erased"),
+        true => machine.bmc().is_none().then_some("the host has no BMC to boot an erasure with"),
+    };
+    objection.map_or(Ok(()), |why| Err(FieldError::new("erase", why)))?;
+    let selection = asked.disks.clone().unwrap_or(DiskSelection::All);
+    erasure::check_selection(&selection)?;
+    let cluster = store.get::<ClusterSpec>(host.cluster.as_str()).await?;
+    let setup = ignition::erasure_setup(&host.settings, cluster.as_ref().map_or(&[], |cluster| &cluster.subnets))?;
+    Ok(Some(Erasure::new(asked.method.unwrap_or_default(), selection, setup)))
 }
 
 /// The host's latest removal, also once the host is gone.

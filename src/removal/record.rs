@@ -4,6 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use crate::enrollment::Erasure;
 use crate::hosts::Host;
 use crate::hosts::takedown::{Reason, Stage, Takedown};
 use crate::machines::Job;
@@ -11,11 +12,12 @@ use crate::model::code::Code;
 use crate::model::event::Event;
 use crate::model::failure::Failure;
 use crate::model::id::Id;
+use crate::model::machine::Power;
 use crate::model::names::{Hostname, Name};
 use crate::model::retry::Retry;
 use crate::model::seq::Seq;
 use crate::model::token::Scope;
-use crate::safety::{MachineRecord, NamedHost, Order, Standing};
+use crate::safety::{JobKind, MachineRecord, NamedHost, Order, Standing};
 use crate::store::{Commit, Stored};
 
 const STILL_CORDONED: &str = "the node may still be cordoned";
@@ -38,6 +40,10 @@ pub struct Removal {
     /// Its host was never installed, so it says nothing of any Node.
     #[serde(default)]
     pub had_no_node: bool,
+    /// To be started once the host is gone.
+    pub erase: Option<Box<Erasure>>,
+    /// The erasure that it started.
+    pub erasure: Option<Id>,
     pub created_at: Timestamp,
     pub created_by: String,
     pub scope: Scope,
@@ -67,6 +73,7 @@ pub struct Terms {
     pub asked: Seq,
     pub force: bool,
     pub keep_node: bool,
+    pub erase: Option<Erasure>,
     pub timeout: SignedDuration,
 }
 
@@ -141,6 +148,8 @@ impl Removal {
             takedown,
             ban: (!terms.keep_node).then(|| Ban { node_uuid: host.node_uuid.clone(), ..Ban::default() }),
             had_no_node: !host.was_installed,
+            erase: terms.erase.map(Box::new),
+            erasure: None,
             created_at: now,
             created_by: terms.actor.clone(),
             scope: terms.scope,
@@ -170,6 +179,11 @@ impl Removal {
 
     pub fn has_work(&self) -> bool {
         self.is_running() || self.takedown.is_cordon_ours
+    }
+
+    /// Whether its take-down has left the machine off, and no Node's.
+    pub fn has_shut_down(&self, machine: &MachineRecord) -> bool {
+        self.ban.is_some() && self.takedown.undone.is_empty() && machine.power() == Power::Off
     }
 
     pub fn has_returned(&self) -> bool {
@@ -259,7 +273,7 @@ impl Job for Removal {
             serial: self.serial.clone(),
             host: Some(NamedHost { id, cluster, hostname }),
             waives_hosts_cluster: self.takedown.force,
-            ..Order::new(self.host.clone(), self.asked, self.scope.clone())
+            ..Order::new(JobKind::Removal, self.host.clone(), self.asked, self.scope.clone())
         }
     }
 

@@ -1,18 +1,23 @@
 //! Runs on the leader: takes each removal's next step.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::sync::Notify;
 
 use super::record::Removal;
 use super::save;
-use crate::hosts::Host;
+use crate::enrollment::{Erasure, Origin, erasure};
+use crate::hosts::{Host, node_named};
 use crate::hosts::takedown::{self, Stage};
 use crate::model::code::Code;
+use crate::model::request::EnrollmentRequest;
 use crate::registry::Service;
 use crate::runtime::runner::{Runner, Worker};
 use crate::runtime::workers::Next;
 use crate::store::{MayConflict, Store, StoreError, Stored, retry_on_conflict};
+
+const MIRROR_LAG: Duration = Duration::from_secs(10);
 
 /// Never returns. Dropping it stops all of its work.
 pub async fn run(service: &Arc<Service>) {
@@ -109,13 +114,39 @@ async fn uncordon(service: &Service, removal: &Removal, host: &Host) -> Result<(
 
 /// With the record goes the approval of its CSRs.
 async fn forget(service: &Service, mut removal: Stored<Removal>, host: Stored<Host>) -> Result<(), StoreError> {
-    let mut commit = service.store.begin();
+    if removal.erase.is_some() {
+        await_node_gone(service, &host).await;
+    }
+    let (mut commit, mut machine) = (service.store.begin(), service.store.machine(&host.machine).await?);
+    let has_shut_down = removal.has_shut_down(&machine);
     for mut enrollment in service.store.unfinished_enrollments_of(&host.id).await? {
         removal.takedown.undone.extend(enrollment.write_off_cleanup());
         commit.put_enrollment(&mut enrollment);
     }
-    let mut machine = service.store.machine(&host.machine).await?;
-    machine.note_removal(&host.cluster, &host.hostname);
+    machine.note_removal(&host.cluster, &host.hostname, has_shut_down);
+    match removal.erase.take() {
+        Some(erase) if has_shut_down => {
+            let (actor, scope, old) = (removal.created_by.clone(), removal.scope.clone(), &host.settings);
+            let (iso, ignore_checks) = (old.iso, old.ignore_checks.clone());
+            let request = EnrollmentRequest { iso, ignore_checks, ..Erasure::request_for(&machine) };
+            let origin = Origin { actor, scope, asked: removal.asked, source: None };
+            let mut erasure = Stored::new(erasure::draft(service, (&machine, request), *erase, origin));
+            removal.erasure = Some(erasure.id.clone());
+            commit.put_enrollment(&mut erasure);
+        }
+        Some(_) => removal.takedown.undone.push("no disk was erased, as a step before that was skipped".to_owned()),
+        None => {}
+    }
     removal.finish();
     commit.put_removal(&mut removal).delete(&host).put_or_drop_blank(&mut machine).finish().await
+}
+
+/// The erasure would be refused for a Node that is deleted, but still in the mirror.
+async fn await_node_gone(service: &Service, host: &Host) {
+    let watch = async {
+        while matches!(node_named(service, &host.cluster, &host.hostname).await, Ok(Some(_))) {
+            tokio::time::sleep(MIRROR_LAG / 100).await;
+        }
+    };
+    let _ = tokio::time::timeout(MIRROR_LAG, watch).await;
 }

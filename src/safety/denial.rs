@@ -1,6 +1,6 @@
 //! Why the rule said no, in words for a person.
 
-use super::order::Order;
+use super::order::{JobKind, Order};
 use super::record::{Deed, Entry};
 use super::sighting::{Likeness, Sighting, Witness};
 use crate::model::code::Code;
@@ -88,12 +88,16 @@ impl Denial {
         if !seen.shared_serials.is_empty() {
             message += "; another machine shows the same serial, so that confirms nothing";
         }
-        let hint = match order.is_removal() {
-            false => {
-                "If it is the right machine, ask again with its `serial` (--serial), or with `force_power_off` \
-                 (--force-power-off)."
+        let hint = match order.kind {
+            JobKind::Erasure | JobKind::PowerAction => {
+                "If it is the right machine, confirm with a serial that is its own, or mark it as spare with `rackjoin \
+                 machine change --spare`. If it shows neither UUID nor serial, power it off yourself."
             }
-            true => {
+            JobKind::Enrollment | JobKind::Rehearsal => {
+                "If it is the right machine, ask again with its `serial` (--serial), or with `force_power_off` \
+                 (--force-power-off), or mark it as spare."
+            }
+            JobKind::Removal => {
                 "To leave it running, use `force` (--force). If it is this host, power it off yourself or, if it has \
                  a serial, give that with `rackjoin host replace`; then remove the host again."
             }
@@ -101,13 +105,12 @@ impl Denial {
         Self::Running(Failure::new(Code::HostPoweredOn, message, hint))
     }
 
-    pub(super) fn written_since(order: &Order, Entry { deed, cluster, hostname, .. }: &Entry) -> Self {
-        if !order.scope.includes(cluster) {
-            return Self::Outdated(belongs_elsewhere());
-        }
-        let what = match deed {
-            Deed::Written(enrollment) => format!("enrollment {enrollment} has written {hostname}'s disk"),
-            Deed::Adopted | Deed::Removed => format!("this machine has been adopted as {hostname}"),
+    pub(super) fn written_since(order: &Order, entry: &Entry) -> Self {
+        let what = match (&entry.deed, entry.host()) {
+            (_, Some((cluster, _))) if !order.scope.includes(cluster) => return Self::Outdated(belongs_elsewhere()),
+            (Deed::Written(enrollment), Some((_, name))) => format!("enrollment {enrollment} has written {name}'s disk"),
+            (_, Some((_, hostname))) => format!("this machine has been adopted as {hostname}"),
+            (_, None) => "this machine has been erased".to_owned(),
         };
         Self::Outdated(Failure::new(
             Code::HostChanged,
@@ -116,10 +119,11 @@ impl Denial {
         ))
     }
 
-    pub(super) fn not_for_a_source(Entry { deed, cluster, hostname, .. }: &Entry) -> Self {
-        let (code, what) = match deed {
-            Deed::Removed => (Code::HostRemoved, format!("this was the host {hostname}, which was removed")),
-            _ => (Code::AlreadyANode, format!("this machine was installed as {hostname} in {cluster}")),
+    pub(super) fn not_for_a_source(entry: &Entry) -> Self {
+        let (code, what) = match (&entry.deed, entry.host()) {
+            (Deed::Removed, Some((_, name))) => (Code::HostRemoved, format!("this was the host {name}, which was removed")),
+            (_, Some((cluster, name))) => (Code::AlreadyANode, format!("this machine was installed as {name} in {cluster}")),
+            (_, None) => (Code::HostRemoved, "this machine was erased".to_owned()),
         };
         Self::Outdated(Failure::new(
             code,

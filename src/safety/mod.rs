@@ -9,7 +9,7 @@ mod sighting;
 mod tests;
 
 pub use self::denial::{Denial, belongs_elsewhere};
-pub use self::order::{Act, NamedHost, Order, Source, Standing};
+pub use self::order::{Act, JobKind, NamedHost, Order, Source, Standing};
 pub use self::record::{Deed, Entry, MachineRecord};
 pub use self::rule::{Approval, NodeSearch, authorize, check_named};
 pub use self::sighting::{Likeness, Sighting, Witness};

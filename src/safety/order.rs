@@ -16,6 +16,8 @@ pub enum Act {
     Prepare,
     /// Power on into that boot.
     Start,
+    /// Power on into whatever its disk holds.
+    Wake,
     /// Let the live system write a disk.
     Write,
     /// Clean-up: power off what we started.
@@ -60,8 +62,32 @@ pub struct Source {
     pub forgotten: Option<Seq>,
 }
 
+/// For choosing a remedy. The rule does not go by it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum JobKind {
+    Enrollment,
+    Rehearsal,
+    Erasure,
+    Removal,
+    PowerAction,
+}
+
+impl JobKind {
+    pub fn noun(self) -> &'static str {
+        match self {
+            Self::Enrollment => "enrollment",
+            Self::Rehearsal => "rehearsal",
+            Self::Erasure => "erasure",
+            Self::Removal => "removal",
+            Self::PowerAction => "power action",
+        }
+    }
+}
+
 #[derive(Debug, Clone)]
 pub struct Order {
+    pub kind: JobKind,
     pub job: Id,
     /// Counts the times that the job started over.
     pub attempt: u32,
@@ -88,8 +114,9 @@ pub struct Order {
 
 impl Order {
     /// A running job with no deadline, which erases nothing and has no consent.
-    pub fn new(job: Id, asked: Seq, scope: Scope) -> Self {
+    pub fn new(kind: JobKind, job: Id, asked: Seq, scope: Scope) -> Self {
         Self {
+            kind,
             job,
             attempt: 1,
             asked,
@@ -106,11 +133,6 @@ impl Order {
             source: None,
             scope,
         }
-    }
-
-    /// For choosing a remedy.
-    pub fn is_removal(&self) -> bool {
-        self.host.is_some() && !self.erases
     }
 
     pub fn is_overdue(&self, now: Timestamp) -> bool {

@@ -10,8 +10,9 @@ use crate::model::bmc::BmcRequest;
 use crate::model::bmc_address::BmcAddress;
 use crate::model::bmc_notes::BmcNotes;
 use crate::model::id::Id;
-use crate::model::machine::{Machine, Power};
+use crate::model::machine::{Machine, Power, SeenByLinux};
 use crate::model::names::{Hostname, Name};
+use crate::model::node::Labels;
 use crate::model::seq::Seq;
 
 /// Nobody tells us when a machine that we left running is restarted for other work, so it is ours only this long.
@@ -37,6 +38,12 @@ pub struct MachineRecord {
     /// The rule does not go by these.
     #[serde(default)]
     pub bmc_notes: BmcNotes,
+    #[serde(default)]
+    pub labels: Labels,
+    pub linux: Option<SeenByLinux>,
+    /// As it was last seen, and when.
+    power: Option<(Power, Timestamp)>,
+    spare: Option<Spare>,
     /// The last job to take it. A job takes it only from one that has ended.
     holder: Option<Id>,
     /// The last job to take it that uses its virtual drive.
@@ -56,12 +63,33 @@ struct Started {
     in_doubt: bool,
 }
 
+impl Started {
+    /// The clock may have been set back since.
+    fn holds(self, now: Timestamp) -> bool {
+        now.duration_since(self.at).abs() < if self.in_doubt { OURS_IN_DOUBT_FOR } else { OURS_FOR }
+    }
+}
+
+/// A person said that it is free, or its host was removed.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+struct Spare {
+    /// It ran when the person said so, or we have started it. Any other run is someone else's.
+    run: Option<Started>,
+}
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Entry {
     pub deed: Deed,
     pub seq: Seq,
-    pub cluster: Name,
-    pub hostname: Hostname,
+    /// An erasure has neither.
+    pub cluster: Option<Name>,
+    pub hostname: Option<Hostname>,
+}
+
+impl Entry {
+    pub fn host(&self) -> Option<(&Name, &Hostname)> {
+        self.cluster.as_ref().zip(self.hostname.as_ref())
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -69,6 +97,8 @@ pub struct Entry {
 pub enum Deed {
     /// This enrollment was permitted to write its disk.
     Written(Id),
+    /// This erasure was permitted to write its disks.
+    Erased(Id),
     /// It was found to be a node that someone else had installed.
     Adopted,
     Removed,
@@ -88,6 +118,10 @@ impl MachineRecord {
             bmc: None,
             bmc_changes: 0,
             bmc_notes: BmcNotes::default(),
+            labels: Labels::new(),
+            linux: None,
+            power: None,
+            spare: None,
             holder: None,
             media_holder: None,
             node_of: None,
@@ -126,6 +160,11 @@ impl MachineRecord {
         &self.id
     }
 
+    /// For messages.
+    pub fn name(&self) -> String {
+        self.hardware.as_ref().map_or_else(|| format!("the machine {}", self.id), Machine::describe)
+    }
+
     pub fn first_identity(&self) -> Option<&str> {
         self.key.as_deref()
     }
@@ -140,6 +179,22 @@ impl MachineRecord {
 
     pub fn hardware(&self) -> Option<&Machine> {
         self.hardware.as_ref()
+    }
+
+    pub fn seen_at(&self) -> Option<Timestamp> {
+        self.seen_at
+    }
+
+    pub fn power(&self) -> Power {
+        self.power.map_or(Power::Unknown, |(power, _)| power)
+    }
+
+    pub fn power_seen_at(&self) -> Option<Timestamp> {
+        self.power.map(|(_, at)| at)
+    }
+
+    pub fn is_spare(&self) -> bool {
+        self.spare.is_some()
     }
 
     pub fn bmc(&self) -> Option<&BmcRequest> {
@@ -208,11 +263,22 @@ impl MachineRecord {
         !self.retired && (is_at_the_address || has_the_serial) && self.likeness(seen) != Likeness::Different
     }
 
-    /// Whether it runs only because we started it. The clock may have been set back since.
+    /// Whether it runs only because we started it.
     pub fn was_started_by_us(&self, now: Timestamp) -> bool {
-        self.started.is_some_and(|Started { at, in_doubt }| {
-            now.duration_since(at).abs() < if in_doubt { OURS_IN_DOUBT_FOR } else { OURS_FOR }
-        })
+        self.started.is_some_and(|started| started.holds(now))
+    }
+
+    /// Whether it is a spare that nobody else can be using.
+    pub fn is_running_as_spare(&self, now: Timestamp) -> bool {
+        self.spare_run().is_some_and(|run| run.holds(now))
+    }
+
+    fn spare_run(&self) -> Option<Started> {
+        self.spare?.run
+    }
+
+    fn set_spare_run(&mut self, run: Option<Started>) {
+        self.spare = self.spare.and(Some(Spare { run }));
     }
 
     /// Whether it was last seen at that BMC.
@@ -249,7 +315,8 @@ impl MachineRecord {
     /// whether anything changed.
     pub fn observe(&mut self, seen: &Sighting) -> bool {
         let likeness = self.likeness(seen);
-        let is_newly_off = seen.power == Power::Off && (self.started.is_some() || self.stop_sent_at.is_some());
+        let may_have_run = self.started.or(self.spare_run()).is_some() || self.stop_sent_at.is_some();
+        let is_newly_off = seen.power == Power::Off && may_have_run;
         let has_new_uuid = self.uuid.is_none() && seen.uuid.is_some();
         let may_take_serials = match seen.endpoint() {
             Some(_) => self.serials.is_empty() || self.hardware.is_none(),
@@ -259,7 +326,7 @@ impl MachineRecord {
         let has_new_serials = may_take_serials && !serials.is_empty() && serials != self.serials;
         let mut has_changed = false;
         if likeness >= Likeness::Weak && is_newly_off {
-            self.started = None;
+            self.forget_start();
             self.stop_sent_at = None;
             has_changed = true;
         }
@@ -274,6 +341,18 @@ impl MachineRecord {
         has_changed
     }
 
+    /// Takes in the power state of a sighting. A spare that someone else has started is a spare no more. Returns
+    /// whether that is news.
+    pub fn note_power(&mut self, seen: &Sighting, now: Timestamp) -> bool {
+        if self.likeness(seen) < Likeness::Weak {
+            return false;
+        }
+        let is_in_use = seen.power == Power::On && !self.is_running_as_spare(now) && !self.was_started_by_us(now);
+        let has_changed = self.spare.take_if(|_| is_in_use).is_some() || self.power() != seen.power;
+        self.power = Some((seen.power, now));
+        has_changed
+    }
+
     /// Keeps the BMC's whole description, unless it is of another machine.
     pub fn describe(&mut self, seen: &Sighting, hardware: &Machine, now: Timestamp) {
         if self.likeness(seen) >= Likeness::Weak {
@@ -281,7 +360,19 @@ impl MachineRecord {
             let known = self.hardware.take().map(|known| known.macs).filter(|_| hardware.macs.is_empty());
             self.hardware = Some(Machine { macs: known.unwrap_or_else(|| hardware.macs.clone()), ..hardware.clone() });
             self.seen_at = Some(now);
+            self.note_power(seen, now);
         }
+    }
+
+    /// It answers at a BMC, whatever was said of its having been replaced.
+    pub fn note_presence(&mut self) {
+        self.retired = false;
+    }
+
+    /// A person's word covers the run that was last seen, and no later one.
+    pub fn set_spare(&mut self, is_spare: bool, now: Timestamp) {
+        let run = (self.power() == Power::On).then_some(Started { at: now, in_doubt: false });
+        self.spare = is_spare.then_some(Spare { run });
     }
 
     /// Takes over what was on record for `other`, which has turned out to be this same machine.
@@ -298,6 +389,8 @@ impl MachineRecord {
             self.hardware = other.hardware.clone();
             self.seen_at = other.seen_at;
             self.started = other.started;
+            (self.power, self.spare) = (other.power, other.spare);
+            self.labels.extend(other.labels.clone());
             self.node_of = other.node_of.clone().or(self.node_of.take());
             self.history.extend(other.history.iter().cloned());
         }
@@ -326,25 +419,40 @@ impl MachineRecord {
                 if self.was_started_by_us(now) && self.stop_sent_at.is_none() {
                     self.started = Some(in_doubt);
                 }
+                if self.is_running_as_spare(now) && self.stop_sent_at.is_none() {
+                    self.set_spare_run(Some(in_doubt));
+                }
                 self.stop_sent_at = Some(now);
             }
-            Act::Start | Act::Resume if approval.starts_our_system() => self.started = Some(in_doubt),
-            _ => {}
+            Act::Start | Act::Wake | Act::Resume => {
+                self.set_spare_run(Some(in_doubt));
+                if approval.starts_our_system() {
+                    self.started = Some(in_doubt);
+                }
+            }
+            Act::Prepare | Act::Write | Act::Eject => {}
         }
     }
 
     /// The BMC shows it running after our power-on.
     pub fn confirm_start(&mut self, now: Timestamp) -> bool {
-        let is_ours = self.was_started_by_us(now) && self.stop_sent_at.is_none();
+        let (confirmed, is_undisturbed) = (Some(Started { at: now, in_doubt: false }), self.stop_sent_at.is_none());
+        let is_ours = is_undisturbed && self.was_started_by_us(now);
+        let is_spare = is_undisturbed && self.spare_run().is_some_and(|run| run.in_doubt && run.holds(now));
         if is_ours {
-            self.started = Some(Started { at: now, in_doubt: false });
+            self.started = confirmed;
         }
-        is_ours
+        if is_spare {
+            self.set_spare_run(confirmed);
+        }
+        is_ours || is_spare
     }
 
     /// It runs a system of its own by now, or may have been restarted without our seeing it.
     pub fn forget_start(&mut self) -> bool {
-        self.started.take().is_some()
+        let had_started = self.started.take().or(self.spare_run()).is_some();
+        self.set_spare_run(None);
+        had_started
     }
 
     /// To be stored with the permit.
@@ -356,6 +464,18 @@ impl MachineRecord {
         now: Timestamp,
     ) {
         self.add_entry(Deed::Written(approval.job().clone()), cluster, hostname);
+        self.spare = None;
+        self.note_permit(approval, seen, now);
+    }
+
+    /// The same for an erasure, which leaves a spare a spare.
+    pub fn note_erasure(&mut self, approval: &Approval, seen: &Sighting, now: Timestamp) {
+        let deed = Deed::Erased(approval.job().clone());
+        self.history.push(Entry { deed, seq: Seq::PENDING, cluster: None, hostname: None });
+        self.note_permit(approval, seen, now);
+    }
+
+    fn note_permit(&mut self, approval: &Approval, seen: &Sighting, now: Timestamp) {
         if seen.witness == Witness::LiveSystem && approval.is_identified() {
             self.uuid = self.uuid.take().or(seen.uuid.clone());
         }
@@ -368,6 +488,7 @@ impl MachineRecord {
     pub fn note_join(&mut self, host: &Id) {
         self.node_of = Some(host.clone());
         self.started = None;
+        self.spare = None;
     }
 
     /// A Node has shown that this is the machine which `job` installed.
@@ -391,9 +512,11 @@ impl MachineRecord {
         self.add_entry(Deed::Adopted, cluster, hostname);
     }
 
-    pub fn note_removal(&mut self, cluster: &Name, hostname: &Hostname) {
+    /// One that was not shut down may still be doing someone's work, and is no spare.
+    pub fn note_removal(&mut self, cluster: &Name, hostname: &Hostname, was_shut_down: bool) {
         self.forget_node();
         self.started = None;
+        self.spare = was_shut_down.then_some(Spare { run: None });
         self.add_entry(Deed::Removed, cluster, hostname);
     }
 
@@ -405,11 +528,13 @@ impl MachineRecord {
     pub fn retire(&mut self) {
         self.forget_node();
         self.retired = true;
+        self.spare = None;
         self.key = None;
         self.holder = None;
     }
 
     fn add_entry(&mut self, deed: Deed, cluster: &Name, hostname: &Hostname) {
-        self.history.push(Entry { deed, seq: Seq::PENDING, cluster: cluster.clone(), hostname: hostname.clone() });
+        let (cluster, hostname) = (Some(cluster.clone()), Some(hostname.clone()));
+        self.history.push(Entry { deed, seq: Seq::PENDING, cluster, hostname });
     }
 }

@@ -107,7 +107,8 @@ pub fn authorize(
         }
     }
     let has_serial = order.serial.as_deref().is_some_and(|serial| seen.confirms(serial));
-    let has_consent = act == Act::Stop && (has_serial || order.force_power_off || is_named_node);
+    let is_spare = is_proven && known.is_running_as_spare(now);
+    let has_consent = act == Act::Stop && (has_serial || order.force_power_off || is_named_node || is_spare);
     if act.stops() && seen.power != Power::Off && !has_consent && !is_ours {
         return Err(Denial::running(order, seen));
     }

@@ -28,7 +28,7 @@ struct Case {
 
 impl Case {
     fn new(uuid: Option<&str>, serial: Option<&str>) -> Self {
-        let order = Order { erases: true, ..Order::new(Id::generate(), Seq(10), Scope::EVERY_CLUSTER) };
+        let order = Order { erases: true, ..Order::new(crate::safety::JobKind::Enrollment, Id::generate(), Seq(10), Scope::EVERY_CLUSTER) };
         let seen = running("here", uuid, serial);
         let mut known = MachineRecord::first_seen(&seen, &[]);
         known.take(&order.job, true);

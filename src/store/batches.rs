@@ -94,7 +94,7 @@ impl Store {
         let sql = Sql::new("SELECT hostname FROM plan_rows planned").push(
             "WHERE plan_id = ? AND outcome = ? AND EXISTS (SELECT 1 FROM enrollments other \
              WHERE other.hostname = planned.hostname AND other.cluster || '' = planned.cluster \
-             AND (other.active = 1 OR other.id > planned.plan_id AND other.rehearsal = 0)) LIMIT 1",
+             AND (other.active = 1 OR other.id > planned.plan_id AND other.kind = 0)) LIMIT 1",
             [Value::text(plan), Value::text(outcome.as_str())],
         );
         Ok(self.texts(sql).await?.pop())

@@ -24,6 +24,7 @@ pub(super) const MIGRATIONS: &[(i64, &str, &str)] = &[
     (7, "machines", include_str!("../../migrations/0007_machines.sql")),
     (8, "returned nodes and rehearsals", include_str!("../../migrations/0008_returned_nodes_and_rehearsals.sql")),
     (9, "network boot", include_str!("../../migrations/0009_network_boot.sql")),
+    (10, "discovery and power", include_str!("../../migrations/0010_discovery_and_power.sql")),
 ];
 
 /// With `synchronous = FULL`, a commit that was acknowledged survives a power cut. The cache is 256 KiB because every

@@ -272,7 +272,7 @@ impl Draft<'_> {
 }
 
 fn entry(deed: Deed, seq: Seq, cluster: &Name, hostname: &Hostname) -> Entry {
-    Entry { deed, seq, cluster: cluster.clone(), hostname: hostname.clone() }
+    Entry { deed, seq, cluster: Some(cluster.clone()), hostname: Some(hostname.clone()) }
 }
 
 /// Whether the machine runs only because this enrollment started it, and from when the day counts for which that holds.

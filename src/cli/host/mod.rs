@@ -165,7 +165,7 @@ pub async fn run(client: &Client, command: Command, json: bool) -> anyhow::Resul
                 true => "stops renewing the node's serving certificate",
                 false => "drains the node, powers it off and deletes it from the cluster",
             };
-            let asked = Remove { confirm: confirm.given(&host, effect)?, force, keep_node, timeout };
+            let asked = Remove { confirm: confirm.given(&host, effect)?, force, keep_node, timeout, ..Remove::default() };
             let removal = client.post(&["hosts", host.id.as_str(), "remove"], &asked).await?;
             return conclude(client, removal, wait, json).await;
         }

@@ -5,10 +5,10 @@ use crate::enrollment::store::EnrollmentFilter;
 use crate::live::check_in;
 use crate::model::check_name::IgnorableCheck;
 use crate::model::code::Code;
-use crate::model::disk::{Disk, DiskHints};
+use crate::model::disk::DiskHints;
 use crate::model::machine::{Drive, Machine};
 use crate::model::page::MAX_PAGE_SIZE;
-use crate::model::text::{joined, listed};
+use crate::model::text::listed;
 use crate::runtime::error::WorkError;
 
 impl Examination<'_> {
@@ -21,7 +21,7 @@ impl Examination<'_> {
                 self.warn("disk", Vec::from_iter(doubt));
                 Some(forecast)
             }
-            (None, [only]) => Some(format!("its only disk ({})", describe(only))),
+            (None, [only]) => Some(format!("its only disk ({})", only.describe())),
             (None, []) => Some(UNSEEN.to_owned()),
             (None, several) => self.choose_among(several).await.then(|| UNSEEN.to_owned()),
         };
@@ -30,7 +30,7 @@ impl Examination<'_> {
 
     /// Whether it may go on although no disk is named.
     async fn choose_among(&mut self, drives: &[Drive]) -> bool {
-        let all: Vec<_> = drives.iter().map(|drive| format!("[{}]", describe(drive))).collect();
+        let all: Vec<_> = drives.iter().map(|drive| format!("[{}]", drive.describe())).collect();
         let message = format!("the BMC lists {} drives and install_disk is not given: {}", drives.len(), listed(&all));
         let hint = "Name one in `install_disk`, best by `serial` or `wwn`. If the host sees them as one disk, ignore the \
                     check `drive_count`. Nothing was changed.";
@@ -66,10 +66,13 @@ const UNSEEN: &str = "its disk, if it finds just one";
 
 /// The disk in words, and a warning if the hints do not pick exactly one of the drives.
 fn foretell(hints: &DiskHints, drives: &[Drive]) -> (String, Option<String>) {
-    let DiskHints { wwn, serial, model, min_size_gigabytes, rotational, .. } = hints.clone();
     // A BMC knows nothing of paths, and the rest may be what narrows the choice.
-    let is_judged = *hints == DiskHints { wwn, serial, model, min_size_gigabytes, rotational, ..DiskHints::default() };
-    let matching: Vec<_> = drives.iter().filter(|drive| may_match(hints, drive)).collect();
+    let DiskHints { path, by_path, hctl, vendor, wwn_with_extension, wwn_vendor_extension, .. } = hints;
+    let is_judged = [path, by_path, hctl, vendor, wwn_with_extension, wwn_vendor_extension].iter().all(|it| it.is_none());
+    let mut matching: Vec<_> = drives.iter().filter(|drive| may_match(hints, drive)).collect();
+    if is_judged && matching.iter().all(|drive| is_certain(hints, drive)) {
+        hints.narrow(&mut matching, |drive| drive.size_bytes.unwrap_or_default());
+    }
     let outcome = "it will write nothing and fail";
     match matching.as_slice() {
         _ if drives.is_empty() => (hints.to_string(), None),
@@ -77,7 +80,7 @@ fn foretell(hints: &DiskHints, drives: &[Drive]) -> (String, Option<String>) {
             let doubt = format!("the BMC lists no drive with {hints}; if the host sees none either, {outcome}");
             (hints.to_string(), Some(doubt))
         }
-        [only] if is_judged && is_certain(hints, only) => (format!("{hints} ({})", describe(only)), None),
+        [only] if is_judged && is_certain(hints, only) => (format!("{hints} ({})", only.describe()), None),
         several if is_judged && several.iter().filter(|drive| is_certain(hints, drive)).count() > 1 => {
             let doubt =
                 format!("several drives that the BMC lists match {hints}; if the host sees the same, {outcome}");
@@ -92,7 +95,7 @@ fn may_match(hints: &DiskHints, drive: &Drive) -> bool {
     let has_model = |(wanted, own): (&String, &String)| own.to_lowercase().contains(&wanted.to_lowercase());
     check_in::doubt_about(hints, std::slice::from_ref(drive)).is_none()
         && hints.model.as_ref().zip(drive.model.as_ref()).is_none_or(has_model)
-        && hints.min_size_gigabytes.zip(drive.size_bytes).is_none_or(|(least, bytes)| bytes >> 30 >= least)
+        && drive.size_bytes.is_none_or(|bytes| hints.allows_size(bytes))
         && hints.rotational.zip(drive.rotational).is_none_or(|(wanted, own)| wanted == own)
 }
 
@@ -101,15 +104,8 @@ fn is_certain(hints: &DiskHints, drive: &Drive) -> bool {
     (hints.wwn.is_none() || drive.wwn.is_some())
         && (hints.serial.is_none() || drive.serial.is_some())
         && (hints.model.is_none() || drive.model.is_some())
-        && (hints.min_size_gigabytes.is_none() || drive.size_bytes.is_some())
+        && (!hints.goes_by_size() || drive.size_bytes.is_some())
         && (hints.rotational.is_none() || drive.rotational.is_some())
-}
-
-/// "480 GB, Samsung PM893, serial=S6EK".
-fn describe(drive: &Drive) -> String {
-    let size = drive.size_bytes.map(|size_bytes| Disk { size_bytes, ..Disk::default() }.size());
-    let facts = [size, drive.model.clone().or(drive.name.clone()), drive.hints().map(|hints| hints.to_string())];
-    Some(joined(facts.into_iter().flatten())).filter(|text| !text.is_empty()).unwrap_or_else(|| "unnamed".to_owned())
 }
 
 #[cfg(test)]
@@ -128,6 +124,8 @@ mod tests {
         for (hints, forecast, doubt) in [
             ("serial=AAA", "serial=AAA (480 GB, PM893, serial=AAA)", ""),
             ("min_size_gigabytes=1000", "min_size_gigabytes=1000 (3.84 TB, PM893, serial=BBB)", ""),
+            ("max_size_gigabytes=500", "max_size_gigabytes=500 (480 GB, PM893, serial=AAA)", ""),
+            ("pick=smallest", "pick=smallest (480 GB, PM893, serial=AAA)", ""),
             ("serial=CCC", "serial=CCC", "the BMC lists no drive"),
             ("model=BOSS", "model=BOSS", "the BMC lists no drive"),
             ("model=pm893", "model=pm893", "several drives"),

@@ -1,6 +1,7 @@
 //! The read-only checks. A dry run, the form, a plan's row, a source's preview and the enrollment itself all run these.
 
 mod disk;
+mod erasure;
 mod network;
 mod report;
 mod software;
@@ -85,6 +86,9 @@ struct Examination<'a> {
 impl Examination<'_> {
     async fn run(&mut self) -> Option<Verdict> {
         let enrollment = self.enrollment;
+        if let Some(erasure) = &enrollment.erasure {
+            return self.run_for_erasure(erasure).await;
+        }
         let found = self.cluster().await;
         // Pools of different architectures can be told apart only by asking the machine.
         let needs_machine_first = found.as_ref().is_some_and(|(_, facts)| {
@@ -120,8 +124,8 @@ impl Examination<'_> {
         match choice {
             Choice::ToDownload(image) => Some(Verdict::Download(image)),
             Choice::Here(image) => {
-                let found =
-                    Findings { cluster: &cluster.spec, pool, setup, image: &image, hardware: machine, boot: self.boot };
+                let destination = Some((&cluster.spec, pool));
+                let found = Findings { destination, setup, image: &image, hardware: machine, boot: self.boot };
                 self.overlay(found).await.map(Box::new).map(Verdict::Go)
             }
         }
@@ -301,14 +305,18 @@ async fn dropped_marks(service: &Service, enrollment: &Enrollment) -> Result<Vec
     Ok(labels.map(|(key, value)| format!("{key}={value}")).chain(taints.map(ToString::to_string)).collect())
 }
 
-/// A host's BMC settings may have been corrected since the request.
+/// The BMC settings of a host, or of a machine that was named, may have been corrected since the request.
 async fn bmc_on_record(service: &Service, enrollment: &Enrollment) -> Result<Option<BmcRequest>, WorkError> {
-    let Some(host) = own_host(service, enrollment).await? else { return Ok(None) };
-    Ok(service.store.machine(&host.machine).await?.bmc().cloned())
+    let machine = own_host(service, enrollment).await?.map(|host| host.machine).or(enrollment.request.machine_id());
+    let Some(machine) = machine else { return Ok(None) };
+    Ok(service.store.get::<MachineRecord>(machine.as_str()).await?.and_then(|machine| machine.bmc().cloned()))
 }
 
 /// No Node has the hostname, save the one that a reinstall replaces.
 async fn name_is_free(service: &Service, enrollment: &Enrollment, claim: &Claim) -> Result<(), WorkError> {
+    if enrollment.erasure.is_some() {
+        return Ok(());
+    }
     let host = &claim.host;
     let (cluster, hostname) = (&enrollment.request.cluster, &enrollment.request.hostname);
     let is_replaced = |node: &_| enrollment.replaces.is_some() && host.cluster == *cluster && host.owns(node);

@@ -1,17 +1,18 @@
 //! What a booting host asks of us: its permit, its ignition, and an ear for its reports.
 
+mod erasure;
 mod orders;
 mod rehearsal;
 mod reports;
 
 use jiff::{SignedDuration, Timestamp};
 
+pub use self::erasure::report_erasure;
 pub use self::orders::targets;
 pub use self::reports::report;
 use super::amend;
 use super::claim::{Claim, Records};
 use super::record::{Enrollment, Prepared};
-use crate::crypto::random_secret;
 use crate::hosts::Host;
 use crate::ignition::{self, Callback, HostConfig};
 use crate::live::check_in::{self, Verdict};
@@ -63,6 +64,9 @@ pub async fn check_in(service: &Service, secret: &str, check_in: &CheckIn) -> Re
         if !enrollment.request.live_checks {
             return Err(CallError::Dead);
         }
+        if enrollment.erasure.is_some() {
+            return erasure::check_in(service, enrollment, &prepared, check_in).await;
+        }
         if let Some(holder) = enrollment.permit.as_ref().and_then(|permit| permit.holder.clone()) {
             return check_in_again(service, enrollment, &holder, check_in).await;
         }
@@ -78,28 +82,29 @@ pub async fn check_in(service: &Service, secret: &str, check_in: &CheckIn) -> Re
             }
             Ok((mut claim, approval, verdict)) => {
                 verdict.warnings().for_each(|warning| enrollment.warn(warning));
-                let order = verdict.order;
-                let key = Some(random_secret());
-                let reply = CheckInReply::install(&order, key.clone(), now);
-                let (uuid, serial) = (check_in.uuid(), check_in.serial().map(str::to_owned));
-                let holder = PermitHolder { boot_id: check_in.boot_id.clone(), key, uuid, serial, order };
+                let holder = PermitHolder::new(check_in, verdict.order);
+                let reply = CheckInReply::install(&holder.order, holder.key.clone(), now);
                 claim.grant_permit(&mut enrollment, (approval, Some(holder)), now).map_err(|_| CallError::NotYet)?;
                 claim.store(&mut commit);
                 Ok(reply)
             }
-            Err(error) => {
-                enrollment.meet(&error, service.tuning.step_backoff(), now).map_err(|_| CallError::NotYet)?;
-                if error.transient {
-                    Err(CallError::NotYet)
-                } else {
-                    Ok(CheckInReply::refuse(&error.failure.message, now))
-                }
-            }
+            Err(error) => turn_down(service, &mut enrollment, &error)?.ok_or(CallError::NotYet),
         };
         commit.put_enrollment(&mut enrollment).finish().await?;
         reply
     })
     .await
+}
+
+/// The refusal, or `None` if the host is to ask again.
+fn turn_down(
+    service: &Service,
+    enrollment: &mut Enrollment,
+    error: &WorkError,
+) -> Result<Option<CheckInReply>, CallError> {
+    let now = service.clock.now();
+    enrollment.meet(error, service.tuning.step_backoff(), now).map_err(|_| CallError::NotYet)?;
+    Ok((!error.transient).then(|| CheckInReply::refuse(&error.failure.message, now)))
 }
 
 async fn check_in_again(
@@ -114,7 +119,7 @@ async fn check_in_again(
         return Ok(CheckInReply::install(&holder.order, holder.key.clone(), now));
     }
     // Restarting our host because some other machine booted a copy would break its install.
-    let has_changed = if (holder.uuid.clone(), holder.serial.as_deref()) != (check_in.uuid(), check_in.serial()) {
+    let has_changed = if !holder.is_machine_of(check_in) {
         let warnings = enrollment.warnings.len();
         enrollment.warn("another machine booted this host's ISO, and was turned away".into());
         enrollment.warnings.len() > warnings
@@ -179,7 +184,7 @@ async fn approve(
 /// Fetched from the cluster now, with a token minted now. It is recorded as served before it is sent.
 pub async fn ignition(service: &Service, secret: &str, key: Option<&str>) -> Result<HostConfig, CallError> {
     let (enrollment, prepared) = caller(service, secret).await?;
-    if enrollment.request.live_checks && !enrollment.is_permit_held_with(key) {
+    if !enrollment.installs() || enrollment.request.live_checks && !enrollment.is_permit_held_with(key) {
         return Err(CallError::Dead);
     }
     let now = service.clock.now();

@@ -19,7 +19,7 @@ use crate::runtime::error::WorkError;
 /// What a live system is to probe before it checks in. Where the check-in will refuse it anyway, that is nothing.
 pub async fn targets(service: &Service, secret: &str) -> Result<Targets, CallError> {
     let (enrollment, prepared) = caller(service, secret).await?;
-    if enrollment.permit.is_some() || !enrollment.request.live_checks {
+    if enrollment.permit.is_some() || enrollment.erasure.is_some() || !enrollment.request.live_checks {
         return Ok(Targets::default());
     }
     if !enrollment.is_armed() {

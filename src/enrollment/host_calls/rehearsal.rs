@@ -6,7 +6,7 @@ use crate::live::check_in;
 use crate::model::host_report::{CheckIn, CheckInReply};
 use crate::registry::Service;
 use crate::runtime::error::WorkError;
-use crate::safety::Act;
+use crate::safety::{Act, MachineRecord};
 use crate::store::Stored;
 
 pub async fn conclude(
@@ -22,7 +22,14 @@ pub async fn conclude(
         Err(error) => rehearsal.meet(error, service.tuning.step_backoff(), now),
     };
     moved.map_err(|_| CallError::NotYet)?;
-    service.store.begin().put_enrollment(&mut rehearsal).finish().await?;
+    let mut commit = service.store.begin();
+    if let Some((id, inspection)) = rehearsal.machine.as_ref().zip(rehearsal.inspection.as_ref())
+        && let Some(mut machine) = service.store.get::<MachineRecord>(id.as_str()).await?
+    {
+        machine.linux = Some(inspection.of_machine(now));
+        commit.put(&mut machine);
+    }
+    commit.put_enrollment(&mut rehearsal).finish().await?;
     // Only a machine that the rule has let through is inspected, and no other is ours to turn off.
     let turns_itself_off = rehearsal.was_started_by_hand() && rehearsal.inspection.is_some();
     match rehearsal.state.is_active() {

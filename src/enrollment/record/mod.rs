@@ -3,6 +3,7 @@
 
 mod boot;
 mod cleanup;
+mod erasure;
 mod evidence;
 mod rehearsal;
 #[cfg(test)]
@@ -16,6 +17,7 @@ use serde::{Deserialize, Serialize};
 use url::Url;
 
 pub use self::cleanup::{Chore, PendingCleanup};
+pub use self::erasure::Erasure;
 pub use self::evidence::Progress;
 use crate::hosts::takedown::{Stage, Takedown};
 use crate::live::check_in::Inspection;
@@ -41,7 +43,7 @@ use crate::model::secret::Secret;
 use crate::model::seq::Seq;
 use crate::model::state::{DiskState, State, Step};
 use crate::model::token::Scope;
-use crate::safety::{NamedHost, Order, Source, Standing};
+use crate::safety::{JobKind, NamedHost, Order, Source, Standing};
 use crate::store::{Commit, Stored};
 
 /// Too short for a server to be given other work.
@@ -79,6 +81,8 @@ pub struct Status {
     pub is_rehearsal: bool,
     /// What a rehearsal's live system found.
     pub inspection: Option<Box<Inspection>>,
+    /// Set if its permit is one to erase disks. It then has no cluster, no host and nothing to join.
+    pub erasure: Option<Box<Erasure>>,
     /// Counts the times it started over.
     pub attempt: u32,
     /// An attempt with the minimal ISO did not get its root file system.
@@ -125,6 +129,7 @@ pub struct Replaced {
 /// What the checks settled.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Prepared {
+    /// An erasure has none, and repeats its request's stand-in for a cluster here.
     pub pool: Name,
     pub pool_version: Option<String>,
     pub pool_marks: Marks,
@@ -176,10 +181,22 @@ impl Enrollment {
     pub fn take_events(&mut self) -> Vec<Event> {
         let mut events = std::mem::take(&mut self.events);
         // Whoever listens for `enrollment.ready` expects a node.
-        if self.is_rehearsal {
-            events.iter_mut().for_each(|event| event.kind = event.kind.replacen("enrollment.", "rehearsal.", 1));
-        }
+        let prefix = format!("{}.", self.kind().noun());
+        events.iter_mut().for_each(|event| event.kind = event.kind.replacen("enrollment.", &prefix, 1));
         events
+    }
+
+    pub fn kind(&self) -> JobKind {
+        match (self.is_rehearsal, &self.erasure) {
+            (true, _) => JobKind::Rehearsal,
+            (false, Some(_)) => JobKind::Erasure,
+            (false, None) => JobKind::Enrollment,
+        }
+    }
+
+    /// Whether it is to make a node. The other kinds change no host, and leave their machine off.
+    pub fn installs(&self) -> bool {
+        self.kind() == JobKind::Enrollment
     }
 
     pub fn disk_state(&self) -> DiskState {
@@ -206,7 +223,7 @@ impl Enrollment {
 
     /// Whether the host may still become a node, even though a deadline has passed.
     pub fn is_due_to_join(&self) -> bool {
-        self.permit.is_some() && !self.closed
+        self.permit.is_some() && !self.closed && self.installs()
     }
 
     /// Why a plan or a rehearsal leaves the machine of one that is due to join alone.
@@ -247,12 +264,12 @@ impl Enrollment {
 
     /// Whether its callback URL answers.
     pub fn is_listening(&self) -> bool {
-        self.state == State::Booting || self.is_due_to_join()
+        self.state == State::Booting || self.is_due_to_join() || self.is_erasing()
     }
 
-    /// Whether it counts against the cap. One that waits for a person to boot it costs nothing.
+    /// Whether it counts against the cap. One that waits for a person, or for its disks, costs nothing.
     pub fn is_in_flight(&self) -> bool {
-        State::STARTED.contains(&self.state) && !self.awaits_a_person()
+        State::STARTED.contains(&self.state) && !self.awaits_a_person() && !self.is_erasing()
     }
 
     /// Whether a worker has anything to do or to wait for.
@@ -345,6 +362,7 @@ impl Job for Enrollment {
     fn order(&self, now: Timestamp) -> Order {
         let is_running = State::STARTED.contains(&self.state);
         Order {
+            kind: self.kind(),
             job: self.id.clone(),
             attempt: self.attempt,
             asked: self.origin.asked,
@@ -370,8 +388,8 @@ impl Job for Enrollment {
     fn event(&self, kind: &str, message: String) -> Event {
         Event {
             enrollment: Some(self.id.clone()),
-            cluster: Some(self.request.cluster.clone()),
-            hostname: Some(self.request.hostname.clone()),
+            cluster: self.erasure.is_none().then(|| self.request.cluster.clone()),
+            hostname: self.erasure.is_none().then(|| self.request.hostname.clone()),
             state: Some(self.state),
             step: Some(self.step),
             ..Event::new(kind, message)

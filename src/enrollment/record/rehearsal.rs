@@ -4,7 +4,6 @@ use jiff::Timestamp;
 
 use super::{Enrollment, Transition, require};
 use crate::live::check_in::Inspection;
-use crate::model::state::{State, Step};
 
 impl Enrollment {
     /// For a first enrollment that is not stored yet.
@@ -22,10 +21,7 @@ impl Enrollment {
 
     pub fn pass_rehearsal(&mut self, now: Timestamp) -> Transition {
         require(self.is_rehearsal && self.is_armed(), "it is no rehearsal that waits for a live system")?;
-        self.status.closed = true;
-        self.status.cleanup.power_off |= !self.was_started_by_hand();
-        self.give_up_media(now, now);
-        self.move_to(State::Ready, Step::Done, "every check passed, and nothing was written", now);
+        self.conclude("every check passed, and nothing was written", now);
         Ok(())
     }
 }

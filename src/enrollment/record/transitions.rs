@@ -33,6 +33,7 @@ impl Enrollment {
         let status = Status {
             is_rehearsal: false,
             inspection: None,
+            erasure: None,
             attempt: 1,
             needs_full_iso: false,
             state: State::Queued,
@@ -102,7 +103,7 @@ impl Enrollment {
 
     pub fn begin_booting(&mut self, prepared: Prepared, media: Media, now: Timestamp) -> Transition {
         require(self.state == State::Checking, "it is not in its checks")?;
-        if prepared.csr_binding == CsrBinding::Account && !self.is_rehearsal {
+        if prepared.csr_binding == CsrBinding::Account && self.installs() {
             self.status.cleanup.account = Some(format!("enrollment-{}", self.id));
         }
         self.status.prepared = Some(prepared);
@@ -114,7 +115,7 @@ impl Enrollment {
         if self.takedown().is_some() && !self.uses_bmc() {
             self.warn("with no BMC, the old system runs on until someone boots the machine from the ISO".into());
         }
-        self.enter(State::Booting, if self.is_rehearsal { self.first_boot_step() } else { Step::CreateAccount }, now);
+        self.enter(State::Booting, if self.installs() { Step::CreateAccount } else { self.first_boot_step() }, now);
         Ok(())
     }
 
@@ -187,14 +188,12 @@ impl Enrollment {
     pub fn grant_permit(&mut self, approval: Approval, holder: Option<PermitHolder>, now: Timestamp) -> Transition {
         require(approval.act() == Act::Write && *approval.job() == self.id, "that is not its approval to write")?;
         require(self.is_armed() && self.permit.is_none(), "it is not waiting for a live system")?;
-        require(self.takedown().is_none(), "its old Node is still there")?;
+        require(self.installs() && self.takedown().is_none(), "it is not to install, or its old Node is still there")?;
         let message = holder.as_ref().map_or(Step::Writing.describe().to_owned(), |holder| {
             let wiped: String = holder.order.wipe_disks.iter().map(|disk| format!("; wiping {disk}")).collect();
             format!("writing {}{wiped}", holder.order.disk)
         });
-        let is_identified = approval.is_identified();
-        self.status.permit =
-            Some(Permit { granted_at: now, holder, is_identified, ignition_served_at: None, token_expires_at: None });
+        self.status.permit = Some(Permit::new(holder, approval.is_identified(), now));
         self.move_to(State::Installing, Step::Writing, &message, now);
         Ok(())
     }
@@ -208,6 +207,19 @@ impl Enrollment {
         Ok(())
     }
 
+    /// The good end of a job that installs nothing.
+    pub(super) fn conclude(&mut self, message: &str, now: Timestamp) {
+        self.status.closed = true;
+        self.status.cleanup.power_off |= self.must_turn_off();
+        self.give_up_media(now, now);
+        self.move_to(State::Ready, Step::Done, message, now);
+    }
+
+    /// One that a person started is ours to stop only once it has the permit.
+    fn must_turn_off(&self) -> bool {
+        !self.installs() && self.may_have_started() && (self.permit.is_some() || !self.was_started_by_hand())
+    }
+
     /// A host that holds the permit may still join afterwards.
     pub fn fail(&mut self, failure: Failure, now: Timestamp) -> Transition {
         require(self.state.is_active(), "it has ended")?;
@@ -219,15 +231,16 @@ impl Enrollment {
         let has_ssh = self.prepared.as_ref().is_some_and(|prepared| !prepared.setup.ssh_keys.is_empty());
         let may_be_installing = self.is_due_to_join() && !self.progress.booted_from_disk;
         let has_live_system = self.step >= Step::AwaitingHost && self.progress.iso_bytes_read > 0;
-        // An old node does not wait for that, and a rehearsal leaves its machine off.
-        let may_be_inspected = has_ssh && has_live_system && self.takedown().is_none() && !self.is_rehearsal;
-        self.status.cleanup.power_off |= self.is_rehearsal && self.may_have_started() && !self.was_started_by_hand();
+        // An old node does not wait for that, and a job that installs nothing leaves its machine off.
+        let may_be_inspected = has_ssh && has_live_system && self.takedown().is_none() && self.installs();
+        self.status.cleanup.power_off |= self.must_turn_off();
+        self.status.erasure.iter_mut().for_each(|erasure| erasure.give_up());
         self.give_up_media(if may_be_installing || may_be_inspected { now + MEDIA_GRACE } else { now }, now);
         self.revive_old_node();
         if let Some(takedown) = self.takedown() {
             failure = takedown.with_damage(failure);
         }
-        self.status.closed |= self.permit.is_none();
+        self.status.closed |= self.permit.is_none() || !self.installs();
         self.move_to(State::Failed, self.step, &failure.message, now);
         self.status.error = Some(failure);
     }
@@ -243,7 +256,8 @@ impl Enrollment {
         // Between approval and issue the signer may be stuck, so a failed enrollment can still be given up.
         let has_joined = self.progress.client_issued || self.progress.client_approved && self.state.is_active();
         require(!has_joined, "the host already has its client certificate, which cannot be revoked")?;
-        require(self.state != State::Ready, "it has ended")
+        // The record of an erasure that failed keeps saying so.
+        require(self.state != State::Ready && (self.erasure.is_none() || self.state != State::Failed), "it has ended")
     }
 
     pub fn cancel(&mut self, actor: &str, now: Timestamp) -> Transition {
@@ -252,6 +266,7 @@ impl Enrollment {
         self.status.cleanup.power_off |= self.may_have_started() && self.takedown().is_none();
         self.status.cleanup.power_on &= self.takedown().is_some();
         self.revive_old_node();
+        self.status.erasure.iter_mut().for_each(|erasure| erasure.give_up());
         self.status.closed = true;
         self.give_up_media(now, now);
         self.hurry_cleanup();
@@ -277,7 +292,7 @@ impl Enrollment {
     }
 
     pub fn may_retry(&self) -> Transition {
-        require(!self.is_rehearsal, "it is a rehearsal, which is asked for afresh")?;
+        require(self.installs(), "a rehearsal or an erasure is asked for afresh")?;
         require(self.state != State::Ready, "it is ready")?;
         require(!self.state.is_active(), "it is still running")?;
         let was_restored = self.error.as_ref().is_some_and(|error| error.code == Code::Restored);
@@ -337,7 +352,7 @@ impl Enrollment {
         Ok(())
     }
 
-    /// Like [`Self::supersede`], where one of the two is a rehearsal: it can still be retried afterwards.
+    /// Like [`Self::supersede`], where one of the two installs nothing: it can still be retried afterwards.
     pub fn make_way(&mut self, now: Timestamp) -> Transition {
         require(!self.state.is_active() && !self.is_due_to_join(), "it is still running, or may still join")?;
         self.give_up_media(now, now);
@@ -385,8 +400,10 @@ impl Enrollment {
                  and written the disk",
                 self.state
             );
-            let hint =
-                "Look at the machine. If it is a node, adopt it with `rackjoin host adopt`; if not, enroll it again.";
+            let hint = match self.erasure {
+                Some(_) => "Look at the machine, and erase it again.",
+                None => "Look at the machine. If it is a node, adopt it with `rackjoin host adopt`; if not, enroll it again.",
+            };
             self.end_with(Failure::new(Code::Restored, message, hint), now);
         }
         self.status.media = None;

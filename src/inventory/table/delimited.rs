@@ -36,11 +36,11 @@ pub fn read(text: &str, delimiter: Option<u8>, defaults: &Defaults, reading: &mu
     if let Some(problem) = delimiter.is_none().then(|| foreign::by_text(text)).flatten() {
         return Err(problem);
     }
-    super::read(rows(text, delimiter.unwrap_or(b',')), &[], |number| format!("row {number}"), defaults, reading)?
+    super::read(rows(text, delimiter.unwrap_or(b',')), (&[], true), |number| format!("row {number}"), defaults, reading)?
         .ok_or_else(|| Problem::new(format!("{NO_HEADER}; {}", foreign::FORMATS_READ)))
 }
 
-fn rows(text: &str, delimiter: u8) -> impl Iterator<Item = Result<Row, Problem>> {
+pub(super) fn rows(text: &str, delimiter: u8) -> impl Iterator<Item = Result<Row, Problem>> {
     let bytes = Rationed(text.as_bytes().chain(END.as_bytes()).take(MAX_ROW_BYTES));
     let mut reader =
         csv::ReaderBuilder::new().delimiter(delimiter).has_headers(false).flexible(true).from_reader(bytes);

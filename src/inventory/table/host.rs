@@ -79,7 +79,7 @@ impl<'a> Cells<'a> {
     }
 }
 
-fn is_placeholder(cell: &Cell) -> bool {
+pub(super) fn is_placeholder(cell: &Cell) -> bool {
     let Cell::Text(text) = cell else { return false };
     text.chars().all(|c| matches!(c, '-' | '–' | '—' | ':'))
         || ["n/a", "na", "none", "null", "nan"].iter().any(|word| word.eq_ignore_ascii_case(text))
@@ -119,7 +119,11 @@ impl RowReader<'_> {
         let boot = self.one(Column::BootMethod, str::parse);
         self.draft.decided_boot = boot.is_some();
         if address.is_none() && !defaults.without_bmc && !self.draft.has_fault("bmc.address") {
-            self.draft.fault("bmc.address", NO_BMC);
+            // The serial then only names a machine on record, and is no consent to cut its power.
+            self.draft.request.machine = self.draft.request.serial.take();
+            if self.draft.request.machine.is_none() && !self.draft.has_fault("serial") {
+                self.draft.fault("bmc.address", NO_BMC);
+            }
         }
         self.draft.request.bmc = address.map(|address| BmcRequest {
             username,
@@ -278,7 +282,7 @@ fn line(text: &str) -> Result<String, Invalid> {
 }
 
 /// Takes the ways of keeping digits as text, `="007"` and `'007`, and the `7.0` of a column that was read as numbers.
-fn serial(text: &str) -> Result<String, Invalid> {
+pub(super) fn serial(text: &str) -> Result<String, Invalid> {
     if REFORMATTED.is_match(text) {
         return Err(Invalid::new("a spreadsheet has reformatted this number; format the column as text and retype it"));
     }

@@ -6,6 +6,7 @@ mod host;
 mod layout;
 mod markup;
 mod selection;
+pub mod serials;
 pub mod xlsx;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -25,7 +26,8 @@ const MAX_COLUMNS: usize = 1000;
 const NO_HEADER: &str = "no header row was found; a table needs a hostname column (\"Hostname\" or \"Name\") and a BMC \
     column (\"BMC\" or \"OOB IP\"), separated by commas, semicolons, tabs or pipes";
 const NO_BMC_COLUMN: &str = "there is no column for the BMC's address; name it \"BMC\" or \"OOB IP\" (from NetBox, \
-    export \"All Data\"), or allow hosts without a BMC (--without-bmc)";
+    export \"All Data\"), name discovered machines by \"Serial\" in a table that is alone in its file, or allow hosts \
+    without a BMC (--without-bmc)";
 const UNCALCULATED: &str = "is a formula with no stored value; open the workbook in a spreadsheet program, let it \
     calculate, and save it";
 
@@ -92,10 +94,11 @@ fn trimmed(text: &str) -> &str {
     text.trim_matches(|c: char| c.is_whitespace() || matches!(c, '\u{feff}' | '\u{200b}'..='\u{200f}'))
 }
 
-/// Reads the rows under a header. `None` means that there is no header.
+/// Reads the rows under a header. `None` means that there is no header. A table that `is_alone` in its file may name
+/// its machines by serial; among others, it is more likely a list of switches.
 fn read(
     mut rows: impl Iterator<Item = Result<Row, Problem>>,
-    hidden_columns: &[RangeInclusive<usize>],
+    (hidden_columns, is_alone): (&[RangeInclusive<usize>], bool),
     place_of: impl Fn(usize) -> String,
     defaults: &Defaults,
     reading: &mut Reading,
@@ -105,7 +108,7 @@ fn read(
         return Ok(None);
     };
     let mut header_row = top[header].number;
-    if !layout.has(Column::Bmc) && !defaults.without_bmc {
+    if !(layout.has(Column::Bmc) || defaults.without_bmc || is_alone && layout.has(Column::Serial)) {
         return Err(Problem::new(NO_BMC_COLUMN).at(place_of(header_row)));
     }
     let accept = |layout: &Layout, row: &Row, reading: &mut Reading| {

@@ -1,6 +1,7 @@
 //! Excel workbooks, read cell by cell so that the size a sheet claims costs nothing.
 
 use std::io::{self, Cursor, Read, Write};
+use std::ops::RangeInclusive;
 
 use calamine::{DataRef, Reader, SheetType, SheetVisible, Xlsx, XlsxCellReader};
 
@@ -18,7 +19,41 @@ const MAX_OTHER_TAGS: usize = 200_000;
 /// A spreadsheet keeps 15 digits of a number.
 const EXACT_BELOW: f64 = 1e15;
 
+pub(super) struct Sheet<'a> {
+    pub rows: &'a mut dyn Iterator<Item = Result<Row, Problem>>,
+    pub hidden_columns: &'a [RangeInclusive<usize>],
+    pub place_of: &'a dyn Fn(usize) -> String,
+    /// No other sheet is visible.
+    pub is_alone: bool,
+}
+
 pub fn read(bytes: &[u8], defaults: &Defaults, reading: &mut Reading) -> Result<(), Problem> {
+    let (mut tables, mut without_bmc) = (0, None);
+    each_sheet(bytes, |name, sheet| {
+        let Some(Sheet { rows, hidden_columns, place_of, is_alone }) = sheet else {
+            reading.skip(name, "it is hidden");
+            return Ok(());
+        };
+        match super::read(rows, (hidden_columns, is_alone), place_of, defaults, reading) {
+            Ok(Some(())) => tables += 1,
+            Ok(None) => reading.skip(name, "it has no hostname column"),
+            // A sheet of contacts or switches has a "Name" column too.
+            Err(problem) if problem.message == super::NO_BMC_COLUMN => {
+                reading.skip(name, "it has no BMC column");
+                without_bmc.get_or_insert(problem);
+            }
+            Err(problem) => return Err(problem),
+        }
+        Ok(())
+    })?;
+    if tables == 0 { Err(without_bmc.unwrap_or_else(|| Problem::new(NO_HEADER))) } else { Ok(()) }
+}
+
+/// Calls `visit` with each sheet's name, and with the sheet unless it is hidden.
+pub(super) fn each_sheet(
+    bytes: &[u8],
+    mut visit: impl FnMut(&str, Option<Sheet<'_>>) -> Result<(), Problem>,
+) -> Result<(), Problem> {
     check_unpacked_size(bytes)?;
     let mut workbook = Xlsx::new(Cursor::new(bytes)).map_err(damaged)?;
     let mut sheets = workbook.sheets_metadata().to_vec();
@@ -27,32 +62,23 @@ pub fn read(bytes: &[u8], defaults: &Defaults, reading: &mut Reading) -> Result<
         return Err(Problem::new(format!("the workbook has more than the limit of {MAX_SHEETS} sheets")));
     }
     // Cells share strings, and sheets can share a part, so what is read is counted as well as what is stored.
-    let mut budget = MAX_EXPANDED_BYTES;
-    let (mut package, mut tables, mut without_bmc) = (Package::open(bytes)?, 0, None);
+    let (mut budget, mut package) = (MAX_EXPANDED_BYTES, Package::open(bytes)?);
+    let is_alone = sheets.iter().filter(|sheet| sheet.visible == SheetVisible::Visible).count() == 1;
     for sheet in &sheets {
         let name = format!("sheet \"{}\"", one_line(&sheet.name, 40));
         if sheet.visible != SheetVisible::Visible {
-            reading.skip(&name, "it is hidden");
+            visit(&name, None)?;
             continue;
         }
-        let place_of = |number| if sheets.len() > 1 { format!("{name} row {number}") } else { format!("row {number}") };
+        let place_of = &|number| if sheets.len() > 1 { format!("{name} row {number}") } else { format!("row {number}") };
         let cells = workbook.worksheet_cells_reader(&sheet.name).map_err(damaged)?;
         let markup = package.markup(&sheet.name)?;
-        let hidden_columns = markup.hidden_columns.clone();
+        let hidden_columns = &markup.hidden_columns.clone();
         let mut rows = Rows { cells, markup, spanning: Vec::new(), budget: &mut budget, current: None, done: false };
-        match super::read(std::iter::from_fn(|| rows.next().transpose()), &hidden_columns, place_of, defaults, reading)
-        {
-            Ok(Some(())) => tables += 1,
-            Ok(None) => reading.skip(&name, "it has no hostname column"),
-            // A sheet of contacts or switches has a "Name" column too.
-            Err(problem) if problem.message == super::NO_BMC_COLUMN => {
-                reading.skip(&name, "it has no BMC column");
-                without_bmc.get_or_insert(problem);
-            }
-            Err(problem) => return Err(problem),
-        }
+        let rows = &mut std::iter::from_fn(|| rows.next().transpose());
+        visit(&name, Some(Sheet { rows, hidden_columns, place_of, is_alone }))?;
     }
-    if tables == 0 { Err(without_bmc.unwrap_or_else(|| Problem::new(NO_HEADER))) } else { Ok(()) }
+    Ok(())
 }
 
 pub(super) fn damaged(error: impl std::fmt::Display) -> Problem {

@@ -103,9 +103,10 @@ fn includes(disks: &[&Seen], wanted: &Seen) -> bool {
     disks.iter().any(|seen| std::ptr::eq(*seen, wanted))
 }
 
-fn only_match<'a>(disks: &'a [Seen<'a>], hints: &DiskHints, field: &str) -> Result<&'a Seen<'a>, Failure> {
-    let (usable, unusable): (Vec<_>, Vec<_>) =
+pub(super) fn only_match<'a>(disks: &'a [Seen<'a>], hints: &DiskHints, field: &str) -> Result<&'a Seen<'a>, Failure> {
+    let (mut usable, unusable): (Vec<_>, Vec<_>) =
         disks.iter().filter(|seen| seen.matches(hints)).partition(|seen| seen.objection(hints).is_none());
+    hints.narrow(&mut usable, |seen| seen.disk.size_bytes);
     let name_it = format!("Name one of these disks in `{field}`, best by `serial` or `wwn`.");
     let (code, message, hint) = match (usable.as_slice(), hints.is_empty()) {
         ([only], _) => return Ok(only),
@@ -142,6 +143,6 @@ fn is_same(before: &Disk, now: &Disk) -> bool {
     }
 }
 
-fn refusal(code: Code, message: &str, hint: &str, disks: &[Seen], hints: &DiskHints) -> Failure {
+pub(super) fn refusal(code: Code, message: &str, hint: &str, disks: &[Seen], hints: &DiskHints) -> Failure {
     Failure::new(code, format!("{message}\n{}", table(disks, hints)), format!("{hint} No disk was written."))
 }

@@ -129,17 +129,35 @@ impl Seen<'_> {
         partitions.chain(saved.is_empty().then_some(self.device)).map(|device| device.name.clone()).collect()
     }
 
-    /// Why it cannot be written, given the hints that would pick it.
-    pub fn objection(&self, hints: &DiskHints) -> Option<&'static str> {
+    fn is_of_bmc(&self) -> bool {
         let usb = self.disk.transport.as_deref() == Some("usb");
         let label =
             words(&[&self.disk.vendor, &self.disk.model].map(|part| part.as_deref().unwrap_or_default()).join(" "));
-        let of_bmc = BMC_MODELS.iter().any(|model| label.contains(model))
-            || (usb && label.split(' ').any(|word| BMC_USB_WORDS.contains(&word)));
-        let named = names_hardware(hints) || hints.path.is_some() || hints.by_path.is_some() || hints.hctl.is_some();
+        BMC_MODELS.iter().any(|model| label.contains(model))
+            || (usb && label.split(' ').any(|word| BMC_USB_WORDS.contains(&word)))
+    }
+
+    /// Whether it is a CD or a BMC's medium, which holds none of the machine's data.
+    pub fn is_medium(&self) -> bool {
+        is(self.device, "rom") || self.is_of_bmc() && self.device.size == 0
+    }
+
+    /// Whether it is reached over a storage network, so that other machines may use it too.
+    pub fn is_remote(&self) -> bool {
+        let is_fabric = |word: &str| ["fc", "fcoe", "iscsi", "tcp", "rdma"].contains(&word);
+        let paths = self.disk.links.iter().filter_map(|link| link.strip_prefix("/dev/disk/by-path/"));
+        self.paths > 1
+            || self.is_mapped()
+            || self.disk.transport.as_deref().is_some_and(is_fabric)
+            || paths.flat_map(|path| path.split('-')).any(is_fabric)
+    }
+
+    /// Why it cannot be written, given the hints that would pick it.
+    pub fn objection(&self, hints: &DiskHints) -> Option<&'static str> {
+        let (usb, named) = (self.disk.transport.as_deref() == Some("usb"), names_a_disk(hints));
         [
             (is(self.device, "rom"), "optical"),
-            (of_bmc, "BMC virtual media"),
+            (self.is_of_bmc(), "BMC virtual media"),
             (self.device.name.starts_with("/dev/pmem"), "memory, such as the firmware's RAM disk"),
             (self.device.ro, "read-only"),
             (self.device.size == 0, "empty"),
@@ -181,9 +199,14 @@ impl Seen<'_> {
             && hints.model.as_deref().is_none_or(|hint| within(hint, &disk.model))
             && hints.vendor.as_deref().is_none_or(|hint| within(hint, &disk.vendor))
             && hints.hctl.as_ref().is_none_or(|hint| disk.hctl.as_ref() == Some(hint))
-            && hints.min_size_gigabytes.is_none_or(|gibibytes| disk.size_bytes >> 30 >= gibibytes)
+            && hints.allows_size(disk.size_bytes)
             && hints.rotational.is_none_or(|spins| disk.rotational == spins)
     }
+}
+
+/// Whether the hints name a disk, rather than describe a kind of disk.
+pub(super) fn names_a_disk(hints: &DiskHints) -> bool {
+    names_hardware(hints) || hints.path.is_some() || hints.by_path.is_some() || hints.hctl.is_some()
 }
 
 /// Whether the hints name one piece of hardware, wherever it is plugged in.

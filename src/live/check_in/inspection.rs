@@ -8,6 +8,7 @@ use super::forecast::{self, Outlook};
 use super::{Expected, check_addresses, choice, disks};
 use crate::model::disk::{Disk, DiskHints};
 use crate::model::host_report::{CheckIn, Interface};
+use crate::model::machine::{Link, Nic, SeenByLinux};
 use crate::model::text::{joined, one_line};
 
 /// Of disks, of interfaces, and of an interface's addresses.
@@ -62,6 +63,23 @@ impl SeenInterface {
     pub fn link(&self) -> String {
         let state = self.has_link.map(|has_link| if has_link { "up" } else { "down" }.to_owned());
         joined(state.into_iter().chain(self.bond.as_ref().map(|bond| format!("in {bond}"))))
+    }
+}
+
+impl Inspection {
+    /// What stays on the machine's record.
+    pub fn of_machine(&self, seen_at: jiff::Timestamp) -> SeenByLinux {
+        let nic = |it: &SeenInterface| {
+            let link = it.has_link.map(|has_link| if has_link { Link::Up } else { Link::Down });
+            Some(Nic { name: it.name.clone(), mac: it.mac.as_ref()?.parse().ok()?, link })
+        };
+        SeenByLinux {
+            seen_at,
+            threads: self.cores,
+            memory_bytes: self.memory_bytes,
+            disks: self.disks.iter().map(|seen| seen.disk.clone()).collect(),
+            nics: self.interfaces.iter().filter_map(nic).collect(),
+        }
     }
 }
 

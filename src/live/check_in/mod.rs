@@ -2,6 +2,7 @@
 
 mod choice;
 mod disks;
+mod erasure;
 mod finding;
 mod forecast;
 #[cfg(test)]
@@ -16,6 +17,7 @@ mod tests;
 
 use std::net::IpAddr;
 
+pub use self::erasure::disks_to_erase;
 pub use self::finding::{Finding, FindingOutcome, Verdict};
 pub use self::forecast::{Outlook, foretell};
 pub use self::identity::check as check_identity;

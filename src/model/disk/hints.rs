@@ -39,13 +39,41 @@ pub struct DiskHints {
     pub hctl: Option<String>,
     #[serde(alias = "minSizeGigabytes", skip_serializing_if = "Option::is_none")]
     pub min_size_gigabytes: Option<u64>,
+    #[serde(alias = "maxSizeGigabytes", skip_serializing_if = "Option::is_none")]
+    pub max_size_gigabytes: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rotational: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pick: Option<Pick>,
+}
+
+/// Which of the disks that match is meant.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Pick {
+    Smallest,
 }
 
 impl DiskHints {
     pub fn is_empty(&self) -> bool {
         is_default(self)
+    }
+
+    pub fn goes_by_size(&self) -> bool {
+        self.min_size_gigabytes.is_some() || self.max_size_gigabytes.is_some() || self.pick.is_some()
+    }
+
+    /// In whole GiB, rounded down.
+    pub fn allows_size(&self, bytes: u64) -> bool {
+        (self.min_size_gigabytes.unwrap_or(0)..=self.max_size_gigabytes.unwrap_or(u64::MAX)).contains(&(bytes >> 30))
+    }
+
+    /// Applies `pick` to the disks that match. Two makers' disks of one nominal size differ by a few sectors, so
+    /// all within 1% of the smallest are a tie.
+    pub fn narrow<T>(&self, matching: &mut Vec<T>, size: impl Fn(&T) -> u64) {
+        if let Some(least) = matching.iter().map(&size).min().filter(|_| self.pick == Some(Pick::Smallest)) {
+            matching.retain(|disk| size(disk) - least <= least / 100);
+        }
     }
 
     /// The path, when nothing else is asked of the disk.
@@ -67,8 +95,11 @@ impl DiskHints {
             vendor: tidy("vendor", self.vendor)?,
             hctl: tidy("hctl", self.hctl)?,
             min_size_gigabytes: self.min_size_gigabytes.filter(|size| *size > 0),
-            rotational: self.rotational,
+            ..self
         };
+        if hints.max_size_gigabytes.is_some_and(|most| most < hints.min_size_gigabytes.unwrap_or(1)) {
+            return Err(Invalid::new("max_size_gigabytes must be at least 1, and no less than min_size_gigabytes"));
+        }
         [&hints.path, &hints.by_path].into_iter().flatten().try_for_each(|path| check_path(path))?;
         if hints.by_path.as_ref().is_some_and(|path| !path.starts_with(BY_PATH)) {
             return Err(Invalid(format!("by_path must be a name in {BY_PATH}")));
@@ -96,6 +127,12 @@ impl DiskHints {
                 let size = value.trim().parse().map_err(|_| Invalid::new("min_size_gigabytes must be a whole number"));
                 self.min_size_gigabytes.replace(size?).is_some()
             }
+            "maxsizegigabytes" => {
+                let size = value.trim().parse().map_err(|_| Invalid::new("max_size_gigabytes must be a whole number"));
+                self.max_size_gigabytes.replace(size?).is_some()
+            }
+            "pick" if value.trim().eq_ignore_ascii_case("smallest") => self.pick.replace(Pick::Smallest).is_some(),
+            "pick" => return Err(Invalid::new("pick must be smallest")),
             "rotational" => {
                 let spins = value.trim().to_ascii_lowercase().parse();
                 self.rotational.replace(spins.map_err(|_| Invalid::new("rotational must be true or false"))?).is_some()
@@ -103,7 +140,7 @@ impl DiskHints {
             _ => {
                 return Err(Invalid(format!(
                     "\"{}\" is not a disk hint; use path, by_path, wwn, wwn_with_extension, wwn_vendor_extension, \
-                     serial, model, vendor, hctl, min_size_gigabytes or rotational",
+                     serial, model, vendor, hctl, min_size_gigabytes, max_size_gigabytes, rotational or pick",
                     one_line(key, 40)
                 )));
             }
@@ -178,7 +215,9 @@ impl fmt::Display for DiskHints {
             ("vendor", &self.vendor),
             ("hctl", &self.hctl),
             ("min_size_gigabytes", &self.min_size_gigabytes.map(|size| size.to_string())),
+            ("max_size_gigabytes", &self.max_size_gigabytes.map(|size| size.to_string())),
             ("rotational", &self.rotational.map(|spins| spins.to_string())),
+            ("pick", &self.pick.map(|Pick::Smallest| "smallest".to_owned())),
         ];
         let pairs: Vec<_> =
             hints.iter().filter_map(|(key, value)| Some(format!("{key}={}", value.as_ref()?))).collect();
@@ -231,7 +270,9 @@ impl PartialSchema for DiskHints {
             ("vendor", Type::String, "Part of the vendor's name."),
             ("hctl", Type::String, "A SCSI address such as 0:2:0:0."),
             ("min_size_gigabytes", Type::Integer, "The least size, in GiB."),
+            ("max_size_gigabytes", Type::Integer, "The greatest size, in GiB."),
             ("rotational", Type::Boolean, "Whether the disk spins."),
+            ("pick", Type::String, "`smallest`, of the disks that match. Sizes within 1% are a tie, which is refused."),
         ];
         let object = ObjectBuilder::new().additional_properties(Some(AdditionalProperties::FreeForm(false)));
         let object =
@@ -255,12 +296,13 @@ mod tests {
     #[test]
     fn every_spelling_gives_the_same_hints() {
         let text = "path=/dev/sda,by_path=/dev/disk/by-path/pci-0:1,wwn=1,wwn_with_extension=2,wwn_vendor_extension=3,\
-                    serial=S,model=M 1,vendor=V,hctl=0:2:0:0,min_size_gigabytes=9,rotational=false";
+                    serial=S,model=M 1,vendor=V,hctl=0:2:0:0,min_size_gigabytes=9,max_size_gigabytes=10,rotational=false,\
+                    pick=smallest";
         let hints: DiskHints = text.parse().unwrap();
         assert_eq!(hints.to_string(), text);
         let metal3 = json!({"deviceName": " /dev/sda", "by_path": "pci-0:1", "wwn": "1", "wwnWithExtension": "2",
             "wwnVendorExtension": "3", "serialNumber": "S", "model": "M 1", "vendor": "V", "hctl": "0:2:0:0",
-            "minSizeGigabytes": 9, "rotational": false});
+            "minSizeGigabytes": 9, "maxSizeGigabytes": 10, "rotational": false, "pick": "smallest"});
         assert_eq!(serde_json::from_value::<DiskHints>(metal3).unwrap(), hints);
 
         let ours = json!(hints);
@@ -291,6 +333,9 @@ mod tests {
             (json!("/dev/nvme0n1p2"), "partition"),
             (json!("/dev/disk/by-id/wwn-0x5-part3"), "partition"),
             (json!("wwn=1,wwn=2"), "twice"),
+            (json!("pick=largest"), "smallest"),
+            (json!({"max_size_gigabytes": 0}), "at least 1"),
+            (json!("min_size_gigabytes=9,max_size_gigabytes=8"), "no less than"),
             (json!("size=1"), "not a disk hint"),
             (json!({"serial": " "}), "serial is empty"),
             (json!({"model": "a\nb"}), "control"),

@@ -14,6 +14,7 @@ use serde_json::Value;
 
 pub use self::probes::{AddressProbe, DefaultRoute, Targets, UrlProbe};
 use super::disk::Disk;
+use super::erasure::{EraseMethod, Technique};
 use super::machine::{real_serial, system_uuid};
 use super::secret::Secret;
 use super::text::one_line;
@@ -183,6 +184,11 @@ pub enum CheckInReply {
         key: Option<Secret>,
         time: i64,
     },
+    Erase {
+        devices: Vec<String>,
+        method: EraseMethod,
+        key: Option<Secret>,
+    },
     Refuse {
         reason: String,
         /// For a rehearsal that has no BMC to do it.
@@ -236,6 +242,27 @@ pub enum ReportEvent {
     /// Something went wrong that does not stop the install; `log` says what.
     Warning,
     FirstBoot,
+}
+
+/// Sent every few seconds while disks are erased, and once more when all have ended.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct EraseReport {
+    #[serde(deserialize_with = "boot_id")]
+    pub boot_id: String,
+    pub finished: bool,
+    pub disks: Vec<DiskReport>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct DiskReport {
+    pub device: String,
+    pub method: Option<Technique>,
+    pub bytes_done: u64,
+    /// Its markers were read back before, and are gone.
+    pub verified: bool,
+    #[serde(deserialize_with = "text")]
+    pub problem: Option<String>,
 }
 
 fn boot_id<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {

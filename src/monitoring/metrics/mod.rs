@@ -82,7 +82,9 @@ async fn of_the_database(
     let store = &service.store;
     // A series that starts at zero lets a rule see its first rise.
     let none = clusters.iter().flat_map(|it| State::ALL.map(|state| ([it.name.to_string(), state.to_string()], 0)));
-    let counts = store.tally::<Enrollment, 2>(["cluster", "state"]).await?;
+    let mut counts = store.tally::<Enrollment, 2>(["cluster", "state"]).await?;
+    // Erasures have no cluster.
+    counts.retain(|([cluster, _], _)| !cluster.is_empty());
     let enrollments =
         none.chain(counts).map(|([cluster, state], count)| (vec![("cluster", cluster), ("state", state)], count));
     registry.register("enrollments", "Enrollments in each state", gauges(enrollments));

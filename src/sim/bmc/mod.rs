@@ -47,6 +47,8 @@ pub struct BmcSpec {
     pub password: String,
     pub powered_on: bool,
     pub listen: IpAddr,
+    /// 0 for any that is free.
+    pub port: u16,
     pub architecture: Architecture,
     pub drives: Vec<Drive>,
     pub macs: Vec<Mac>,
@@ -70,6 +72,7 @@ impl BmcSpec {
             password: format!("simulated-{index}-password"),
             powered_on: false,
             listen: Ipv4Addr::LOCALHOST.into(),
+            port: 0,
             architecture: Architecture::X86_64,
             drives: vec![Drive {
                 name: Some("Drive 0".into()),
@@ -168,7 +171,7 @@ impl SimBmc {
         });
         let tls = spec.tls.clone().map_or_else(|| TLS.clone().map_err(io::Error::other), Ok)?;
         let tls = (!spec.has(Quirk::PlainHttp)).then_some(tls);
-        let listener = tokio::net::TcpListener::bind((spec.listen, 0)).await?;
+        let listener = tokio::net::TcpListener::bind((spec.listen, spec.port)).await?;
         let (socket, stop, spec) = (listener.local_addr()?, CancellationToken::new(), Arc::new(spec));
         let dice = StdRng::seed_from_u64(0);
         let link = Link { gate: Gate::default(), faults: Faults::default(), dice, hangs_after: None, successor: None };
@@ -185,6 +188,10 @@ impl SimBmc {
 
     pub fn address(&self) -> String {
         format!("{}://{}", if self.spec().has(Quirk::PlainHttp) { "http" } else { "https" }, self.socket)
+    }
+
+    pub fn socket(&self) -> SocketAddr {
+        self.socket
     }
 
     pub fn spec(&self) -> &BmcSpec {

@@ -127,7 +127,8 @@ impl State {
             }
             ["EthernetInterfaces"] => collection(numbered("EthernetInterfaces", (0..spec.macs.len()).collect())),
             ["EthernetInterfaces", id] => {
-                json!({"MACAddress": spec.macs.get(id.parse::<usize>().ok()?)?.as_str().to_uppercase()})
+                let mac = spec.macs.get(id.parse::<usize>().ok()?)?.as_str().to_uppercase();
+                json!({"MACAddress": mac, "LinkStatus": if id == "0" { "LinkUp" } else { "LinkDown" }})
             }
             ["Processors"] => collection(numbered("Processors", vec![0])),
             ["Processors", "0"] => {
@@ -137,7 +138,7 @@ impl State {
                     Architecture::Ppc64le => "PowerISA",
                     Architecture::S390x => "OEM",
                 };
-                json!({"ProcessorType": "CPU", "InstructionSet": set})
+                json!({"ProcessorType": "CPU", "InstructionSet": set, "Model": "Simulated CPU", "TotalCores": 16})
             }
             ["Storage"] => collection(numbered("Storage", vec![0])),
             ["Storage", "0"] => {

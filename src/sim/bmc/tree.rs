@@ -185,6 +185,9 @@ impl Maker<'_> {
         if !spec.has(Quirk::Anonymous) {
             system["Manufacturer"] = json!(vendor.names().manufacturer);
             system["Model"] = json!(format!("Simulated {vendor:?} server"));
+            system["ProcessorSummary"] = json!({"Count": 1});
+            system["MemorySummary"] = json!({"TotalSystemMemoryGiB": 256});
+            system["BiosVersion"] = json!("1.4.2");
             system["EthernetInterfaces"] = link(format!("{path}/EthernetInterfaces"));
         }
         if !spec.has(Quirk::NoManagedBy) {

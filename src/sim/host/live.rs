@@ -9,7 +9,8 @@ use super::loader::{Loaded, Source};
 use super::machine::{Machine, Problem, State};
 use super::spec::{SimDisk, Stage};
 use crate::image::inspect::{KEYFILE_FOLDER, LIVE_CONFIG, ReadRange};
-use crate::model::host_report::{BlockDevice, CheckIn, CheckInReply, Interface, ReportEvent};
+use crate::model::erasure::{EraseMethod, Technique};
+use crate::model::host_report::{BlockDevice, CheckIn, CheckInReply, DiskReport, EraseReport, Interface, ReportEvent};
 
 /// As in the host's scripts.
 const STARTED_TRIES: usize = 3;
@@ -131,10 +132,39 @@ impl Machine {
                 line.key = key.map(|key| key.expose().to_owned());
                 Ok(Order { device, wipe, clear, kernel_args })
             }
+            Some(CheckInReply::Erase { devices, method, key }) => {
+                line.key = key.map(|key| key.expose().to_owned());
+                self.erase(line, &devices, method).await;
+                Err("the erasure has ended".to_owned())
+            }
             Some(CheckInReply::Refuse { reason, power_off: true, .. }) => Err(format!("powered off: {reason}")),
             Some(CheckInReply::Refuse { reason, .. }) => Err(format!("refused: {reason}")),
             None => Err(format!("the check-in was answered with {} and no order", reply.status())),
         }
+    }
+
+    async fn erase(&self, line: &Line, devices: &[String], method: EraseMethod) {
+        let technique = if method == EraseMethod::Quick { Technique::Signatures } else { Technique::Overwrite };
+        let begun = |device: &String| DiskReport { device: device.clone(), method: Some(technique), ..DiskReport::default() };
+        let disks = devices.iter().map(begun).collect();
+        let mut report = EraseReport { boot_id: line.boot_id.clone(), finished: false, disks };
+        self.enter(Stage::Write).await;
+        for index in 0..devices.len() {
+            // Like the script, it goes on whether or not it is heard.
+            let _ = line.post("erasure", &report, 1).await;
+            self.take_time().await;
+            let disk = &mut report.disks[index];
+            match self.faults().failing_disk.is_some_and(|name| name == disk.device) {
+                true => disk.problem = Some("dd: error writing: Input/output error".to_owned()),
+                false => self.state.send_modify(|state| {
+                    let serial = relabel(state, &disk.device, None);
+                    (disk.verified, disk.bytes_done) = (serial.is_some(), u64::MAX);
+                    state.wipes.extend(serial);
+                }),
+            }
+        }
+        self.enter(Stage::Finish).await;
+        let _ = line.post("erasure", &EraseReport { finished: true, ..report }, usize::MAX).await;
     }
 
     async fn fetch_and_wipe(&self, line: &Line, order: Order) -> Result<Bytes, Problem> {

@@ -88,7 +88,7 @@ impl SimServer {
         self.machine.state.borrow().installs.clone()
     }
 
-    /// The serials of the other disks that it was ordered to wipe.
+    /// The serials of the disks that it has wiped or erased, besides those that it installed on.
     pub fn wipes(&self) -> Vec<String> {
         self.machine.state.borrow().wipes.clone()
     }

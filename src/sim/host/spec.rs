@@ -106,6 +106,8 @@ pub struct HostFaults {
     /// The installer fails with this in its log, after it has begun to write.
     pub installer_error: Option<String>,
     pub loses_finished_report: bool,
+    /// The device that an erasure cannot write to.
+    pub failing_disk: Option<String>,
     /// The firmware prefers the CD at the restart after the install.
     pub boots_cd_again: bool,
     /// An image pull fails again and again, until this is cleared.

@@ -5,7 +5,7 @@ use askama::Template;
 use super::fleet::Listing;
 use crate::batches::view::{BatchState, BatchView};
 use crate::batches::{self, PaceChange, results};
-use crate::edge::results_file;
+use crate::edge::spreadsheet_file;
 use crate::enrollment::EnrollmentFilter;
 use crate::model::batch::Kind;
 use crate::model::page::{DEFAULT_PAGE_SIZE, Page};
@@ -100,5 +100,5 @@ fn back_to(visit: &Visit, batch: &BatchView) -> Shown {
 }
 
 pub async fn export(visit: Visit) -> Shown {
-    Ok(results_file(results::csv(&visit.service, &visit.caller, &visit.key).await?))
+    Ok(spreadsheet_file("results", results::csv(&visit.service, &visit.caller, &visit.key).await?))
 }

@@ -191,7 +191,7 @@ pub async fn remove(mut visit: Visit) -> Shown {
     let host = hosts::show(&visit.service, &visit.caller, &visit.key).await?;
     if visit.place.is_post {
         let (force, keep_node) = (visit.form.flag("force"), visit.form.flag("keep_node"));
-        let asked = Remove { confirm: visit.form.value("confirm").to_owned(), force, keep_node, timeout: None };
+        let asked = Remove { confirm: visit.form.value("confirm").to_owned(), force, keep_node, ..Remove::default() };
         let outcome = removal::start(&visit.service, &visit.caller, &visit.key, &asked).await;
         if visit.form.absorb(outcome)?.is_some() {
             return visit.go(&format!("hosts/{}", host.id));

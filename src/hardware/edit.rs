@@ -1,0 +1,97 @@
+//! Changing what is on record for a machine. The machine itself is not touched.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::view::MachineView;
+use crate::access::Caller;
+use crate::access::refusal::Refusal;
+use crate::hosts::edit::BmcChange;
+use crate::hosts::machine_lookup::{Located, find_machine};
+use crate::hosts::validation::bmc_problems;
+use crate::model::code::Code;
+use crate::model::node;
+use crate::model::text::{FieldError, joined};
+use crate::model::token::Role;
+use crate::registry::Service;
+use crate::store::retry_on_conflict;
+
+const MAX_LABELS: usize = 64;
+
+/// What is left out stays as it is.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct MachineChange {
+    /// True says that it is free: it may be powered off as it was last seen running, and be chosen for enrolling.
+    pub spare: Option<bool>,
+    /// Merged into its own; null removes one.
+    pub labels: BTreeMap<String, Option<String>>,
+    pub bmc: Option<BmcChange>,
+}
+
+pub async fn edit(
+    service: &Service,
+    caller: &Caller,
+    name: &str,
+    change: &MachineChange,
+) -> Result<MachineView, Refusal> {
+    caller.require(Role::Operator)?;
+    let id = retry_on_conflict(|| async {
+        let mut found = find_machine(&service.store, caller, name).await?;
+        // A spare is every cluster's.
+        if found.host.is_none() || change.spare.is_some() {
+            caller.require_every_cluster()?;
+        }
+        let changes = apply(service, &mut found, change).await?;
+        if !changes.is_empty() {
+            let event = found.event("machine.changed", format!("{}: {}", found.machine.name(), joined(changes)));
+            service.store.begin().put(&mut found.machine).event(event.by(caller.name())).finish().await?;
+        }
+        Ok::<_, Refusal>(found.machine.id().clone())
+    })
+    .await?;
+    super::show(service, caller, id.as_str()).await
+}
+
+/// Returns what was done, in words.
+async fn apply(service: &Service, found: &mut Located, change: &MachineChange) -> Result<Vec<&'static str>, Refusal> {
+    let mut changes = Vec::new();
+    if let Some(is_spare) = change.spare {
+        if is_spare {
+            require_free(service, found).await?;
+        }
+        found.machine.set_spare(is_spare, service.clock.now());
+        changes.push(if is_spare { "marked as spare" } else { "marked as not spare" });
+    }
+    if !change.labels.is_empty() {
+        let labels = &mut found.machine.labels;
+        for (key, value) in change.labels.clone() {
+            match value {
+                Some(value) => labels.insert(key, value),
+                None => labels.remove(&key),
+            };
+        }
+        if labels.len() > MAX_LABELS {
+            return Err(FieldError::new("labels", format!("a machine has at most {MAX_LABELS} labels")).into());
+        }
+        Refusal::unless_empty(node::problems(labels, &[]))?;
+        changes.push("changed its labels");
+    }
+    if let Some(bmc) = change.bmc.clone() {
+        let bmc = bmc.applied_to(found.machine.bmc().cloned())?;
+        Refusal::unless_empty(bmc_problems(service, &bmc).await?)?;
+        found.machine.set_bmc(Some(bmc));
+        changes.push("changed its BMC");
+    }
+    Ok(changes)
+}
+
+async fn require_free(service: &Service, found: &Located) -> Result<(), Refusal> {
+    if let Some(host) = found.host.as_ref().filter(|host| host.was_installed) {
+        let message = format!("this machine is the host {} of the cluster {}", host.hostname, host.cluster);
+        return Err(Refusal::conflict(Code::AlreadyANode, message, "It becomes a spare when that host is removed."));
+    }
+    found.require_idle(&service.store).await
+}
