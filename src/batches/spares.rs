@@ -57,6 +57,13 @@ pub struct FromSpares {
     pub settings: Map<String, Value>,
 }
 
+/// A request's fields as `settings`.
+pub fn shared_settings(request: &EnrollmentRequest) -> Map<String, Value> {
+    let mut fields = json!(request).as_object().cloned().unwrap_or_default();
+    fields.remove("hostname");
+    fields
+}
+
 /// Stores the plan and returns at once; the leader checks its hosts.
 pub async fn plan(service: &Service, caller: &Caller, asked: &FromSpares) -> Result<PlanView, Refusal> {
     caller.require(Role::Operator)?;
@@ -65,7 +72,8 @@ pub async fn plan(service: &Service, caller: &Caller, asked: &FromSpares) -> Res
         return Err(FieldError::new("count", format!("give 1 to {MAX_ROWS}")).into());
     }
     let template = template(service, caller, asked).await?;
-    let unknown = || FieldError::new("settings.cluster", format!("no cluster named {} is registered", template.cluster));
+    let unknown =
+        || FieldError::new("settings.cluster", format!("no cluster named {} is registered", template.cluster));
     let cluster = service.store.get::<ClusterSpec>(template.cluster.as_str()).await?.ok_or_else(unknown)?;
     let spares = choose(service, caller, asked).await?;
     let mut taken = Taken::read(service, &cluster, &template).await?;

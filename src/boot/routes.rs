@@ -115,7 +115,10 @@ async fn erasure(State(service): State<Arc<Service>>, Caller { secret, key }: Ca
         Ok(Json(report)) => report,
         Err(rejection) => return rejection.into_response(),
     };
-    host_calls::report_erasure(&service, &secret, key.as_deref(), &report).await.map(|()| StatusCode::NO_CONTENT).into_response()
+    host_calls::report_erasure(&service, &secret, key.as_deref(), &report)
+        .await
+        .map(|()| StatusCode::NO_CONTENT)
+        .into_response()
 }
 
 /// The installer retries a 503 for ever and gives up at a 404.

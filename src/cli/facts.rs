@@ -6,8 +6,9 @@ use crate::enrollment::checks::{CheckReport, CheckStatus};
 use crate::live::check_in::{FindingOutcome, Inspection};
 use crate::model::bmc::Fingerprint;
 use crate::model::held_csr::HeldCsr;
-use crate::model::machine::{Drive, Machine};
+use crate::model::machine::{Drive, Machine, Nic};
 use crate::model::names::{Hostname, Name};
+use crate::model::network::Mac;
 use crate::model::text::joined;
 
 pub fn machine(machine: &Machine, warnings: &[String]) -> anyhow::Result<()> {
@@ -16,20 +17,24 @@ pub fn machine(machine: &Machine, warnings: &[String]) -> anyhow::Result<()> {
         ("Serial", machine.serial.clone()),
         ("Service tag", machine.sku.clone()),
         ("UUID", machine.uuid.clone()),
-        ("Power", Some(format!("{:?}", machine.power).to_lowercase())),
+        ("Power", Some(machine.power.as_str().to_owned())),
         ("Architecture", machine.architecture.map(|architecture| architecture.to_string())),
+        ("Processors", machine.processors()),
+        ("Memory", machine.memory()),
+        ("BIOS", machine.bios.clone()),
         ("Secure Boot", machine.secure_boot.map(|on| if on { "on" } else { "off" }.to_owned())),
         ("BMC", both(&machine.bmc_model, &machine.bmc_firmware)),
         ("System", Some(machine.endpoint.clone())),
         ("Fingerprint", machine.fingerprint.as_ref().map(Fingerprint::to_string)),
         ("Profile", Some(machine.profile.clone())),
-        ("Boot methods", Some(joined(&machine.boot_methods)).filter(|methods| !methods.is_empty())),
-        ("Slot", Some(machine.slot.clone()).filter(|slot| !slot.is_empty())),
+        ("Boot methods", Some(joined(&machine.boot_methods))),
+        ("Slot", Some(machine.slot.clone())),
     ];
-    let lists = (machine.macs.iter().map(|mac| ("MAC", mac.to_string())))
+    let port = |mac: &Mac| machine.nics.iter().find(|nic| nic.mac == *mac).map_or(mac.to_string(), Nic::to_string);
+    let lists = (machine.macs.iter().map(|mac| ("MAC", port(mac))))
         .chain(machine.drives.iter().map(|drive| (if drive.is_volume { "Volume" } else { "Drive" }, describe(drive))))
         .chain(warnings.iter().map(|warning| ("Warning", warning.clone())));
-    let known = facts.into_iter().filter_map(|(name, value)| Some((name, value?)));
+    let known = facts.into_iter().filter_map(|(name, value)| Some((name, value.filter(|it| !it.is_empty())?)));
     output::print_table(&[], known.chain(lists).map(|(name, value)| vec![name.to_owned(), value]))
 }
 

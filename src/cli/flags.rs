@@ -10,6 +10,7 @@ use super::client::Client;
 use super::input;
 use super::output::Usage;
 use crate::app::settings::parse_seconds;
+use crate::hosts::edit::BmcChange;
 use crate::model::bmc::{BmcRequest, BmcTls, Fingerprint, ca_certificates};
 use crate::model::bmc_address::BmcAddress;
 use crate::model::boot_method::BootMethod;
@@ -108,6 +109,44 @@ impl BmcArgs {
         }
         let username = username_or_ask(self.bmc_username, "give --credential, or --bmc-username and a password")?;
         Ok(Some(BmcRequest { username: Some(username), password: Some(input::bmc_password()?), ..request }))
+    }
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "BMC")]
+pub struct BmcChangeArgs {
+    /// Its new address. With a username and password, give --bmc-username too
+    #[arg(long, value_name = "ADDRESS", value_parser = AddressParser)]
+    bmc: Option<BmcAddress>,
+    /// A stored login for the BMC
+    #[arg(long, value_name = "NAME", conflicts_with = "bmc_username")]
+    credential: Option<Name>,
+    /// The BMC's user, whose password comes from RACKJOIN_BMC_PASSWORD, a prompt or standard input
+    #[arg(long, alias = "username", value_name = "NAME")]
+    bmc_username: Option<String>,
+    /// A profile, in place of the one that recognises the BMC
+    #[arg(long, value_name = "NAME")]
+    bmc_profile: Option<Name>,
+    #[command(flatten)]
+    tls: BmcTlsArgs,
+    /// Go back to the pinned BMC certificate, or the first one seen
+    #[arg(long, conflicts_with = "bmc_tls")]
+    bmc_pin: bool,
+    /// How it is booted from now on: virtual_media, http, ipxe or manual
+    #[arg(long, value_name = "METHOD")]
+    boot: Option<BootMethod>,
+}
+
+impl BmcChangeArgs {
+    /// clap makes no group of a struct that flattens another.
+    pub const FLAGS: [&str; 7] = ["bmc", "credential", "bmc_username", "bmc_profile", "bmc_tls", "bmc_pin", "boot"];
+
+    pub fn change(self) -> anyhow::Result<Option<BmcChange>> {
+        let Self { bmc: address, credential, bmc_username: username, bmc_profile: profile, tls, bmc_pin, boot } = self;
+        let tls = tls.given()?.or(bmc_pin.then_some(BmcTls::Pin));
+        let password = username.as_ref().map(|_| input::bmc_password()).transpose()?;
+        let change = BmcChange { address, username, password, credential, profile, profile_overrides: None, tls, boot };
+        Ok((change != BmcChange::default()).then_some(change))
     }
 }
 

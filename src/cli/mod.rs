@@ -20,6 +20,7 @@ mod inventory;
 mod iso;
 mod key;
 mod local;
+mod machine;
 mod output;
 mod progress;
 mod serve;
@@ -69,6 +70,9 @@ enum Command {
     /// List, change, reinstall, adopt and remove hosts
     #[command(subcommand)]
     Host(Box<host::Command>),
+    /// Discover machines, mark them as spare, switch their power and erase their disks
+    #[command(subcommand)]
+    Machine(Box<machine::Command>),
     /// Manage the hosted clusters that hosts join
     #[command(subcommand)]
     Cluster(Box<cluster::Command>),
@@ -154,6 +158,7 @@ async fn run(matches: ArgMatches) -> anyhow::Result<()> {
         Command::Cancel(target) => enrollments::act(&client()?, target, "cancel", cli.json).await,
         Command::Batch(command) => batch::run(&client()?, *command, cli.json).await,
         Command::Host(command) => host::run(&client()?, *command, cli.json).await,
+        Command::Machine(command) => machine::run(&client()?, *command, cli.json).await,
         Command::Cluster(command) => cluster::run(&client()?, *command, cli.json).await,
         Command::Image(command) => image::run(&client()?, command, cli.json).await,
         Command::Credential(command) => credential::run(&client()?, command, cli.json).await,

@@ -25,6 +25,11 @@ pub fn remark(text: impl std::fmt::Display) {
     drop(writeln!(std::io::stderr(), "{}", printable(&text.to_string())));
 }
 
+/// As it is: the service has made it safe.
+pub fn print_csv(csv: &[u8]) -> anyhow::Result<()> {
+    Ok(std::io::stdout().write_all(csv)?)
+}
+
 pub fn print_json(value: &impl serde::Serialize) -> anyhow::Result<()> {
     print(serde_json::to_string_pretty(value)?)
 }

@@ -6,6 +6,7 @@ use std::io::IsTerminal;
 use std::time::{Duration, Instant};
 
 use indicatif::{MultiProgress, ProgressBar};
+use serde::de::DeserializeOwned;
 
 use super::client::{Client, Unreachable};
 use super::output::{printable, remark};
@@ -55,17 +56,29 @@ pub async fn follow_all(
     }
 }
 
-pub async fn follow_removal(client: &Client, mut removal: RemovalView) -> anyhow::Result<RemovalView> {
+pub async fn follow_removal(client: &Client, removal: RemovalView) -> anyhow::Result<RemovalView> {
+    let status = |it: &RemovalView| {
+        (it.state == RemovalState::Removing).then(|| format!("{}  {}", it.hostname, removal_step(it)))
+    };
+    follow(client, &["hosts", removal.host.clone().as_str(), "removal"], removal, status).await
+}
+
+/// Reads `path` again and shows its `status`, until it has none.
+pub async fn follow<T: DeserializeOwned>(
+    client: &Client,
+    path: &[&str],
+    mut job: T,
+    status: impl Fn(&T) -> Option<String>,
+) -> anyhow::Result<T> {
     let mut shown = String::new();
-    while removal.state == RemovalState::Removing {
-        let line = format!("  {}  {}", removal.hostname, removal_step(&removal));
+    while let Some(line) = status(&job) {
         if std::mem::replace(&mut shown, line) != shown {
-            remark(&shown);
+            remark(format!("  {shown}"));
         }
         tokio::time::sleep(POLL_INTERVAL).await;
-        removal = patiently(async || client.get(&["hosts", removal.host.as_str(), "removal"]).await).await?;
+        job = patiently(async || client.get(path).await).await?;
     }
-    Ok(removal)
+    Ok(job)
 }
 
 pub fn removal_step(removal: &RemovalView) -> String {

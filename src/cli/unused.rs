@@ -53,9 +53,12 @@ impl Given<'_> {
             ("json", ["serve"]) => "for logs in JSON, give --log-format json",
             ("json", ["completions"]) => "it prints a script",
             ("json", ["batch", "export"]) => "it prints CSV; `rackjoin batch show --json` prints JSON",
+            ("json", ["machine", "list"]) if has("csv") => "--csv prints CSV",
             ("json", ["backup"]) if self.values("file").any(|file| file == "-") => "it prints the backup itself",
             ("bmc_username", ["enroll"] | ["host", "adopt"]) if !has("bmc") => "it needs --bmc",
-            ("bmc_username", ["enroll"] | ["host", "adopt"]) if has("credential") => "--credential is the login",
+            ("bmc_username", ["enroll"] | ["host", "adopt"] | ["machine", "add"]) if has("credential") => {
+                "--credential is the login"
+            }
             ("cluster", _) if names_an_id("enrollment") || names_an_id("host") => "an id needs no cluster",
             _ => return None,
         })

@@ -88,7 +88,8 @@ impl Sweep {
     pub async fn run(&self) -> Result<(), StoreError> {
         let mut open = self.probe_all().await?;
         self.put_doubtful_last(&mut open).await?;
-        let (mut tasks, mut standings) = (JoinSet::new(), Vec::from_iter(self.0.credentials.iter().map(|it| self.recall(it))));
+        let (mut tasks, mut standings) =
+            (JoinSet::new(), Vec::from_iter(self.0.credentials.iter().map(|it| self.recall(it))));
         // What one credential opens takes a rejection off another's streak, which may then go on.
         loop {
             let before = open.len();
@@ -112,11 +113,18 @@ impl Sweep {
             let mut progress = progress.lock();
             (progress.plan(service.bmcs.policy(), &credentials), progress.port)
         };
-        let pins: HashMap<String, Fingerprint> =
-            service.store.all::<Pin>().await?.into_iter().map(|pin| (pin.record.authority, pin.record.fingerprint)).collect();
+        let pins: HashMap<String, Fingerprint> = service
+            .store
+            .all::<Pin>()
+            .await?
+            .into_iter()
+            .map(|pin| (pin.record.authority, pin.record.fingerprint))
+            .collect();
         let pinned: HashSet<_> = pins.values().cloned().collect();
-        let targets: Vec<(IpAddr, BmcAddress)> =
-            addresses.into_iter().filter_map(|ip| Some((ip, SocketAddr::new(ip, port).to_string().parse().ok()?))).collect();
+        let targets: Vec<(IpAddr, BmcAddress)> = addresses
+            .into_iter()
+            .filter_map(|ip| Some((ip, SocketAddr::new(ip, port).to_string().parse().ok()?)))
+            .collect();
         let probes = futures::stream::iter(targets).map(|(ip, address)| {
             let service = service.clone();
             async move { (service.bmcs.probe(&address).await, ip, address) }
@@ -183,7 +191,8 @@ impl Sweep {
         tasks: &mut JoinSet<()>,
     ) {
         let is_due = |bmc: &&Candidate| credential.spec.may_be_sent_to(bmc.ip) && !self.has_rejected(bmc, credential);
-        let mut queue: VecDeque<_> = open.iter().filter(is_due).filter(|_| !credential.is_suspended()).cloned().collect();
+        let mut queue: VecDeque<_> =
+            open.iter().filter(is_due).filter(|_| !credential.is_suspended()).cloned().collect();
         let (mut trying, mut settled) = (FuturesUnordered::new(), HashSet::new());
         loop {
             // Every login that is under way may turn out to be one more rejection.

@@ -80,7 +80,8 @@ impl DiscoveryView {
         }
         let with = |novelty| self.machines.iter().filter(|machine| machine.novelty == novelty).count();
         let (machines, new, moved) = (self.machines.len(), with(Novelty::New), with(Novelty::Moved));
-        let outside = if outside > 0 { format!("; {outside} more are outside the allowed networks") } else { String::new() };
+        let outside =
+            if outside > 0 { format!("; {outside} more are outside the allowed networks") } else { String::new() };
         format!(
             "found {machines} machines ({new} new, {moved} moved); of {addresses} addresses, {} need a person, \
              {others} are no BMC and {silent} are silent{outside}",

@@ -5,9 +5,9 @@ use serde::{Deserialize, Serialize};
 use url::Url;
 use utoipa::ToSchema;
 
+use super::intake;
 use super::record::{Enrollment, Erasure, Illegal, Origin};
 use super::view::EnrollmentView;
-use super::intake;
 use crate::access::refusal::Refusal;
 use crate::access::{Caller, lookup};
 use crate::hosts::machine_lookup::{find_machine, locate};

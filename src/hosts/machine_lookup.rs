@@ -82,7 +82,9 @@ impl Located {
         let expected = self.confirmation(store).await?;
         if expected == self.machine.id().as_str() {
             let complaint = || format!("no serial is this machine's alone, so repeat its id, {expected}, to confirm");
-            return (typed.trim() == expected).then_some(None).ok_or_else(|| FieldError::new("confirm", complaint()).into());
+            return (typed.trim() == expected)
+                .then_some(None)
+                .ok_or_else(|| FieldError::new("confirm", complaint()).into());
         }
         let serial = self.machine.serials().iter().find(|serial| same_serial(serial, typed));
         let complaint = || FieldError::new("confirm", format!("repeat the serial, {expected}, to confirm"));

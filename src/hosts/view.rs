@@ -120,6 +120,10 @@ pub struct BmcView {
 }
 
 impl BmcView {
+    pub fn login(&self) -> Option<String> {
+        self.credential.as_ref().map(|name| format!("credential {name}")).or(self.username.clone())
+    }
+
     pub fn new(bmc: &BmcRequest, machine: Option<&Machine>) -> Self {
         let seen = machine.and_then(|machine| machine.fingerprint.clone());
         let (tls, fingerprint) = match &bmc.tls {

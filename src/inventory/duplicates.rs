@@ -39,7 +39,13 @@ fn keys(draft: &Draft) -> Vec<(&'static str, Key)> {
     let mut keys = Vec::new();
     keys.extend(hostname.iter().map(|name| ("hostname", ("hostname", cluster.clone(), name.to_string()))));
     keys.extend(request.bmc.iter().map(|bmc| ("bmc.address", ("BMC address", None, bmc.address.to_string()))));
-    keys.extend(request.serial.iter().chain(&request.machine).map(|serial| ("serial", ("serial", None, serial.trim().to_uppercase()))));
+    keys.extend(
+        request
+            .serial
+            .iter()
+            .chain(&request.machine)
+            .map(|serial| ("serial", ("serial", None, serial.trim().to_uppercase()))),
+    );
     for (field, addresses) in [("addresses", &request.addresses), ("network.addresses", &network.addresses)] {
         keys.extend(addresses.iter().map(|address| (field, ("address", cluster.clone(), address.ip.to_string()))));
     }

@@ -33,7 +33,8 @@ pub trait Job: Record + Sync {
 }
 
 pub fn busy_with(kind: JobKind, job: &Id) -> Failure {
-    let hint = if kind == JobKind::PowerAction { "Wait for that to end." } else { "Wait for that to end, or cancel it." };
+    let hint =
+        if kind == JobKind::PowerAction { "Wait for that to end." } else { "Wait for that to end, or cancel it." };
     Failure::new(Code::HostBusy, format!("the machine is busy with the {} {job}", kind.noun()), hint)
 }
 

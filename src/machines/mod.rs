@@ -36,7 +36,7 @@ pub async fn after_restore(store: &Store) -> Result<(), StoreError> {
         let mut page = store.machines(cursor.as_deref()).await?;
         let mut commit = store.begin();
         for machine in &mut page.items {
-            if machine.forget_start() {
+            if machine.note_restore() {
                 commit.put(machine);
             }
         }

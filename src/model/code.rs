@@ -261,7 +261,7 @@ codes! {
     "Machines" {
         MachineAmbiguous "machine_ambiguous" "Several machines show that serial" "Name the machine by its id" see "machines.md",
         MachineMoved "machine_moved" "A known machine answers at a new address, which could not be followed" "Make sure that it is the same machine, then change its BMC address" see "machines.md#discovery",
-        NotEnoughSpares "not_enough_spares" "There are fewer free spares, names or addresses than were asked for" "Mark more machines as spare, or ask for fewer" see "machines.md#enrolling-spares",
+        NotEnoughSpares "not_enough_spares" "There are fewer spares than were asked for" "Mark more machines as spare, or ask for fewer" see "machines.md#enrolling-spares",
         DiskNotErased "disk_not_erased" "A disk failed, kept a marker, or was not finished" "Erase it again, or take it out and destroy it" see "machines.md#erasing",
     }
     "Plans and batches" {

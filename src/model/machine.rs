@@ -68,6 +68,19 @@ impl Machine {
         self.sku.as_deref().or(self.serial.as_deref())
     }
 
+    /// "2 × Xeon Gold 6338, 64 cores".
+    pub fn processors(&self) -> Option<String> {
+        let model = self.cpu_model.as_deref();
+        let sockets =
+            self.cpus.map(|count| format!("{count} × {}", model.unwrap_or("CPU"))).or(model.map(str::to_owned));
+        let facts = joined(sockets.into_iter().chain(self.cores.map(|cores| format!("{cores} cores"))));
+        (!facts.is_empty()).then_some(facts)
+    }
+
+    pub fn memory(&self) -> Option<String> {
+        self.memory_bytes.map(gibibytes)
+    }
+
     /// What to try if the machine did not start from its virtual CD.
     pub fn other_boot_targets(&self) -> Option<String> {
         let [used, others @ ..] = self.boot_targets.as_slice() else { return None };
@@ -135,6 +148,20 @@ pub struct SeenByLinux {
     pub memory_bytes: Option<u64>,
     pub disks: Vec<Disk>,
     pub nics: Vec<Nic>,
+}
+
+impl SeenByLinux {
+    pub fn facts(&self) -> Vec<(&'static str, String)> {
+        let threads = self.threads.map(|threads| ("Threads", threads.to_string()));
+        let memory = self.memory_bytes.map(|bytes| ("Memory", gibibytes(bytes)));
+        let disks = self.disks.iter().map(|disk| ("Disk", disk.to_string()));
+        let nics = self.nics.iter().map(|nic| ("Interface", nic.to_string()));
+        threads.into_iter().chain(memory).chain(disks).chain(nics).collect()
+    }
+}
+
+fn gibibytes(bytes: u64) -> String {
+    format!("{:.0} GiB", bytes as f64 / f64::from(1 << 30))
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]

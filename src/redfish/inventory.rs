@@ -198,7 +198,8 @@ impl<'a> Reader<'a> {
         }
         if drives.is_empty() {
             for controller in self.members(system.at("SimpleStorage")).await {
-                drives.extend(controller.at("Devices").list().iter().take(READ_LIMIT).filter_map(drive));
+                let devices = controller.at("Devices").list().iter().take(READ_LIMIT).filter_map(drive);
+                drives.extend(devices.filter(|device| !is_virtual_media(device)));
             }
         }
         drives
@@ -229,6 +230,12 @@ fn drive(body: &Value) -> Option<Drive> {
     };
     let is_there = drive.size_bytes.is_some() || drive.serial.is_some() || drive.model.is_some();
     (is_there && !body.at("Status/State").is("Absent")).then_some(drive)
+}
+
+/// Some BMCs list their own CD and disk slots. A RAID volume may be called virtual too, but is not on USB.
+fn is_virtual_media(drive: &Drive) -> bool {
+    let starts = |text: &Option<String>, word| text.as_ref().is_some_and(|text| text.to_lowercase().starts_with(word));
+    starts(&drive.name, "usb") && starts(&drive.model, "virtual")
 }
 
 /// In the spelling that Linux uses.

@@ -57,13 +57,15 @@ impl Bmcs {
 }
 
 fn judge(reply: &Reply, fingerprint: Option<Fingerprint>) -> Probe {
-    let lists_systems = reply.body.at("Systems").link().is_some_and(|path| path.to_lowercase().starts_with("/redfish/"));
+    let lists_systems =
+        reply.body.at("Systems").link().is_some_and(|path| path.to_lowercase().starts_with("/redfish/"));
     let speaks_redfish =
         reply.header("odata-version").is_some() || !reply.body.at("error/@Message.ExtendedInfo").is_null();
     match fingerprint {
         Some(fingerprint) if reply.is_success() && lists_systems => Probe::Bmc(fingerprint),
         _ if speaks_redfish && matches!(reply.status, 401 | 403 | 429 | 500..) => {
-            let message = format!("its Redfish service root answers {} without a login, so none was sent", reply.status);
+            let message =
+                format!("its Redfish service root answers {} without a login, so none was sent", reply.status);
             let hint = "Discover again later or, if it is a BMC of yours, add it with `rackjoin machine add`.";
             Probe::Doubtful(BmcError::new(Cause::Refused, message).or_hint(Some(hint)))
         }

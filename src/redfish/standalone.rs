@@ -18,7 +18,8 @@ pub struct Standalone {
 impl Standalone {
     /// For booting the machine that the BMC shows now.
     pub fn new(bmc: &Bmc, act: Act, serial: Option<String>, force_power_off: bool) -> Self {
-        let plain = Order::new(crate::safety::JobKind::Enrollment, Id::generate(), Seq::default(), Scope::EVERY_CLUSTER);
+        let plain =
+            Order::new(crate::safety::JobKind::Enrollment, Id::generate(), Seq::default(), Scope::EVERY_CLUSTER);
         let order = Order { erases: true, serial, force_power_off, ..plain };
         let mut known = MachineRecord::first_seen(&bmc.sighting(), &[]);
         known.take(&order.job, true);

@@ -16,9 +16,8 @@ use crate::enrollment::{Erasure, erasure};
 use crate::hosts::{Host, being_enrolled, find, require_confirmation};
 use crate::ignition;
 use crate::model::cluster::ClusterSpec;
-use crate::model::erasure::{DiskSelection, EraseMethod};
-use crate::safety::MachineRecord;
 use crate::model::code::Code;
+use crate::model::erasure::{DiskSelection, EraseMethod};
 use crate::model::failure::Failure;
 use crate::model::id::Id;
 use crate::model::names::{Hostname, Name};
@@ -26,6 +25,7 @@ use crate::model::request::LONGEST_TIMEOUT_SECONDS;
 use crate::model::text::FieldError;
 use crate::model::token::Role;
 use crate::registry::Service;
+use crate::safety::MachineRecord;
 use crate::store::{Store, StoreError, Stored, retry_on_conflict};
 
 const DEFAULT_TIMEOUT_SECONDS: u32 = 60 * 60;
@@ -85,7 +85,7 @@ impl RemovalView {
             state,
             step: removal.step(),
             force: takedown.force,
-            erase: removal.erase.is_some() || removal.erasure.is_some(),
+            erase: removal.erase.is_some(),
             erasure: removal.erasure.clone(),
             error,
             delayed_by: removal.delay.as_ref().map(|delay| delay.failure.clone()),

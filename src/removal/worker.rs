@@ -8,8 +8,8 @@ use tokio::sync::Notify;
 use super::record::Removal;
 use super::save;
 use crate::enrollment::{Erasure, Origin, erasure};
-use crate::hosts::{Host, node_named};
 use crate::hosts::takedown::{self, Stage};
+use crate::hosts::{Host, node_named};
 use crate::model::code::Code;
 use crate::model::request::EnrollmentRequest;
 use crate::registry::Service;
@@ -124,7 +124,7 @@ async fn forget(service: &Service, mut removal: Stored<Removal>, host: Stored<Ho
         commit.put_enrollment(&mut enrollment);
     }
     machine.note_removal(&host.cluster, &host.hostname, has_shut_down);
-    match removal.erase.take() {
+    match removal.erase.clone() {
         Some(erase) if has_shut_down => {
             let (actor, scope, old) = (removal.created_by.clone(), removal.scope.clone(), &host.settings);
             let (iso, ignore_checks) = (old.iso, old.ignore_checks.clone());

@@ -108,7 +108,9 @@ impl Denial {
     pub(super) fn written_since(order: &Order, entry: &Entry) -> Self {
         let what = match (&entry.deed, entry.host()) {
             (_, Some((cluster, _))) if !order.scope.includes(cluster) => return Self::Outdated(belongs_elsewhere()),
-            (Deed::Written(enrollment), Some((_, name))) => format!("enrollment {enrollment} has written {name}'s disk"),
+            (Deed::Written(enrollment), Some((_, name))) => {
+                format!("enrollment {enrollment} has written {name}'s disk")
+            }
             (_, Some((_, hostname))) => format!("this machine has been adopted as {hostname}"),
             (_, None) => "this machine has been erased".to_owned(),
         };
@@ -121,8 +123,12 @@ impl Denial {
 
     pub(super) fn not_for_a_source(entry: &Entry) -> Self {
         let (code, what) = match (&entry.deed, entry.host()) {
-            (Deed::Removed, Some((_, name))) => (Code::HostRemoved, format!("this was the host {name}, which was removed")),
-            (_, Some((cluster, name))) => (Code::AlreadyANode, format!("this machine was installed as {name} in {cluster}")),
+            (Deed::Removed, Some((_, name))) => {
+                (Code::HostRemoved, format!("this was the host {name}, which was removed"))
+            }
+            (_, Some((cluster, name))) => {
+                (Code::AlreadyANode, format!("this machine was installed as {name} in {cluster}"))
+            }
             (_, None) => (Code::HostRemoved, "this machine was erased".to_owned()),
         };
         Self::Outdated(Failure::new(

@@ -455,6 +455,11 @@ impl MachineRecord {
         had_started
     }
 
+    /// It may have been switched, and put to other use, since the backup. Returns whether that changed anything.
+    pub fn note_restore(&mut self) -> bool {
+        self.forget_start() | self.power.take().is_some()
+    }
+
     /// To be stored with the permit.
     pub fn note_write(
         &mut self,

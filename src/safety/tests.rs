@@ -28,7 +28,10 @@ struct Case {
 
 impl Case {
     fn new(uuid: Option<&str>, serial: Option<&str>) -> Self {
-        let order = Order { erases: true, ..Order::new(crate::safety::JobKind::Enrollment, Id::generate(), Seq(10), Scope::EVERY_CLUSTER) };
+        let order = Order {
+            erases: true,
+            ..Order::new(crate::safety::JobKind::Enrollment, Id::generate(), Seq(10), Scope::EVERY_CLUSTER)
+        };
         let seen = running("here", uuid, serial);
         let mut known = MachineRecord::first_seen(&seen, &[]);
         known.take(&order.job, true);
@@ -78,7 +81,7 @@ fn new_adapters_make_another_machine_of_one_with_no_uuid_but_its_history_stays()
     };
     let (old, new) = (with_mac("02:00:00:00:00:01"), Sighting::at_bmc(&with_mac("02:00:00:00:00:02")));
     let mut known = MachineRecord::first_seen(&Sighting::at_bmc(&old), &[]);
-    known.note_removal(&"c".parse().unwrap(), &"w".parse().unwrap());
+    known.note_removal(&"c".parse().unwrap(), &"w".parse().unwrap(), true);
     for hardware in [old.clone(), Machine { macs: Vec::new(), ..old }] {
         known.describe(&Sighting::at_bmc(&hardware), &hardware, NOW);
         assert_eq!(known.likeness(&new), Likeness::Different);

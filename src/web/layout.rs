@@ -46,6 +46,7 @@ pub enum Section {
     Fleet,
     Enroll,
     Hosts,
+    Machines,
     Batches,
     Clusters,
     Images,
@@ -71,6 +72,7 @@ fn menu(caller: &Caller) -> Vec<Vec<Entry>> {
             (Section::Fleet, "./", "Fleet", true),
             (Section::Enroll, "enroll", "Enroll", may_operate),
             (Section::Hosts, "hosts", "Hosts", true),
+            (Section::Machines, "machines", "Machines", true),
             (Section::Batches, "batches", "Batches", true),
         ],
         vec![

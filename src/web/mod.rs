@@ -50,6 +50,8 @@ pub struct Site {
 #[derive(Debug, Clone)]
 pub struct Demo {
     pub spares: Vec<Spare>,
+    /// The network and the port of their BMCs.
+    pub subnet: Option<(String, u16)>,
 }
 
 #[derive(Debug, Clone)]

@@ -4,8 +4,8 @@ use axum::routing::MethodFilter;
 use futures::future::BoxFuture;
 
 use super::pages::{
-    activity, batches, clusters, credentials, enroll, enrollments, fleet, hosts, images, plans, reference, setup,
-    sources, tokens, webhooks,
+    activity, batches, clusters, credentials, enroll, enrollments, fleet, hosts, images, machines, plans, reference,
+    setup, sources, tokens, webhooks,
 };
 use super::visit::{Shown, Visit};
 use super::{live, login};
@@ -41,6 +41,7 @@ pub fn all() -> Vec<Route> {
             "node_pool",
             "hostname",
             "serial",
+            "machine",
             "bmc.address",
             "bmc.credential",
         ]),
@@ -61,6 +62,26 @@ pub fn all() -> Vec<Route> {
         get("/hosts/{id}/remove", Operator, hosts::changes::remove),
         post("/hosts/{id}/remove", Operator, hosts::changes::remove),
         post("/hosts/{id}/removal/cancel", Operator, hosts::cancel_removal),
+        get("/machines", Viewer, machines::list).taking(&["search", "state", "label"]),
+        get("/machines.csv", Viewer, machines::export).taking(&["search", "state", "label"]),
+        get("/add-machine", Operator, machines::add),
+        post("/add-machine", Operator, machines::add),
+        get("/machines/{id}", Viewer, machines::show),
+        post("/machines/{id}/spare", Operator, machines::changes::set_spare),
+        get("/machines/{id}/edit", Operator, machines::changes::edit),
+        post("/machines/{id}/edit", Operator, machines::changes::edit),
+        get("/machines/{id}/power", Operator, machines::changes::power),
+        post("/machines/{id}/power", Operator, machines::changes::power),
+        get("/machines/{id}/erase", Operator, machines::changes::erase),
+        post("/machines/{id}/erase", Operator, machines::changes::erase),
+        get("/erasures/{id}", Viewer, machines::erasures::show),
+        post("/erasures/{id}/cancel", Operator, machines::erasures::cancel),
+        get("/discoveries", Viewer, machines::discoveries::list),
+        post("/discoveries", Operator, machines::discoveries::start),
+        get("/discoveries/{id}", Viewer, machines::discoveries::show),
+        post("/discoveries/{id}/spare", Operator, machines::discoveries::mark_spare),
+        get("/spares", Operator, plans::spares),
+        post("/spares", Operator, plans::spares),
         get("/import", Operator, plans::import_form),
         Route { body_limit: UPLOAD_LIMIT, ..post("/import", Operator, plans::import) },
         get("/upgrade", Operator, plans::upgrade_form),

@@ -100,6 +100,11 @@ impl Visit {
         self.caller.is_at_least(Role::Operator)
     }
 
+    /// Whether the caller may look after machines that are in no cluster.
+    pub fn may_operate_all(&self) -> bool {
+        self.may_operate() && self.caller.require_every_cluster().is_ok()
+    }
+
     pub fn is_admin(&self) -> bool {
         self.caller.is_at_least(Role::Admin)
     }

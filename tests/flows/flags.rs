@@ -25,6 +25,8 @@ fn leaves(command: &clap::Command) -> Vec<String> {
             "filter" => "role=worker".into(),
             "role" => "viewer".into(),
             "device" => "1".into(),
+            "action" => "on".into(),
+            "bmc" => "127.0.0.1:1 --credential a".into(),
             _ => arg.get_possible_values().first().map_or("a".into(), |value| value.get_name().to_owned()),
         };
         arg.get_long().map(|flag| format!("--{flag} ")).unwrap_or_default() + &value
@@ -51,6 +53,7 @@ async fn every_command_calls_the_server_that_it_is_given_or_refuses_the_flag() {
             ["enroll" | "restore", _] => "a",
             ["batch", "change"] => "--max-failures 1",
             ["host", "change"] => "--pool a",
+            ["machine", "change"] => "a --spare",
             ["source", "pull"] => "--dry-run",
             ["iso", "customize"] => "--karg a",
             _ => "",

@@ -19,6 +19,7 @@ mod hosts;
 mod intake;
 mod live_checks;
 mod logins;
+mod machines;
 mod operations;
 mod pages;
 mod power;

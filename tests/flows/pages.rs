@@ -2,10 +2,11 @@
 
 mod access;
 mod batches;
-mod browser;
+pub mod browser;
 mod checks;
 mod enrolling;
 mod fleet;
 mod hosts;
+mod machines;
 mod routes;
 mod sources;

@@ -74,6 +74,9 @@ impl World {
         let nodes = self.search_nodes(&call.order, (&machine, &seen), Some(&call.bmc));
         let seen = identify(Some(machine.clone()), self.database.machines_like(&seen), seen, true).seen;
         machine.observe(&seen);
+        let was_spare = machine.is_spare();
+        machine.note_power(&seen, self.now());
+        self.judge.happened.extend((was_spare && !machine.is_spare()).then_some("found again"));
         let verdict = authorize(act, &call.order, &machine, &seen, &nodes, self.now());
         self.database.put_machine(machine.record);
         Ok(verdict?)
@@ -107,6 +110,7 @@ impl World {
             if !machine.observe(&seen) && !act.stops() {
                 machine.confirm_start(now);
             }
+            machine.note_power(&seen, now);
             self.rack.servers[index].is_in_doubt &= !is_needed;
         }
         Ok(())
@@ -115,8 +119,10 @@ impl World {
     pub fn power_on(&mut self, call: &Call, act: Act) -> Outcome {
         let own_disk = System::Installed { job: call.order.job.clone() };
         let has_written = self.judge.intents[&call.order.job].has_written;
+        let is_spare = self.judge.known.is_spare[self.rack.behind(&call.bmc)];
         self.send(call, act, |server| {
             server.power_on();
+            server.is_free = is_spare;
             server.is_ours = act == Act::Start || server.disk == own_disk || has_written;
         })
     }

@@ -5,12 +5,14 @@ use std::collections::BTreeMap;
 
 use rackjoin::enrollment::{Claim, Enrollment};
 use rackjoin::hosts::Host;
-use rackjoin::machines::Identified;
+use rackjoin::machines::{Identified, busy_with};
+use rackjoin::model::failure::Failure;
 use rackjoin::model::id::Id;
 use rackjoin::model::names::Hostname;
 use rackjoin::model::seq::Seq;
+use rackjoin::power::PowerAction;
 use rackjoin::removal::Removal;
-use rackjoin::safety::{MachineRecord, Sighting};
+use rackjoin::safety::{JobKind, MachineRecord, Sighting};
 use rackjoin::store::{Record, Stored};
 
 #[derive(Clone, Default)]
@@ -20,6 +22,7 @@ pub struct Database {
     pub hosts: BTreeMap<Id, Host>,
     pub enrollments: BTreeMap<Id, Enrollment>,
     pub removals: BTreeMap<Id, Removal>,
+    pub power_actions: BTreeMap<Id, PowerAction>,
     pub restored: Option<Seq>,
     /// The credential that every BMC is reached with, and how often it was changed.
     pub password: u32,
@@ -123,6 +126,17 @@ impl Database {
 
     pub fn is_being_enrolled(&self, name: &Hostname) -> bool {
         self.active().any(|enrollment| enrollment.request.hostname == *name)
+    }
+
+    pub fn held_for_power(&self, machine: &MachineRecord) -> Option<Failure> {
+        let action = self.power_actions.get(machine.holder()?).filter(|action| action.is_running())?;
+        Some(busy_with(JobKind::PowerAction, &action.id))
+    }
+
+    pub fn is_machine_idle(&self, id: &Id) -> bool {
+        self.host_of(id).is_none_or(|host| self.is_idle(host))
+            && self.active().all(|it| it.machine.clone().or(it.request.machine_id()).as_ref() != Some(id))
+            && self.power_actions.values().all(|action| !action.is_running() || action.machine != *id)
     }
 
     pub fn is_idle(&self, host: &Host) -> bool {

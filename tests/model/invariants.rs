@@ -30,6 +30,7 @@ pub struct Intent {
     /// The server that it first acted on.
     pub server: Option<usize>,
     pub is_rehearsal: bool,
+    pub is_erasure: bool,
     pub has_passed_check_in: bool,
     pub has_written: bool,
 }
@@ -43,6 +44,8 @@ pub struct Knowledge {
     /// If its BMC hides its UUID: it was met by UUID alone, or a person said that it was replaced.
     pub may_have_two_records: [bool; SERVERS],
     pub written: [u64; SERVERS],
+    /// A person said so or its host was removed, and it has not been installed since.
+    pub is_spare: [bool; SERVERS],
     pub node_of: [Option<Id>; SERVERS],
     pub server_of: BTreeMap<Id, usize>,
     /// The hosts whose serial on record is such a one.
@@ -80,7 +83,7 @@ impl World {
         match (self.database.enrollments.get(job), self.database.removals.get(job)) {
             (Some(it), _) => State::STARTED.contains(&it.state) && it.deadline.is_none_or(is_in_time),
             (_, Some(it)) => it.is_running() && is_in_time(it.deadline),
-            _ => false,
+            _ => self.database.power_actions.get(job).is_some_and(|it| it.is_running() && is_in_time(it.deadline)),
         }
     }
 
@@ -138,6 +141,7 @@ impl World {
                 .consent(&intent, act, index, is_own_node)
                 .unwrap_or_else(|| panic!("3 and 5: {act:?} with no consent"));
             self.judge.happened.push(consent);
+            self.judge.happened.extend(self.database.power_actions.get(job).map(|_| "cut by a power action"));
         }
         if act == Act::Write {
             self.judge_write(job, &intent, index, is_plain_to_see);
@@ -171,6 +175,7 @@ impl World {
             (act == Act::Stop && intent.serial.is_some() && !intent.is_serial_spent && !is_shared, "cut by serial"),
             (act == Act::Stop && intent.force, "cut by force"),
             (act == Act::Stop && is_named, "cut by name"),
+            (act == Act::Stop && servers[index].is_free, "cut as spare"),
         ];
         reasons.into_iter().find_map(|(holds, reason)| holds.then_some(reason))
     }
@@ -178,6 +183,13 @@ impl World {
     fn judge_write(&mut self, job: &Id, intent: &Intent, index: usize, is_plain_to_see: bool) {
         assert!(!intent.is_rehearsal, "2: a rehearsal erased");
         assert!(!intent.has_written, "2: one order erased twice");
+        let is_a_hosts = |host: &Id| self.judge.known.server_of.get(host) == Some(&index);
+        assert!(
+            !intent.is_erasure || !self.database.hosts.keys().any(is_a_hosts),
+            "4: an erasure took a host's machine"
+        );
+        self.judge.known.is_spare[index] &= intent.is_erasure;
+        self.rack.servers[index].is_free &= intent.is_erasure;
         if is_plain_to_see {
             assert!(self.judge.written[index] < intent.asked, "2: it erased what was written after it was asked for");
             let is_forgotten = |forgot| self.judge.known.written[index] <= forgot;
@@ -205,10 +217,10 @@ impl World {
         self.apply(&Operation::CorrectPassword);
         for _ in 0..3 {
             self.time += JOIN_WINDOW;
-            let jobs: Vec<_> = self.database.enrollments.keys().chain(self.database.removals.keys()).cloned().collect();
-            jobs.iter().for_each(|job| self.work(job, usize::MAX, Luck::Fine));
+            self.jobs().iter().for_each(|job| self.work(job, usize::MAX, Luck::Fine));
         }
         assert!(self.database.removals.values().all(|it| !it.has_work()), "8: a removal never ended");
+        assert!(self.database.power_actions.values().all(|it| !it.is_running()), "8: a power action never ended");
         for it in self.database.enrollments.values() {
             let is_waiting_for_a_node = it.is_due_to_join() && it.progress.client_issued;
             assert!(!it.has_work() || is_waiting_for_a_node, "8: an enrollment never ended, at {:?}", it.step);
@@ -218,7 +230,7 @@ impl World {
         self.rack.other_nodes.fill(false);
         self.apply(&Operation::SetClock(-1));
         for name in Vec::from_iter(self.database.hosts.values().map(|host| host.hostname.clone())) {
-            self.apply(&Operation::Remove { name, keep_node: true });
+            self.apply(&Operation::Remove { name, keep_node: true, erase: false });
         }
         for job in Vec::from_iter(self.database.removals.keys().cloned()) {
             self.work(&job, usize::MAX, Luck::Fine);

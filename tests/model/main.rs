@@ -7,6 +7,7 @@
 mod control;
 mod database;
 mod invariants;
+mod machines;
 mod operations;
 mod rack;
 mod requests;
@@ -30,7 +31,13 @@ use self::rack::Rack;
 const SEEDS: Range<u64> = 0..4_000;
 const OPERATIONS: usize = 40;
 /// A run in which one of these never happened would prove little.
-const EXPECTED: [&str; 19] = [
+const EXPECTED: [&str; 25] = [
+    "erased",
+    "erased after removal",
+    "switched",
+    "cut as spare",
+    "cut by a power action",
+    "found again",
     "fell back",
     "mounted by hand",
     "rehearsed",

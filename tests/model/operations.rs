@@ -5,6 +5,7 @@ use rackjoin::model::boot_method::BootMethod;
 use rackjoin::model::id::Id;
 use rackjoin::model::names::Hostname;
 use rackjoin::model::state::{State, Step};
+use rackjoin::power::Switch;
 use rand::RngExt;
 use rand::rngs::SmallRng;
 use rand::seq::{IndexedRandom, IteratorRandom};
@@ -58,7 +59,21 @@ pub enum Operation {
     Remove {
         name: Hostname,
         keep_node: bool,
+        erase: bool,
     },
+    Discover(usize),
+    /// Machines go by their age, like jobs.
+    MarkSpare(usize),
+    EnrollMachine {
+        name: Hostname,
+        machine: usize,
+    },
+    Power {
+        machine: usize,
+        switch: Switch,
+        by_name: bool,
+    },
+    Erase(usize),
     Replace {
         name: Hostname,
         address: Option<usize>,
@@ -160,7 +175,8 @@ impl Operation {
         if let Some(pressing) = pressing.filter(|_| dice.random_bool(0.7)) {
             return pressing;
         }
-        match dice.random_range(0..116) {
+        let machine = dice.random_range(0..world.database.machines.len().max(1));
+        match dice.random_range(0..148) {
             0..14 => Self::Enroll {
                 name: any_name,
                 address: dice.random_bool(0.8).then_some(address),
@@ -169,7 +185,7 @@ impl Operation {
                 live_checks: dice.random_bool(0.85),
             },
             14..22 => Self::Reinstall { name, by_hand: dice.random_bool(0.3), force: dice.random_bool(0.3), consent },
-            22..27 => Self::Remove { name, keep_node: dice.random_bool(0.2) },
+            22..27 => Self::Remove { name, keep_node: dice.random_bool(0.2), erase: dice.random_bool(0.4) },
             27..30 => Self::Replace { name, address: dice.random_bool(0.5).then_some(address), consent },
             30..32 => Self::Adopt { name: world.rack.nodes.keys().choose(dice).cloned().unwrap_or(name), address },
             32..34 => Self::ChangeDisk { name },
@@ -193,20 +209,33 @@ impl Operation {
             102..104 => Self::RegistersAgain(name),
             104..109 => Self::Rehearse { name: any_name, address: dice.random_bool(0.9).then_some(address), consent },
             109..114 => Self::ChooseMethod(*BootMethod::ALL.choose(dice).unwrap()),
+            114..121 => Self::Discover(address),
+            121..128 => Self::MarkSpare(machine),
+            128..133 => Self::EnrollMachine { name: any_name, machine },
+            133..141 => Self::Power { machine, switch: *Switch::ALL.choose(dice).unwrap(), by_name: dice.random() },
+            141..146 => Self::Erase(machine),
             _ => Self::WaitMinutes(*[10, 20, 120].choose(dice).unwrap()),
         }
     }
 }
 
 impl World {
-    /// Enrollments, then removals.
-    fn jobs(&self) -> Vec<Id> {
-        self.database.enrollments.keys().chain(self.database.removals.keys()).cloned().collect()
+    /// Enrollments, then removals, then power actions.
+    pub fn jobs(&self) -> Vec<Id> {
+        let database = &self.database;
+        database
+            .enrollments
+            .keys()
+            .chain(database.removals.keys())
+            .chain(database.power_actions.keys())
+            .cloned()
+            .collect()
     }
 
     fn has_work(&self, job: &Id) -> bool {
         let enrollment = self.database.enrollments.get(job).map(|it| it.has_work() || it.state.is_active());
-        enrollment.unwrap_or_else(|| self.database.removals[job].has_work())
+        let removal = || self.database.removals.get(job).map(|it| it.has_work());
+        enrollment.or_else(removal).unwrap_or_else(|| self.database.power_actions[job].is_running())
     }
 
     fn with_job(&mut self, job: usize, act: impl FnOnce(&mut Self, &Id)) {
@@ -223,7 +252,12 @@ impl World {
             }
             Operation::Rehearse { name, address, consent } => self.rehearse(name, address, consent),
             Operation::Reinstall { name, by_hand, force, consent } => self.reinstall(&name, by_hand, force, consent),
-            Operation::Remove { name, keep_node } => self.remove(&name, keep_node),
+            Operation::Remove { name, keep_node, erase } => self.remove(&name, keep_node, erase),
+            Operation::Discover(address) => self.discover(address),
+            Operation::MarkSpare(machine) => self.mark_spare(machine),
+            Operation::EnrollMachine { name, machine } => self.enroll_machine(name, machine),
+            Operation::Power { machine, switch, by_name } => self.switch(machine, switch, by_name),
+            Operation::Erase(machine) => self.erase(machine),
             Operation::Replace { name, address, consent } => self.replace(&name, address, consent),
             Operation::Adopt { name, address } => self.adopt(name, address),
             Operation::ChangeDisk { name } => self.change_disk(&name),

@@ -53,6 +53,8 @@ pub struct Server {
     pub boots_from_drive: bool,
     /// It runs because the service started it, and is no node yet.
     pub is_ours: bool,
+    /// It ran when a person said that it is spare, or the service started it as a spare.
+    pub is_free: bool,
     /// The service has not been told what came of its last reset.
     pub is_in_doubt: bool,
     /// It has registered as a Node, or been uncordoned, since it was last drained.
@@ -89,6 +91,7 @@ impl Server {
     pub fn power_off(&mut self) {
         self.running = None;
         self.is_ours = false;
+        self.is_free = false;
     }
 
     pub fn in_live_system(&self) -> Sighting {
@@ -126,6 +129,7 @@ impl Rack {
                 drive: None,
                 boots_from_drive: false,
                 is_ours: false,
+                is_free: false,
                 is_in_doubt: false,
                 has_pods: false,
             }

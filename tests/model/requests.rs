@@ -5,6 +5,8 @@ use rackjoin::enrollment::{Enrollment, Origin, RetryContext, reinstall};
 use rackjoin::hosts::{Generation, Host};
 use rackjoin::machines::identify;
 use rackjoin::model::bmc::BmcRequest;
+use rackjoin::model::code::Code;
+use rackjoin::model::failure::Failure;
 use rackjoin::model::id::Id;
 use rackjoin::model::names::{Hostname, Name};
 use rackjoin::model::request::{EnrollmentRequest, Limits};
@@ -15,12 +17,13 @@ use rackjoin::safety::{Sighting, Source};
 
 use crate::World;
 use crate::invariants::Intent;
+use crate::machines::erase_all;
 use crate::operations::Consent;
 use crate::rack::bmc_at;
 
-const LIMITS: Limits = Limits { checking: 600, booting: 2700, installing: 3600, joining: 5400 };
+pub const LIMITS: Limits = Limits { checking: 600, booting: 2700, installing: 3600, joining: 5400 };
 
-fn cluster() -> Name {
+pub fn cluster() -> Name {
     "hosted".parse().unwrap()
 }
 
@@ -30,11 +33,11 @@ impl World {
         self.rack.servers[server].serial.clone()
     }
 
-    fn origin(&self, source: Option<Source>) -> Origin {
+    pub fn origin(&self, source: Option<Source>) -> Origin {
         Origin { actor: String::new(), scope: Scope::EVERY_CLUSTER, asked: self.database.seq, source }
     }
 
-    fn accept(&mut self, enrollment: Enrollment, intent: Intent) -> Id {
+    pub fn accept(&mut self, enrollment: Enrollment, intent: Intent) -> Id {
         let (id, request) = (enrollment.id.clone(), &enrollment.request);
         let (serial, force) = (request.serial.clone(), request.force_power_off);
         let intent = Intent { asked: self.judge.next_moment(), serial, force, ..intent };
@@ -108,12 +111,13 @@ impl World {
         }
     }
 
-    pub fn remove(&mut self, name: &Hostname, keep_node: bool) {
+    pub fn remove(&mut self, name: &Hostname, keep_node: bool, erase: bool) {
         let Some(mut host) = self.database.host_named(name).cloned() else { return };
         let (now, mut machine) = (self.now(), self.database.machines[&host.machine].clone());
         let own = self.database.enrollments.values().filter(|it| it.host.as_ref() == Some(&host.id));
         let mut unfinished: Vec<_> = own.filter(|it| it.state.is_active() || it.has_work()).cloned().collect();
-        if unfinished.iter_mut().any(|enrollment| enrollment.yield_to_removal(now).is_err()) {
+        let is_held = self.database.held_for_power(&machine).is_some();
+        if is_held || unfinished.iter_mut().any(|enrollment| enrollment.yield_to_removal(now).is_err()) {
             return;
         }
         let terms = Terms {
@@ -122,13 +126,15 @@ impl World {
             asked: self.database.seq,
             force: false,
             keep_node,
+            erase: (erase && !keep_node && machine.bmc().is_some()).then(erase_all),
             timeout: SignedDuration::from_hours(1),
         };
         let earlier = self.database.removals.get(&host.id);
         let removal = Removal::start((&mut host, &mut machine), earlier, false, terms, now);
         let named = Some((host.id.clone(), host.hostname.clone()));
         let is_serial_spent = self.judge.known.has_spent_serial.contains(&host.id);
-        let intent = Intent { serial: removal.serial.clone(), is_serial_spent, host: named, ..Intent::default() };
+        let (asked, serial) = (self.judge.next_moment(), removal.serial.clone());
+        let intent = Intent { asked, serial, is_serial_spent, host: named, ..Intent::default() };
         self.judge.intents.insert(host.id.clone(), intent);
         unfinished.into_iter().for_each(|enrollment| self.database.put_enrollment(enrollment));
         self.database.put_machine(machine);
@@ -221,6 +227,8 @@ impl World {
             removal.abandon();
             self.database.put_removal(removal);
         }
-        self.database.machines.values_mut().for_each(|machine| _ = machine.forget_start());
+        let running = self.database.power_actions.values_mut().filter(|action| action.is_running());
+        running.for_each(|action| action.fail(Failure::new(Code::Restored, "", ""), now));
+        self.database.machines.values_mut().for_each(|machine| _ = machine.note_restore());
     }
 }

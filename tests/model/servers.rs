@@ -28,6 +28,7 @@ impl World {
                 let outcome = self.check_in(enrollment, server);
                 self.meet(job, outcome);
             }
+            (Some(server), _) if Some(server) == holder && enrollment.is_erasing() => self.finish_erasing(job, server),
             (Some(server), _) if Some(server) == holder && enrollment.state == State::Installing => {
                 let host = self.database.hosts[enrollment.host.as_ref().unwrap()].clone();
                 let mut has_yielded = false;
@@ -71,6 +72,10 @@ impl World {
             return Ok(());
         }
         let approval = approval?;
+        if enrollment.erasure.is_some() {
+            self.permit_erasure(enrollment, claim, approval, server);
+            return Ok(());
+        }
         if enrollment.takedown().is_some() {
             self.judge.intents.get_mut(&job).unwrap().has_passed_check_in = true;
             self.change(&job, |it| it.release_old_node(approval, now).unwrap());

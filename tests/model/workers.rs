@@ -14,6 +14,7 @@ use rackjoin::model::host_setup::HostSetup;
 use rackjoin::model::id::Id;
 use rackjoin::model::iso_kind::{IsoChoice, IsoKind};
 use rackjoin::model::machine::Machine;
+use rackjoin::model::names::Hostname;
 use rackjoin::model::secret::Secret;
 use rackjoin::model::state::Step;
 use rackjoin::runtime::error::WorkError;
@@ -25,7 +26,7 @@ use crate::control::Call;
 use crate::operations::Luck;
 use crate::rack::System;
 
-const BACKOFF: (SignedDuration, SignedDuration) = (SignedDuration::from_secs(1), SignedDuration::from_secs(5));
+pub const BACKOFF: (SignedDuration, SignedDuration) = (SignedDuration::from_secs(1), SignedDuration::from_secs(5));
 /// No job takes this many steps without ending or waiting.
 const MAX_STEPS: usize = 60;
 
@@ -37,7 +38,8 @@ impl World {
             let luck = if step == steps { luck } else { Luck::Fine };
             let has_worked = match self.database.enrollments.contains_key(job) {
                 true => self.step_enrollment(job, luck) || self.step_host(job),
-                false => self.step_removal(job, luck),
+                false if self.database.removals.contains_key(job) => self.step_removal(job, luck),
+                false => self.step_power_action(job, luck),
             };
             if !has_worked {
                 return;
@@ -107,6 +109,7 @@ impl World {
             own_host: own_host.cloned().map(Stored::new),
             machines_host: database.host_of(found.machine.id()).cloned().map(Stored::new),
             named: named.map(|host| (Stored::new(host.clone()), database.machine(&host.machine).unwrap())),
+            held_for_power: database.held_for_power(&found.machine),
             found,
             earlier: Vec::new(),
             nodes: Vec::new(),
@@ -126,9 +129,12 @@ impl World {
     }
 
     fn check(&mut self, enrollment: Enrollment, luck: Luck) -> Result<(), WorkError> {
-        self.rack.reach_cluster()?;
+        if enrollment.erasure.is_none() {
+            self.rack.reach_cluster()?;
+        }
         let host = enrollment.host.as_ref().and_then(|id| self.database.hosts.get(id));
-        let on_record = host.and_then(|host| self.database.machines[&host.machine].bmc());
+        let machine = host.map(|host| host.machine.clone()).or(enrollment.request.machine_id());
+        let on_record = machine.and_then(|id| self.database.machines.get(&id)?.bmc());
         let Some(bmc) = enrollment.request.bmc.as_ref().map(|asked| on_record.unwrap_or(asked).clone()) else {
             return self.begin_booting(enrollment, Sighting::nobody(), None);
         };
@@ -147,7 +153,7 @@ impl World {
     }
 
     fn note_claim(&mut self, job: &Id, server: usize) {
-        if self.judge.intents[job].is_rehearsal {
+        if !self.database.enrollments[job].installs() {
             return;
         }
         self.judge.known.has_spent_serial.remove(self.database.enrollments[job].host.as_ref().unwrap());
@@ -284,7 +290,8 @@ impl World {
         if self.database.host_of(found.machine.id()).is_some_and(|other| other.id != *host) {
             return Err(WorkError::permanent(Code::AlreadyANode, "", ""));
         }
-        if self.database.active().any(|other| Some(&other.id) == found.machine.holder() && other.id != call.order.job) {
+        let holds = |other: &Enrollment| Some(&other.id) == found.machine.holder() && other.id != call.order.job;
+        if self.database.active().any(holds) || self.database.held_for_power(&found.machine).is_some() {
             return Err(WorkError::transient(Code::HostBusy, "", ""));
         }
         found.machine.take(&call.order.job, false);
@@ -327,7 +334,11 @@ impl World {
             None => removal.finish(),
             Some(host) if removal.takedown.stage == Stage::Done => {
                 let mut machine = self.database.machines[&host.machine].clone();
-                machine.note_removal(&host.cluster, &host.hostname);
+                let has_shut_down = removal.has_shut_down(&machine);
+                machine.note_removal(&host.cluster, &host.hostname, has_shut_down);
+                if has_shut_down {
+                    self.after_shutdown(&removal, &machine);
+                }
                 removal.finish();
                 self.database.hosts.remove(job);
                 self.database.put_or_drop_blank(machine);
@@ -351,10 +362,9 @@ impl World {
     }
 }
 
-fn prepared(enrollment: &Enrollment, hardware: Option<Machine>, boot: BootMethod) -> Prepared {
-    let is_minimal = enrollment.uses_bmc() && boot != BootMethod::Manual && !enrollment.needs_full_iso;
-    let setup = HostSetup {
-        hostname: enrollment.request.hostname.clone(),
+pub fn setup(hostname: Hostname) -> HostSetup {
+    HostSetup {
+        hostname,
         live_checks: true,
         disk_path: None,
         addresses: Vec::new(),
@@ -364,7 +374,12 @@ fn prepared(enrollment: &Enrollment, hardware: Option<Machine>, boot: BootMethod
         ssh_keys: Vec::new(),
         kernel_args: Vec::new(),
         live_kernel_args: Vec::new(),
-    };
+    }
+}
+
+fn prepared(enrollment: &Enrollment, hardware: Option<Machine>, boot: BootMethod) -> Prepared {
+    let is_minimal = enrollment.uses_bmc() && boot != BootMethod::Manual && !enrollment.needs_full_iso;
+    let setup = setup(enrollment.request.hostname.clone());
     Prepared {
         pool: enrollment.request.cluster.clone(),
         pool_version: None,

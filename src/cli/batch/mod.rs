@@ -2,8 +2,6 @@
 
 pub mod plans;
 
-use std::io::Write;
-
 use anyhow::bail;
 use reqwest::Method;
 
@@ -130,7 +128,7 @@ pub async fn run(client: &Client, command: Command, json: bool) -> anyhow::Resul
         }
         Command::Export { batch } => {
             let csv = client.exchange(client.request(Method::GET, &["batches", batch.as_str(), "results.csv"])).await?;
-            Ok(std::io::stdout().write_all(&csv)?)
+            output::print_csv(&csv)
         }
         Command::Apply { plan, rehearse, consent, limits, wait } => {
             let plan = client.get(&["plans", plan.as_str()]).await?;

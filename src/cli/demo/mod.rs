@@ -47,7 +47,7 @@ pub struct Args {
     #[arg(long)]
     exit: bool,
     /// How many more servers to leave for you to enroll; the last is faulty
-    #[arg(long, value_name = "N", default_value_t = 4, conflicts_with = "exit", value_parser = clap::value_parser!(u32).range(..=1000))]
+    #[arg(long, value_name = "N", default_value_t = 24, conflicts_with = "exit", value_parser = clap::value_parser!(u32).range(..=1000))]
     spares: u32,
     /// Where the API and the web UI listen [default: a free port on loopback]
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:0", hide_default_value = true)]
@@ -69,7 +69,9 @@ pub async fn run(args: Args, json: bool) -> anyhow::Result<()> {
 
     let mut settings = Settings::on_loopback(world.data_dir(), world.iso_dir())?;
     settings.api.listen = args.listen;
-    settings.api.demo = Some(Demo { spares: spares.iter().map(rack::for_the_form).collect() });
+    let subnet = spares.first().map(|first| (rack::spare_network(spares.len()), first.bmc().socket().port()));
+    settings.api.demo =
+        Some(Demo { spares: rack::samples(spares).map(rack::for_the_form).collect(), subnet: subnet.clone() });
     let patience = Patience::brief();
     let app = App::start(&settings, Timing { patience, first_retry: Duration::from_millis(200), ..Timing::default() })
         .await?;
@@ -88,7 +90,7 @@ pub async fn run(args: Args, json: bool) -> anyhow::Result<()> {
         let script = base.join("boot.ipxe")?;
         servers.iter().for_each(|server| server.chain_to(script.clone()));
     }
-    let introduction = Introduction { url: &app.url, token: &token, login_url: &login_url, spares, inventory };
+    let introduction = Introduction { url: &app.url, token: &token, login_url: &login_url, spares, subnet, inventory };
     if json { introduction.print_json() } else { introduction.print() }?;
 
     let outcome = tokio::select! {
@@ -125,13 +127,15 @@ struct Introduction<'a> {
     token: &'a Secret,
     login_url: &'a str,
     spares: &'a [SimServer],
+    /// Where the spares' BMCs are: a network and a port.
+    subnet: Option<(String, u16)>,
     /// An inventory file of the spares, if there are any.
     inventory: Option<PathBuf>,
 }
 
 impl Introduction<'_> {
     fn print_json(&self) -> anyhow::Result<()> {
-        let Self { url, token, login_url, spares, inventory } = self;
+        let Self { url, token, login_url, spares, subnet, inventory } = self;
         remark(NOTICE);
         print(json!({
             "url": url,
@@ -140,6 +144,8 @@ impl Introduction<'_> {
             "cluster": World::CLUSTER,
             "credential": CREDENTIAL,
             "spares": spares.iter().map(rack::as_json).collect::<Vec<_>>(),
+            "bmc_network": subnet.as_ref().map(|(network, _)| network),
+            "bmc_port": subnet.as_ref().map(|(_, port)| port),
             "inventory": inventory,
         }))
     }
@@ -147,12 +153,22 @@ impl Introduction<'_> {
     fn print(&self) -> anyhow::Result<()> {
         let (login_url, token, url) = (self.login_url, self.token.expose(), self.url.origin().ascii_serialization());
         print(format!("{NOTICE}\n\n  Open     {login_url}\n  Service  {url}\n  Token    {token}\n"))?;
-        let (Some(first), Some(inventory)) = (self.spares.first(), &self.inventory) else { return Ok(()) };
+        let (Some(first), Some((network, port)), Some(inventory)) =
+            (self.spares.first(), &self.subnet, &self.inventory)
+        else {
+            return Ok(());
+        };
+        let (program, count) = (std::env::args().next().unwrap_or_default(), self.spares.len());
+        let sound = (count - 1).clamp(1, 20);
         print(format!(
-            "Spare servers to enroll yourself (credential {CREDENTIAL}, or admin with the password {PASSWORD}):\n"
+            "{count} more servers wait in {network}. From that subnet to {sound} nodes with static addresses:\n\n  \
+             {program} machine discover {network} --port {port} --credential {CREDENTIAL}\n  \
+             {program} machine change --network {network} --spare --label rack=7\n  \
+             {program} enroll --spares {sound} --label rack=7 --names 'rack7-{{nn}}' --disk pick=smallest \
+             --address-range 10.7.0.10-10.7.0.99/24 --gateway 10.7.0.1 --wait\n"
         ))?;
-        output::print_table(&["BMC", "KIND", "SERIAL", "DISKS", ""], self.spares.iter().map(rack::as_row))?;
-        let program = std::env::args().next().unwrap_or_default();
+        print(format!("Or take them by address (credential {CREDENTIAL}, or admin with the password {PASSWORD}):\n"))?;
+        output::print_table(&["BMC", "KIND", "SERIAL", "DISKS", ""], rack::samples(self.spares).map(rack::as_row))?;
         let (hostname, address) = (&first.spec().hostname, first.bmc().address());
         print("\nEnroll one, or all that are sound from their inventory file:\n")?;
         print(format!(

@@ -1,7 +1,9 @@
 //! The demo's simulated servers, and the forms in which it offers the spare ones.
 
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::Path;
 
+use ipnet::Ipv4Net;
 use serde_json::{Value, json};
 
 use crate::model::text::joined;
@@ -12,16 +14,34 @@ use crate::web::Spare;
 pub const CREDENTIAL: &str = "demo";
 pub const PASSWORD: &str = "simulated";
 
+/// The spares' BMCs have a network of their own, and one port, so that they can be discovered.
+const SPARE_NETWORK: Ipv4Addr = Ipv4Addr::new(127, 0, 8, 0);
+
+pub fn spare_network(spares: usize) -> String {
+    Ipv4Net::new_assert(SPARE_NETWORK, if spares < 255 { 24 } else { 22 }).to_string()
+}
+
 /// The spares come last, and the last of them is faulty.
 pub async fn start(hosts: u32, spares: u32, pace: Pace) -> std::io::Result<Vec<SimServer>> {
-    let mut servers = Vec::new();
-    for index in 0..hosts + spares {
-        servers.push(server(index, spares > 0 && index + 1 == hosts + spares, pace).await?);
+    let (mut servers, mut port) = (Vec::new(), 0);
+    for index in 0..hosts {
+        servers.push(server(index, (Ipv4Addr::LOCALHOST, 0).into(), false, pace).await?);
+    }
+    for number in 1..=spares {
+        let socket = (Ipv4Addr::from_bits(SPARE_NETWORK.to_bits() + number), port).into();
+        let spare = server(hosts + number - 1, socket, number == spares, pace).await?;
+        port = spare.bmc().socket().port();
+        servers.push(spare);
     }
     Ok(servers)
 }
 
-async fn server(index: u32, is_faulty: bool, pace: Pace) -> std::io::Result<SimServer> {
+/// The first few, and the faulty one.
+pub fn samples(spares: &[SimServer]) -> impl Iterator<Item = &SimServer> {
+    spares.iter().enumerate().filter(|(index, it)| *index < 3 || fault(it).is_some()).map(|(_, it)| it)
+}
+
+async fn server(index: u32, socket: SocketAddr, is_faulty: bool, pace: Pace) -> std::io::Result<SimServer> {
     // A stride that shares no factor with the number of vendors visits them all, and mixes the first few.
     let vendor = Vendor::ALL[(index as usize * 5 + 3) % Vendor::ALL.len()];
     let bmc = match is_faulty {
@@ -34,7 +54,7 @@ async fn server(index: u32, is_faulty: bool, pace: Pace) -> std::io::Result<SimS
         host.disks
             .push(SimDisk { size_bytes: 3_840_755_982_336, ..SimDisk::new("/dev/sdb", &format!("DISK{index:06}B")) });
     }
-    SimServer::start(BmcSpec { password: PASSWORD.into(), ..bmc }, host).await
+    SimServer::start(BmcSpec { password: PASSWORD.into(), listen: socket.ip(), port: socket.port(), ..bmc }, host).await
 }
 
 fn fault(server: &SimServer) -> Option<&'static str> {

@@ -2,12 +2,14 @@
 
 mod confirm;
 mod options;
+mod spares;
 
 use std::path::PathBuf;
 
-use anyhow::{Context, bail};
+use anyhow::bail;
 
 use self::options::{HostArgs, NetworkArgs};
+use self::spares::SpareArgs;
 use super::client::Client;
 use super::flags::{BmcArgs, ClusterArg};
 use super::output::Usage;
@@ -21,7 +23,9 @@ use crate::model::request::EnrollmentRequest;
 const FILE_ONLY: [&str; 7] =
     ["file", "domain", "without_bmc", "include_active", "skip_problems", "max_in_flight", "max_failures"];
 /// What differs from host to host belongs in the file.
-const ONE_HOST_ONLY: [&str; 11] = [
+const ONE_HOST_ONLY: [&str; 13] = [
+    "SpareArgs",
+    "machine",
     "bmc",
     "bmc_profile",
     "bmc_tls",
@@ -39,11 +43,17 @@ const ONE_HOST_ONLY: [&str; 11] = [
 const FILE_ENDINGS: [&str; 7] = [".csv", ".tsv", ".txt", ".xlsx", ".json", ".yaml", ".yml"];
 
 #[derive(clap::Args)]
-#[command(override_usage = "rackjoin enroll [OPTIONS] <HOSTNAME>\n       rackjoin enroll [OPTIONS] --file <FILE>")]
+#[command(
+    override_usage = "rackjoin enroll [OPTIONS] <HOSTNAME>\n       rackjoin enroll [OPTIONS] --file <FILE>\n       \
+    rackjoin enroll [OPTIONS] --spares <N>"
+)]
 pub struct Args {
     /// The name that the node will have
-    #[arg(required_unless_present = "file", conflicts_with_all = FILE_ONLY)]
+    #[arg(required_unless_present_any = ["file", "spares"], conflicts_with_all = FILE_ONLY, conflicts_with = "SpareArgs")]
     hostname: Option<Hostname>,
+    /// A machine on record, by serial or id, in place of --bmc. If it is running, it has to be a spare
+    #[arg(long, value_name = "SERIAL", conflicts_with_all = ["bmc", "credential", "boot"])]
+    machine: Option<String>,
     #[command(flatten)]
     cluster: ClusterArg,
     /// Check everything and change nothing
@@ -63,6 +73,8 @@ pub struct Args {
     network: NetworkArgs,
     #[command(flatten)]
     file: FileArgs,
+    #[command(flatten)]
+    spares: SpareArgs,
 }
 
 #[derive(clap::Args)]
@@ -89,14 +101,14 @@ struct FileArgs {
 }
 
 pub async fn run(client: &Client, args: Args, json: bool) -> anyhow::Result<()> {
-    let Some(hostname) = args.hostname else { return from_file(client, args, json).await };
+    let Some(hostname) = args.hostname else { return by_plan(client, args, json).await };
     if FILE_ENDINGS.iter().any(|ending| hostname.as_str().ends_with(ending)) {
         bail!(Usage(format!("{hostname} looks like a file, not a hostname; give it as `--file {hostname}`")));
     }
     let mut request = EnrollmentRequest::new(args.cluster.or_the_only_one(client).await?, hostname);
     args.host.fill(&mut request)?;
     args.network.fill(&mut request)?;
-    request.bmc = args.bmc.request()?;
+    (request.machine, request.bmc) = (args.machine, args.bmc.request()?);
     if args.dry_run {
         let report: CheckReport = client.post(&["checks"], &request).await?;
         return facts::checks(&report, json);
@@ -112,26 +124,30 @@ pub async fn run(client: &Client, args: Args, json: bool) -> anyhow::Result<()> 
     enrollments::conclude(client, enrollment, args.wait, json).await
 }
 
-async fn from_file(client: &Client, args: Args, json: bool) -> anyhow::Result<()> {
-    let Args { cluster, dry_run, rehearse, wait, bmc, host, file, .. } = args;
-    let path = file.file.context("give a hostname or --file")?;
-    let defaults = Defaults {
-        cluster: cluster.cluster,
-        node_pool: host.pool,
-        credential: bmc.credential,
-        domain: file.domain,
-        image: host.image,
-        iso: host.iso,
-        boot: bmc.boot,
-        install_disk: host.disk,
-        labels: host.label.into_iter().collect(),
-        taints: host.taint,
-        ignore_checks: host.ignore_check,
-        force_power_off: host.force_power_off,
-        without_bmc: file.without_bmc,
-        include_active: file.include_active,
+async fn by_plan(client: &Client, args: Args, json: bool) -> anyhow::Result<()> {
+    let Args { cluster, dry_run, rehearse, wait, bmc, host, network, file, spares, .. } = args;
+    let plan = match &file.file {
+        None => spares.plan(client, cluster.or_the_only_one(client).await?, host, network).await?,
+        Some(path) => {
+            let defaults = Defaults {
+                cluster: cluster.cluster,
+                node_pool: host.pool,
+                credential: bmc.credential,
+                domain: file.domain,
+                image: host.image,
+                iso: host.iso,
+                boot: bmc.boot,
+                install_disk: host.disk,
+                labels: host.label.into_iter().collect(),
+                taints: host.taint,
+                ignore_checks: host.ignore_check,
+                force_power_off: host.force_power_off,
+                without_bmc: file.without_bmc,
+                include_active: file.include_active,
+            };
+            batch::plans::import(client, path, &defaults).await?
+        }
     };
-    let plan = batch::plans::import(client, &path, &defaults).await?;
     let wishes = batch::plans::Wishes { dry_run, rehearse, wait, consent: file.consent, limits: file.limits };
     batch::plans::carry_out(client, plan, wishes, json).await
 }

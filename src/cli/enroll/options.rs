@@ -15,7 +15,7 @@ use crate::model::request::EnrollmentRequest;
 #[derive(clap::Args)]
 #[command(next_help_heading = "Host")]
 pub struct HostArgs {
-    /// The disk to erase: a path, or hints such as wwn=0x5000… or model=…,min_size_gigabytes=400 [default: the only one]
+    /// The disk to erase: a path, or hints such as wwn=0x5000… or min_size_gigabytes=400,pick=smallest [default: the only one]
     #[arg(long)]
     pub disk: Option<DiskHints>,
     /// Another disk to wipe, because an old boot filesystem on it would break the first boot
@@ -43,7 +43,7 @@ pub struct HostArgs {
     /// minimal or full [default: the cluster's, or minimal wherever that is as reliable]
     #[arg(long, value_name = "KIND")]
     pub iso: Option<IsoKind>,
-    /// A label for the node; may be repeated
+    /// A label for the node, or with --spares one that the machines must have; may be repeated
     #[arg(long, value_name = "KEY=VALUE", value_parser = flags::key_and_value)]
     pub label: Vec<(String, String)>,
     /// A taint for the node; may be repeated

@@ -5,9 +5,10 @@ mod print;
 
 use anyhow::bail;
 
-use self::options::{BmcChangeArgs, ReinstallArgs, SettingsArgs};
+use self::options::{ReinstallArgs, SettingsArgs};
 use super::client::{Client, query};
-use super::flags::{BmcArgs, ClusterArg};
+use super::flags::{BmcArgs, BmcChangeArgs, ClusterArg};
+use super::machine::erase::{self, DiskArgs};
 use super::output::{self, Usage};
 use super::{enrollments, facts, input, progress};
 use crate::app::settings::parse_seconds;
@@ -57,7 +58,8 @@ pub enum Command {
         #[command(flatten)]
         options: ReinstallArgs,
     },
-    /// Drain a node, power it off, delete its Node and forget it. No disk is erased
+    /// Drain a node, power it off, delete its Node and forget it. Its machine becomes a spare
+    #[command(mut_group("DiskArgs", |group| group.requires("erase")))]
     Remove {
         #[command(flatten)]
         target: Target,
@@ -69,6 +71,11 @@ pub enum Command {
         /// Only forget the host: its Node and machine run on
         #[arg(long)]
         keep_node: bool,
+        /// Then erase the machine's disks
+        #[arg(long, conflicts_with = "keep_node")]
+        erase: bool,
+        #[command(flatten)]
+        disks: DiskArgs,
         /// Time allowed, such as 4h [default: 1h]
         #[arg(long, value_name = "TIME", value_parser = parse_seconds)]
         timeout: Option<u32>,
@@ -159,13 +166,23 @@ pub async fn run(client: &Client, command: Command, json: bool) -> anyhow::Resul
             let enrollment = client.post(&["hosts", host.id.as_str(), "reinstall"], &asked).await?;
             return enrollments::conclude(client, enrollment, wait, json).await;
         }
-        Command::Remove { target, confirm, force, keep_node, timeout, wait } => {
+        Command::Remove { target, confirm, force, keep_node, erase, disks, timeout, wait } => {
             let host = target.find(client).await?;
-            let effect = match keep_node {
-                true => "stops renewing the node's serving certificate",
-                false => "drains the node, powers it off and deletes it from the cluster",
+            let (disks, method) = erase.then(|| disks.choice()).unzip();
+            if let Some((disks, method)) = disks.as_ref().zip(method) {
+                let machine = match &host.machine_id {
+                    Some(id) => Some(client.get(&["machines", id.as_str()]).await?),
+                    None => None,
+                };
+                erase::announce(machine.as_ref(), disks, method);
+            }
+            let effect = match (keep_node, erase) {
+                (true, _) => "stops renewing the node's serving certificate",
+                (_, true) => "drains the node, deletes it from the cluster and ERASES those disks",
+                _ => "drains the node, powers it off and deletes it from the cluster",
             };
-            let asked = Remove { confirm: confirm.given(&host, effect)?, force, keep_node, timeout, ..Remove::default() };
+            let confirm = confirm.given(&host, effect)?;
+            let asked = Remove { confirm, force, keep_node, erase, disks, method, timeout };
             let removal = client.post(&["hosts", host.id.as_str(), "remove"], &asked).await?;
             return conclude(client, removal, wait, json).await;
         }
@@ -254,7 +271,15 @@ async fn conclude(client: &Client, mut removal: RemovalView, wait: bool, json: b
     } else {
         print::removal(&removal)?;
     }
+    if let Some(id) = removal.erasure.as_ref().filter(|_| wait) {
+        let erasure = erase::follow(client, client.get(&["erasures", id.as_str()]).await?).await?;
+        if !json {
+            erase::print(&erasure)?;
+        }
+        return erase::verdict(erasure);
+    }
     match (removal.state, removal.error) {
+        (RemovalState::Removed, _) if wait && removal.erase => bail!("the host is removed, but no disk was erased"),
         (RemovalState::Failed, Some(failure)) if wait => Err(failure.into()),
         (RemovalState::Cancelled, _) if wait => bail!("the removal was cancelled"),
         _ => Ok(()),

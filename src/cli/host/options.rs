@@ -2,12 +2,9 @@
 
 use std::path::PathBuf;
 
-use crate::cli::flags::{self, AddressParser, BmcTlsArgs};
-use crate::cli::input;
+use crate::cli::{flags, input};
 use crate::enrollment::reinstall::Reinstall;
-use crate::hosts::edit::{BmcChange, HostChange};
-use crate::model::bmc::BmcTls;
-use crate::model::bmc_address::BmcAddress;
+use crate::hosts::edit::HostChange;
 use crate::model::boot_method::BootMethod;
 use crate::model::check_name::IgnorableCheck;
 use crate::model::disk::DiskHints;
@@ -61,44 +58,6 @@ impl SettingsArgs {
                 .or(self.dhcp.then(Network::by_dhcp)),
             ignore_checks: (self.ignore_no_checks || !self.ignore_check.is_empty()).then_some(self.ignore_check),
         })
-    }
-}
-
-#[derive(clap::Args)]
-#[command(next_help_heading = "BMC")]
-pub struct BmcChangeArgs {
-    /// Its new address. With a username and password, give --bmc-username too
-    #[arg(long, value_name = "ADDRESS", value_parser = AddressParser)]
-    bmc: Option<BmcAddress>,
-    /// A stored login for the BMC
-    #[arg(long, value_name = "NAME", conflicts_with = "bmc_username")]
-    credential: Option<Name>,
-    /// The BMC's user, whose password comes from RACKJOIN_BMC_PASSWORD, a prompt or standard input
-    #[arg(long, alias = "username", value_name = "NAME")]
-    bmc_username: Option<String>,
-    /// A profile, in place of the one that recognises the BMC
-    #[arg(long, value_name = "NAME")]
-    bmc_profile: Option<Name>,
-    #[command(flatten)]
-    tls: BmcTlsArgs,
-    /// Go back to the pinned BMC certificate, or the first one seen
-    #[arg(long, conflicts_with = "bmc_tls")]
-    bmc_pin: bool,
-    /// How a reinstall boots it: virtual_media, http, ipxe or manual
-    #[arg(long, value_name = "METHOD")]
-    boot: Option<BootMethod>,
-}
-
-impl BmcChangeArgs {
-    /// clap makes no group of a struct that flattens another.
-    pub const FLAGS: [&str; 7] = ["bmc", "credential", "bmc_username", "bmc_profile", "bmc_tls", "bmc_pin", "boot"];
-
-    pub fn change(self) -> anyhow::Result<Option<BmcChange>> {
-        let Self { bmc: address, credential, bmc_username: username, bmc_profile: profile, tls, bmc_pin, boot } = self;
-        let tls = tls.given()?.or(bmc_pin.then_some(BmcTls::Pin));
-        let password = username.as_ref().map(|_| input::bmc_password()).transpose()?;
-        let change = BmcChange { address, username, password, credential, profile, profile_overrides: None, tls, boot };
-        Ok((change != BmcChange::default()).then_some(change))
     }
 }
 

@@ -26,8 +26,6 @@ pub fn hosts(hosts: &[HostView]) -> anyhow::Result<()> {
 
 pub async fn host(client: &Client, host: &HostView) -> anyhow::Result<()> {
     let problem = host.node.as_ref().and_then(|node| node.problem.clone());
-    let login =
-        |bmc: &BmcView| bmc.credential.as_ref().map(|name| format!("credential {name}")).or(bmc.username.clone());
     output::print_facts([
         ("Host", Some(host.id.to_string())),
         ("Hostname", Some(host.hostname.to_string())),
@@ -39,7 +37,7 @@ pub async fn host(client: &Client, host: &HostView) -> anyhow::Result<()> {
         ("Declared addresses", Some(joined(&host.addresses))),
         ("Machine", host.machine.as_ref().map(Machine::describe)),
         ("BMC", host.bmc.as_ref().map(|bmc| bmc.address.to_string())),
-        ("BMC login", host.bmc.as_ref().and_then(login)),
+        ("BMC login", host.bmc.as_ref().and_then(BmcView::login)),
         ("BMC profile", host.bmc.as_ref().map(|bmc| joined(&bmc.profile))),
         ("Boot method", host.bmc.as_ref().map(|bmc| bmc.boot.to_string())),
         ("BMC certificate", host.bmc.as_ref().map(certificate)),
@@ -72,6 +70,9 @@ pub fn removal(removal: &RemovalView) -> anyhow::Result<()> {
         RemovalState::Failed => format!("the removal of {hostname} failed while {}", removal.step.describe()),
         RemovalState::Cancelled => format!("the removal of {hostname} was cancelled"),
     })?;
+    if let Some(erasure) = &removal.erasure {
+        output::print(format!("its disks are erased by the erasure {erasure}; see `rackjoin machine erasures`"))?;
+    }
     removal.undone.iter().try_for_each(|undone| output::print(format!("left undone: {undone}")))
 }
 

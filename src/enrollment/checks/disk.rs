@@ -68,7 +68,8 @@ const UNSEEN: &str = "its disk, if it finds just one";
 fn foretell(hints: &DiskHints, drives: &[Drive]) -> (String, Option<String>) {
     // A BMC knows nothing of paths, and the rest may be what narrows the choice.
     let DiskHints { path, by_path, hctl, vendor, wwn_with_extension, wwn_vendor_extension, .. } = hints;
-    let is_judged = [path, by_path, hctl, vendor, wwn_with_extension, wwn_vendor_extension].iter().all(|it| it.is_none());
+    let is_judged =
+        [path, by_path, hctl, vendor, wwn_with_extension, wwn_vendor_extension].iter().all(|it| it.is_none());
     let mut matching: Vec<_> = drives.iter().filter(|drive| may_match(hints, drive)).collect();
     if is_judged && matching.iter().all(|drive| is_certain(hints, drive)) {
         hints.narrow(&mut matching, |drive| drive.size_bytes.unwrap_or_default());

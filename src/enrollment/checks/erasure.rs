@@ -27,7 +27,11 @@ impl Examination<'_> {
 }
 
 /// Any release can erase. A later one has more drivers.
-async fn any_image(service: &Service, named: Option<&str>, architecture: Architecture) -> Result<Arc<Image>, WorkError> {
+async fn any_image(
+    service: &Service,
+    named: Option<&str>,
+    architecture: Architecture,
+) -> Result<Arc<Image>, WorkError> {
     let library = &service.library;
     library.scan().await;
     let found = match named {

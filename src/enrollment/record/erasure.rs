@@ -118,7 +118,10 @@ impl Enrollment {
     /// Each report gives the erasure its time afresh, so only silence runs out.
     pub fn erasure_reported(&mut self, report: &EraseReport, now: Timestamp) -> Transition {
         let holder = self.permit.as_ref().and_then(|permit| permit.holder.as_ref());
-        require(self.is_erasing() && holder.is_some_and(|it| it.boot_id == report.boot_id), "that boot is not erasing")?;
+        require(
+            self.is_erasing() && holder.is_some_and(|it| it.boot_id == report.boot_id),
+            "that boot is not erasing",
+        )?;
         self.status.progress.alive_at = Some(now);
         self.saw("host.erasing", "the live system is erasing", now);
         self.restart_clock(now);

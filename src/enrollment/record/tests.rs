@@ -70,7 +70,10 @@ fn media() -> Media {
 fn approval(act: Act, job: &Id) -> Approval {
     let mut machine = MachineRecord::blank();
     machine.take(job, true);
-    let order = Order { erases: true, ..Order::new(crate::safety::JobKind::Enrollment, job.clone(), Seq(0), Scope::EVERY_CLUSTER) };
+    let order = Order {
+        erases: true,
+        ..Order::new(crate::safety::JobKind::Enrollment, job.clone(), Seq(0), Scope::EVERY_CLUSTER)
+    };
     authorize(act, &order, &machine, &Sighting::nobody(), &NodeSearch::NoNode, NOW).unwrap()
 }
 

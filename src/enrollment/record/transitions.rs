@@ -402,7 +402,9 @@ impl Enrollment {
             );
             let hint = match self.erasure {
                 Some(_) => "Look at the machine, and erase it again.",
-                None => "Look at the machine. If it is a node, adopt it with `rackjoin host adopt`; if not, enroll it again.",
+                None => {
+                    "Look at the machine. If it is a node, adopt it with `rackjoin host adopt`; if not, enroll it again."
+                }
             };
             self.end_with(Failure::new(Code::Restored, message, hint), now);
         }

@@ -36,8 +36,14 @@ pub fn read(text: &str, delimiter: Option<u8>, defaults: &Defaults, reading: &mu
     if let Some(problem) = delimiter.is_none().then(|| foreign::by_text(text)).flatten() {
         return Err(problem);
     }
-    super::read(rows(text, delimiter.unwrap_or(b',')), (&[], true), |number| format!("row {number}"), defaults, reading)?
-        .ok_or_else(|| Problem::new(format!("{NO_HEADER}; {}", foreign::FORMATS_READ)))
+    super::read(
+        rows(text, delimiter.unwrap_or(b',')),
+        (&[], true),
+        |number| format!("row {number}"),
+        defaults,
+        reading,
+    )?
+    .ok_or_else(|| Problem::new(format!("{NO_HEADER}; {}", foreign::FORMATS_READ)))
 }
 
 pub(super) fn rows(text: &str, delimiter: u8) -> impl Iterator<Item = Result<Row, Problem>> {

@@ -70,7 +70,8 @@ pub(super) fn each_sheet(
             visit(&name, None)?;
             continue;
         }
-        let place_of = &|number| if sheets.len() > 1 { format!("{name} row {number}") } else { format!("row {number}") };
+        let place_of =
+            &|number| if sheets.len() > 1 { format!("{name} row {number}") } else { format!("row {number}") };
         let cells = workbook.worksheet_cells_reader(&sheet.name).map_err(damaged)?;
         let markup = package.markup(&sheet.name)?;
         let hidden_columns = &markup.hidden_columns.clone();

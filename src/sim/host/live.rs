@@ -145,7 +145,8 @@ impl Machine {
 
     async fn erase(&self, line: &Line, devices: &[String], method: EraseMethod) {
         let technique = if method == EraseMethod::Quick { Technique::Signatures } else { Technique::Overwrite };
-        let begun = |device: &String| DiskReport { device: device.clone(), method: Some(technique), ..DiskReport::default() };
+        let begun =
+            |device: &String| DiskReport { device: device.clone(), method: Some(technique), ..DiskReport::default() };
         let disks = devices.iter().map(begun).collect();
         let mut report = EraseReport { boot_id: line.boot_id.clone(), finished: false, disks };
         self.enter(Stage::Write).await;

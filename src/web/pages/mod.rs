@@ -9,6 +9,7 @@ pub mod enrollments;
 pub mod fleet;
 pub mod hosts;
 pub mod images;
+pub mod machines;
 pub mod plans;
 pub mod reference;
 pub mod setup;

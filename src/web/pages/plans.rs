@@ -1,14 +1,21 @@
-//! From a file or a pool to a plan, and from a plan to a batch.
+//! From a file, spares or a pool to a plan, and from a plan to a batch.
 
 use askama::Template;
 
+use super::enroll::request::read_network;
+use crate::access::refusal::Refusal;
 use crate::batches::apply::{self, Apply};
 use crate::batches::plans;
+use crate::batches::spares::{self, FromSpares};
 use crate::batches::upgrade::{self, ReinstallPool};
 use crate::batches::view::{PlanView, RowView};
+use crate::hardware::view::MachineState;
+use crate::hardware::{self, MachineQuery};
 use crate::inventory::Defaults;
 use crate::model::batch::{Kind, Outcome, PlanState};
 use crate::model::page::{DEFAULT_PAGE_SIZE, Page};
+use crate::model::request::EnrollmentRequest;
+use crate::model::text::FieldError;
 use crate::web::choices::Choices;
 use crate::web::form::{Choice, Form};
 use crate::web::layout::Section;
@@ -64,6 +71,55 @@ fn read_defaults(form: &mut Form) -> Option<Defaults> {
         include_active: form.flag("include_active"),
     };
     form.sound(defaults)
+}
+
+#[derive(Template)]
+#[template(path = "spares.html")]
+struct Spares<'a> {
+    visit: &'a Visit,
+    form: &'a Form,
+    choices: Choices,
+    available: usize,
+}
+
+pub async fn spares(mut visit: Visit) -> Shown {
+    if visit.place.is_post
+        && let Some(asked) = read_spares(&mut visit.form)
+    {
+        let mut outcome = spares::plan(&visit.service, &visit.caller, &asked).await;
+        if let Err(Refusal::Invalid(errors)) = &mut outcome {
+            for FieldError { field, .. } in errors {
+                *field = field.replace("settings.labels", "node_labels").replace("settings.", "");
+            }
+        }
+        if let Some(plan) = visit.form.absorb(outcome)? {
+            return visit.go(&format!("plans/{}", plan.id));
+        }
+    }
+    let query = MachineQuery { state: Some(MachineState::Spare), ..MachineQuery::default() };
+    let available = hardware::all(&visit.service, &visit.caller, &query).await?.len();
+    let page = Spares { visit: &visit, form: &visit.form, choices: Choices::of(&visit).await?, available };
+    visit.page(Section::Batches, "Enroll spares", &page)
+}
+
+fn read_spares(form: &mut Form) -> Option<FromSpares> {
+    let (cluster, count) =
+        (form.required("cluster"), form.required::<String>("count").and_then(|_| form.number("count")));
+    let (labels, names, address_range) =
+        (form.labels("labels"), form.optional("names"), form.optional("address_range"));
+    let request = EnrollmentRequest {
+        node_pool: form.optional("node_pool"),
+        install_disk: form.optional("install_disk"),
+        network: read_network(form),
+        labels: form.labels("node_labels"),
+        taints: form.list("taints"),
+        image: form.text("image"),
+        iso: form.optional("iso"),
+        ssh_keys: form.lines("ssh_keys"),
+        ignore_checks: form.list("ignore_checks"),
+        ..EnrollmentRequest::new(cluster?, "unnamed".parse().ok()?)
+    };
+    form.sound(FromSpares { count: count?, labels, names, address_range, settings: spares::shared_settings(&request) })
 }
 
 #[derive(Template)]

@@ -81,7 +81,8 @@ async fn every_setting_is_documented_and_has_its_variable() {
 /// A new table may hold work to be done, which `app::restore` must end and the manual must list.
 #[test]
 fn what_a_restore_does_is_decided_for_every_table() {
-    let ended = "enrollments overlays batches plans plan_rows machines removals sessions sources source_devices";
+    let ended = "enrollments overlays batches plans plan_rows machines removals sessions sources source_devices \
+                 power_actions discoveries";
     let kept = "installation clusters credentials pins images tokens idempotency_keys hosts host_addresses held_csrs \
                 events event_counter lease webhooks";
     let decided: BTreeSet<_> = ended.split(' ').chain(kept.split(' ')).collect();

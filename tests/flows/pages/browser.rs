@@ -82,7 +82,8 @@ impl Browser {
 
     /// Posts `fields`, and the hidden ones of `page`.
     pub async fn submit(&mut self, page: &Page, path: &str, fields: &[(&str, &str)]) -> Page {
-        let hidden = ["csrf", "checked", "then", "shown_disk", "digests"].map(|name| (name, page.hidden(name)));
+        let hidden =
+            ["csrf", "checked", "then", "shown_disk", "shown", "digests"].map(|name| (name, page.hidden(name)));
         let all: Vec<_> = fields.iter().copied().chain(hidden.iter().map(|(name, value)| (*name, &**value))).collect();
         self.follow(self.request(Method::POST, path).form(&all)).await
     }

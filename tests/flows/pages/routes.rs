@@ -15,9 +15,9 @@ const OPEN: [&str; 6] = ["/healthz", "/readyz", "/api/v1/openapi.json", "/login"
 /// It takes a signature, so it refuses every token alike.
 const SIGNED: &str = "/api/v1/sources/{name}/webhook";
 /// What an operator may change, with or without `/api/v1`. Every other change is an admin's.
-const OPERATORS_WORK: &str = r"^/(enroll|enrollments|rehearsals|checks|hosts|adopt|import|upgrade|plans|batches)(/|$)|^/sources/\{name\}/(pull|forget|devices/)";
+const OPERATORS_WORK: &str = r"^/(enroll|enrollments|rehearsals|checks|hosts|adopt|import|upgrade|plans|batches|machines|add-machine|discoveries|erasures|spares)(/|$)|^/sources/\{name\}/(pull|forget|devices/)";
 /// Every other GET is a viewer's.
-const OPERATORS_READING: &str = r"^/(enroll|adopt|import|upgrade|hosts/\{id\}/(edit|reinstall|replace|remove))$";
+const OPERATORS_READING: &str = r"^/(enroll|adopt|import|upgrade|spares|add-machine|hosts/\{id\}/(edit|reinstall|replace|remove)|machines/\{id\}/(edit|power|erase))$";
 const ADMINS_READING: &str = r"^(/api/v1)?/tokens$|^/api/v1/diagnosis$|^/credentials/\{name\}$";
 
 /// axum lists its paths nowhere but in its `Debug` output.
@@ -152,7 +152,8 @@ async fn no_reply_holds_a_secret_or_another_clusters_host() {
     let made = [&server.bmc().spec().password, &signing, &viewer, &outsider, &hash].map(String::as_str);
     let secrets = [&typed[..], &made, &cluster_secrets].concat();
 
-    let (keys, hostname) = (["it", "hosted0", &id, &host], server.spec().hostname.as_str());
+    let (keys, hostname) =
+        (["it", "hosted0", &id, &host, &server.bmc().spec().serial], server.spec().hostname.as_str());
     for (token, also_hidden) in [(TOKEN, None), (&viewer, Some(&*iso)), (&outsider, Some(hostname))] {
         let replies = read_everything(&rig, token, &keys).await;
         assert_eq!(replies.iter().any(|(_, reply)| reply.contains(hostname)), token != outsider);

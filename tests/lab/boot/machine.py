@@ -21,6 +21,7 @@ FIRMWARE = Path("/usr/share/OVMF")
 UEFI_CODE = ["-drive", f"if=pflash,format=raw,readonly=on,file={FIRMWARE}/OVMF_CODE_4M.fd"]
 IPXE_ROM = "/usr/lib/ipxe/qemu/efi-virtio.rom"
 DISK_MODEL = "LAB-DISK"
+NVME_SERIAL = "LAB-NVME"
 
 
 class QemuError(Exception):
@@ -46,6 +47,8 @@ class Hardware:
     has_ipxe: bool = False
     memory: int = 640 << 20
     cores: int = 1
+    # Of one NVMe controller. Each `wwn` is an EUI-64.
+    namespaces: Sequence[Disk] = ()
 
 
 @dataclass(frozen=True)
@@ -153,6 +156,9 @@ class Machine:
         source = {"driver": "raw", "file": remote}
         self._execute("blockdev-change-medium", {"id": "cd", "filename": f"json:{json.dumps(source)}", "force": True})
 
+    def insert_file(self, iso: Path) -> None:
+        self._execute("blockdev-change-medium", {"id": "cd", "filename": str(iso), "format": "raw", "force": True})
+
     def eject(self) -> None:
         self._execute("eject", {"id": "cd", "force": True})
 
@@ -189,6 +195,11 @@ def qemu_command(hardware: Hardware, cabling: Cabling, folder: Path) -> list[str
         command += ["-drive", f"if=none,id={disk.serial},format=raw,cache=unsafe,file={disk.file}"]
         command += ["-device", f"virtio-scsi-pci,id=hba-{disk.serial}"]
         command += ["-device", f"scsi-hd,id=disk-{disk.serial},bus=hba-{disk.serial}.0,drive={disk.serial},{identity}"]
+    if hardware.namespaces:
+        command += ["-device", f"nvme,id=nvme,serial={NVME_SERIAL}"]
+    for disk in hardware.namespaces:
+        command += ["-drive", f"if=none,id={disk.serial},format=raw,cache=unsafe,file={disk.file}"]
+        command += ["-device", f"nvme-ns,bus=nvme,drive={disk.serial},eui64=0x{disk.wwn.removeprefix('eui.')}"]
     # One read at a time, as over a BMC's USB. With several in flight, QEMU 7.2 has been seen to leave one unanswered.
     command += ["-device", "virtio-scsi-pci,id=hba-cd,cmd_per_lun=1"]
     command += ["-drive", "if=none,id=medium,media=cdrom,readonly=on"]

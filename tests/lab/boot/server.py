@@ -7,7 +7,7 @@ import re
 import ssl
 import subprocess
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -100,6 +100,7 @@ class Server:
         boot: str = "virtual_media",
         memory: int = Hardware.memory,
         cores: int = 1,
+        namespaces: Sequence[Disk] = (),
     ) -> None:
         number = next(_numbers)
         self.hostname = f"worker-{number}.example.com"
@@ -119,7 +120,7 @@ class Server:
         os.truncate(self.target.file, self.decoy.file.stat().st_size)
         if old_var:
             _make_old_var(self.target)
-        self._digests = {disk: _digest(disk) for disk in (self.decoy, self.target)}
+        self._digests = {disk: _digest(disk) for disk in (self.decoy, self.target, *namespaces)}
 
         self.relay = network.Relay(site.service.boot_tls_port)
         self.image_server = network.ImageServer(paths.cached("boot-images/metal.raw"))
@@ -134,7 +135,7 @@ class Server:
         macs = [f"52:54:00:00:{number:02x}:{port:02x}" for port in range(2 if vlan else 1)]
         disks = [self.decoy, self.target] if decoy_first else [self.target, self.decoy]
         self.hardware = Hardware(
-            str(uuid.uuid4()), f"LAB{number:04}", macs, disks, firmware, clock, boot == "ipxe", memory, cores
+            str(uuid.uuid4()), f"LAB{number:04}", macs, disks, firmware, clock, boot == "ipxe", memory, cores, namespaces
         )
 
         self._power = stack.enter_context(ExitStack())
@@ -149,16 +150,15 @@ class Server:
         """From here on, the rehearsal is this server's enrollment."""
         self._start("/rehearsals", fields)
 
+    def bmc_settings(self) -> dict[str, str]:
+        login = {"username": redfish.USERNAME, "password": redfish.PASSWORD}
+        return {"address": self.bmc.address, "boot": self._boot} | login
+
     def _start(self, route: str, fields: dict[str, object]) -> None:
         request = {
             "cluster": NAME,
             "hostname": self.hostname,
-            "bmc": {
-                "address": self.bmc.address,
-                "username": redfish.USERNAME,
-                "password": redfish.PASSWORD,
-                "boot": self._boot,
-            },
+            "bmc": self.bmc_settings(),
             "install_disk": {"wwn": self.target.wwn},
             "live_kernel_args": self.INSTALLER_ARGUMENTS,
         }

@@ -128,6 +128,40 @@ def test_upload_a_rack_confirm_its_plan_and_watch_the_batch(browser: Browser, de
 
 
 @pytest.mark.full
+def test_from_a_subnet_to_a_node_and_an_erased_spare(browser: Browser, tmp_path: Path) -> None:
+    with Demo(tmp_path, hosts=0, spares=4) as demo, opened(browser, demo.url) as tab:
+        heading = tab.page.get_by_role("heading", level=1)
+        tab.log_in(demo.token)
+        tab.follow("Machines")
+        tab.follow("Discover")
+        tab.fill({"Serials to expect": f"{demo.spares[0]['serial']}\nLOST1"})
+        tab.audit("discoveries")
+        tab.press("Discover")
+        expect(heading).to_contain_text("Done")
+        tab.audit("discovery")
+        tab.press("Mark as spare")
+        tab.audit("machines")
+        tab.follow("Enroll spares")
+        tab.fill({"How many": "1", "Disk": "pick=smallest"})
+        tab.audit("spares")
+        tab.press("Make a plan")
+        tab.fill({"Type the number of machines to confirm": "1"})
+        tab.press("Erase and enroll")
+        expect(heading).to_contain_text("Finished")
+
+        serial = demo.spares[1]["serial"]
+        for page in ("add-machine", f"machines/{serial}/edit", f"machines/{serial}/power", f"machines/{serial}/erase"):
+            tab.open(f"/{page}")
+            tab.audit(page.rpartition("/")[2])
+        tab.fill({"Type the serial to confirm": serial})
+        tab.press("Erase")
+        expect(heading).to_contain_text("Done")
+        tab.audit("erasure")
+        tab.open(f"/machines/{serial}")
+        tab.audit("machine")
+
+
+@pytest.mark.full
 def test_the_other_pages(browser: Browser, demo: Demo) -> None:
     demo.post("/webhooks", {"name": "chat", "url": "http://127.0.0.1:1/hook"})
     devices = {"filter": "role=worker", "cluster": "hosted0", "credential": "demo"}

@@ -21,6 +21,7 @@ def valid_bodies(demo: Demo) -> dict[str, object]:
     """FRESH stands for a name that has not been used."""
     bmc = {"address": demo.spares[0]["bmc"], "credential": "demo"}
     enrollment = {"cluster": "hosted0", "hostname": "FRESH", "bmc": bmc}
+    bmc_ip, bmc_port = bmc["address"].removeprefix("https://").split(":")
     confirmed = {"confirm": "worker-0.example.com"}
     devices = {"filter": "role=worker", "cluster": "hosted0", "credential": {"field": "site", "default": "demo"}}
     return {
@@ -32,6 +33,12 @@ def valid_bodies(demo: Demo) -> dict[str, object]:
         "PATCH /hosts/{id}": {"addresses": []},
         **{f"POST /hosts/{{id}}/{action}": confirmed for action in ("checks", "reinstall", "replace")},
         "POST /plans/import": {"file": f"name,bmc,cluster,credential\nFRESH,{NOWHERE},hosted0,demo\n"},
+        "POST /discoveries": {"networks": [bmc_ip], "port": int(bmc_port), "credentials": ["demo"]},
+        "POST /machines": {"bmc": bmc},
+        "PATCH /machines/{id}": {"spare": True, "labels": {"rack": "FRESH"}},
+        "POST /machines/{id}/power": {"action": "off", "confirm": demo.spares[0]["serial"]},
+        "POST /machines/{id}/erase": {"disks": "all", "confirm": demo.spares[0]["serial"]},
+        "POST /plans/spares": {"count": 1},
         "POST /plans/reinstall": {"cluster": "hosted0", "all": True},
         "POST /plans/{id}/apply": {"confirm": 1, "skip_problems": True},
         "PATCH /batches/{id}": {"max_in_flight": 2},
@@ -74,7 +81,13 @@ def furnish(demo: Demo) -> object:
 
     keys = {name: ["lab"] for name in ("webhooks", "sources", "credentials")}
     keys |= {"clusters": ["hosted0"], "images": ["simulated-live.iso"], "plans": plans(demo)}
-    for name in ("enrollments", "hosts", "batches"):
+    machine = f"/machines/{demo.post('/machines', bodies['POST /machines'])['id']}"
+    action = demo.post(f"{machine}/power", bodies["POST /machines/{id}/power"])["id"]
+    wait.until("the power action", lambda: demo.get(f"/power-actions/{action}")["state"] == "done")
+    demo.post(f"{machine}/erase", bodies["POST /machines/{id}/erase"])
+    demo.post("/discoveries", bodies["POST /discoveries"])
+    keys["power-actions"] = [action]
+    for name in ("enrollments", "hosts", "batches", "machines", "erasures", "discoveries"):
         keys[name] = [item["id"] for item in demo.get(f"/{name}")["items"]]
     [leaving] = demo.get("/hosts?hostname=worker-1.example.com")["items"]
     demo.post(f"/hosts/{leaving['id']}/remove", {"confirm": leaving["hostname"]})

@@ -6,10 +6,10 @@ use crate::forced::{power_off, power_on};
 use rackjoin::model::bmc::BmcTls;
 use rackjoin::model::boot_method::BootMethod;
 use rackjoin::model::failure::Explain;
-use rackjoin::model::machine::{Architecture, Machine};
+use rackjoin::model::machine::{Architecture, Link, Machine};
 use rackjoin::model::media_urls::MediaUrls;
 use rackjoin::model::secret::Secret;
-use rackjoin::redfish::{AddressPolicy, BmcError, Bmcs, Patience, Profiles, Target};
+use rackjoin::redfish::{AddressPolicy, BmcError, Bmcs, Patience, Probe, Profiles, Target};
 use rackjoin::sim::bmc::{BmcSpec, Booted, SimBmc};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::Command;
@@ -195,6 +195,52 @@ async fn inventory_avoids_the_traps_in_the_recordings() {
     let (grace, warnings) = inventory("nvidia-openbmc-gb200").await;
     assert_eq!(grace.architecture, Some(Architecture::Aarch64));
     assert!(warnings.concat().contains("no MAC addresses"));
+}
+
+/// Read from each recording's JSON apart from the client: sockets, cores, GiB of memory, drives, interfaces and those with
+/// a link, the BIOS and the BMC's firmware. A dash is for what the BMC does not say.
+const INVENTORIES: [(&str, &str); 18] = [
+    ("dell-idrac9-6.00-r750", "2 36 512 3 5 0 | 1.8.2 | 6.00.30.00"),
+    ("dell-idrac9-7.10-r750", "2 36 128 2 4 0 | 1.13.2 | 7.10.30.00"),
+    ("gigabyte-ami-h262", "2 128 244 1 2 0 | C27 | 12.84.13"),
+    ("hpe-cray-ex425", "2 128 256 0 1 0 | ex425.bios-1.6.3 | -"),
+    ("hpe-ilo5-2.55-xl675d", "2 128 256 0 4 0 | A47 v2.52 (10/29/2021) | iLO 5 v2.55"),
+    ("hpe-ilo5-2.72-dl385", "2 128 1024 17 7 0 | A42 v2.60 (08/11/2022) | iLO 5 v2.72"),
+    ("hpe-ilo5-3.11-dl360", "2 24 192 2 6 2 | U46 v2.34 (03/11/2025) | iLO 5 v3.11"),
+    ("hpe-ilo6-1.66-dl380a", "2 64 512 6 2 2 | U58 v2.44 (01/17/2025) | iLO 6 v1.66"),
+    ("hpe-ilo7-1.14-dl360", "2 32 256 2 2 0 | U68 v1.40 (05/22/2025) | 1.14.00 May 28 2025"),
+    ("intel-s2600bpb", "2 8 48 0 0 0 | SE5C620.86B.02.01.0008.C0001.031920191559 | 1.93.870cf4f0"),
+    ("lenovo-xcc-2.83-sr670v2", "2 64 1024 4 4 0 | U8E122J | TGBT42S 2.83 2023-07-05"),
+    ("nvidia-ami-dgx-h100", "2 112 2048 10 5 1 | 1.1.3 | 23.11.20"),
+    ("nvidia-bluefield3-dpu", "- - - 0 3 3 | - | BF-24.10-10"),
+    ("nvidia-openbmc-gb200", "2 144 960 9 0 0 | - | GB200Nvl-24.12-8"),
+    ("nvidia-openbmc-gh200", "2 144 960 0 0 0 | - | GH200-24.05-2"),
+    ("openbmc-stock-2.15", "- - - 0 0 0 | - | 2.15.0-dev-686-g100c36de90"),
+    ("supermicro-x10-4.00", "1 8 64 0 4 0 | 1.2 | 4.0"),
+    ("supermicro-x13-sys821ge", "2 64 2048 8 11 0 | 1.4 | 11.01.01"),
+];
+
+#[tokio::test]
+async fn every_recording_is_told_for_a_bmc_and_gives_its_inventory() {
+    fn shown(fact: Option<impl ToString>) -> String {
+        fact.map_or("-".to_owned(), |fact| fact.to_string())
+    }
+    let (bmcs, mut read) = (bmcs(), Vec::new());
+    for (name, _) in INVENTORIES {
+        let (sim, mut target) = serve(&recording(name)).await;
+        assert!(matches!(bmcs.probe(&target.address).await, Probe::Bmc(_)), "{name}");
+        if name == "hpe-cray-ex425" {
+            target.address = format!("{}/redfish/v1/Systems/Node0", sim.address()).parse().unwrap();
+        }
+        let (it, _) = bmcs.connect_without_media(&target).await.unwrap().inventory().await;
+        let sizes = [shown(it.cpus), shown(it.cores), shown(it.memory_bytes.map(|bytes| bytes >> 30))].join(" ");
+        let linked = it.nics.iter().filter(|nic| nic.link == Some(Link::Up)).count();
+        let (drives, nics, bios, firmware) = (it.drives.len(), it.nics.len(), shown(it.bios), shown(it.bmc_firmware));
+        read.push((name, format!("{sizes} {drives} {nics} {linked} | {bios} | {firmware}")));
+        assert_eq!(sim.writes(), [""; 0], "{name}");
+    }
+    let wrong = Vec::from_iter(read.iter().zip(INVENTORIES).filter(|((_, read), (_, right))| read != right));
+    assert!(wrong.is_empty(), "{wrong:#?}");
 }
 
 /// Here because it needs IPv6 on loopback, which not every container has.

@@ -9,7 +9,11 @@ use crate::web::form::Form;
 /// `earlier` is the request that was last checked. It supplies the password, which no page repeats.
 pub fn read(form: &mut Form, earlier: Option<&EnrollmentRequest>) -> Option<EnrollmentRequest> {
     let (cluster, hostname) = (form.required("cluster"), form.required("hostname"));
-    let mut bmc = if form.flag("manual_boot") { None } else { read_bmc(form) };
+    let machine = form.text("machine");
+    if machine.is_some() && (form.flag("bmc.address") || form.flag("manual_boot")) {
+        form.reject("machine", "a machine on record has its own BMC; empty either this or the BMC's fields");
+    }
+    let mut bmc = if form.flag("manual_boot") || machine.is_some() { None } else { read_bmc(form) };
     if let Some((bmc, earlier)) = bmc.as_mut().zip(earlier.and_then(|request| request.bmc.as_ref()))
         && (&bmc.address, &bmc.username, &bmc.password) == (&earlier.address, &earlier.username, &None)
     {
@@ -22,6 +26,7 @@ pub fn read(form: &mut Form, earlier: Option<&EnrollmentRequest>) -> Option<Enro
     let kernel_args = form.with("kernel_args", KernelArg::split).unwrap_or_default();
     let live_kernel_args = form.with("live_kernel_args", KernelArg::split).unwrap_or_default();
     form.sound(EnrollmentRequest {
+        machine,
         bmc,
         node_pool,
         install_disk,
@@ -69,7 +74,7 @@ pub fn read_host_network(form: &mut Form) -> Option<Network> {
     form.document("network").or(form.flag("dhcp").then(Network::by_dhcp))
 }
 
-fn read_network(form: &mut Form) -> Network {
+pub fn read_network(form: &mut Form) -> Network {
     let bond = Bond { ports: form.list("network.bond.ports"), mode: form.text("network.bond.mode") };
     Network {
         dhcp: form.flag("network.dhcp"),

@@ -4,13 +4,16 @@ use askama::Template;
 
 use crate::enrollment::checks::CheckReport;
 use crate::enrollment::reinstall::{self, Reinstall};
+use crate::hardware::{self, view::MachineView};
 use crate::hosts::edit::{self, BmcChange, HostChange, Replace};
+use crate::hosts::view::BmcView;
 use crate::hosts::{self, view::HostView};
 use crate::removal::{self, Remove};
 use crate::web::choices::Choices;
 use crate::web::form::{Choice, Form};
 use crate::web::layout::Section;
 use crate::web::pages::enroll::{self, request::read_host_network, request::read_tls};
+use crate::web::pages::machines::erasures::{DisksToErase, read_disks};
 use crate::web::parts;
 use crate::web::visit::{Shown, Visit};
 
@@ -30,6 +33,7 @@ struct Page<'a> {
     title: String,
     action: HostAction,
     it: HostView,
+    machine: Option<MachineView>,
     choices: Choices,
     report: Option<CheckReport>,
 }
@@ -50,7 +54,7 @@ async fn page(mut visit: Visit, action: HostAction, it: HostView, report: Option
     };
     visit.form.suggest("cluster", &it.cluster);
     if let HostAction::Edit = action {
-        visit.form.start_from(settings(&it));
+        visit.form.start_from(bmc_settings(it.bmc.as_ref()).into_iter().chain(settings(&it)));
     }
     let (title, mut choices) = (format!("{verb} {}", it.hostname), Choices::of(&visit).await?);
     if let HostAction::Reinstall = action {
@@ -60,18 +64,26 @@ async fn page(mut visit: Visit, action: HostAction, it: HostView, report: Option
     for unnamed in lists.into_iter().flatten().filter(|choice| choice.value.is_empty()) {
         unnamed.label = "The same as before".to_owned();
     }
-    let page = Page { visit: &visit, form: &visit.form, title, action, it, choices, report };
+    let machine = match &it.machine_id {
+        Some(id) => Some(hardware::show(&visit.service, &visit.caller, id.as_str()).await?),
+        None => None,
+    };
+    let page = Page { visit: &visit, form: &visit.form, title, action, it, machine, choices, report };
     visit.page(Section::Hosts, &page.title, &page)
 }
 
-fn settings(host: &HostView) -> [(&'static str, String); 9] {
-    let bmc = host.bmc.as_ref();
+pub fn bmc_settings(bmc: Option<&BmcView>) -> [(&'static str, String); 5] {
     [
         ("bmc.address", parts::or_blank(&bmc.map(|bmc| &bmc.address))),
         ("bmc.credential", parts::or_blank(&bmc.and_then(|bmc| bmc.credential.as_ref()))),
         ("bmc.username", parts::or_blank(&bmc.and_then(|bmc| bmc.username.as_ref()))),
         ("bmc.profile", parts::or_blank(&bmc.and_then(|bmc| bmc.profile.as_ref()))),
         ("bmc.boot", bmc.map(|bmc| bmc.boot).unwrap_or_default().to_string()),
+    ]
+}
+
+fn settings(host: &HostView) -> [(&'static str, String); 4] {
+    [
         ("addresses", parts::joined(&host.addresses, "")),
         ("node_pool", parts::or_blank(&host.node_pool)),
         ("install_disk", parts::or_blank(&host.install_disk)),
@@ -79,19 +91,20 @@ fn settings(host: &HostView) -> [(&'static str, String); 9] {
     ]
 }
 
-/// Only what differs from the host's settings, so that the record of changes is true.
-fn read_edit(form: &mut Form, host: &HostView) -> Option<HostChange> {
+/// The names of the fields that differ from what is stored.
+fn edited(form: &Form, stored: &[(&'static str, String)]) -> Vec<&'static str> {
     // A choice that is not sent stays.
     let is_kept = |name: &str, old: &str| form.value(name).trim() == old || name == "bmc.boot" && !form.flag(name);
-    let edited: Vec<_> = settings(host).into_iter().filter(|(name, old)| !is_kept(name, old)).collect();
-    let is_edited = |prefix: &str| edited.iter().any(|(name, _)| name.starts_with(prefix));
-    let is_bmc_edited = is_edited("bmc.") || form.flag("bmc.password") || form.flag("bmc.tls");
-    let bmc = match (form.flag("bmc.address"), &host.bmc) {
-        (false, None) => None,
-        (false, Some(_)) => Some(None),
-        (true, _) => {
-            is_bmc_edited.then(|| Some(read_bmc(form, is_edited("bmc.credential") || is_edited("bmc.username"))))
-        }
+    stored.iter().filter(|(name, old)| !is_kept(name, old)).map(|(name, _)| *name).collect()
+}
+
+/// Only what differs from the host's settings, so that the record of changes is true.
+fn read_edit(form: &mut Form, host: &HostView) -> Option<HostChange> {
+    let edited = edited(form, &settings(host));
+    let is_edited = |name| edited.contains(&name);
+    let bmc = match form.flag("bmc.address") {
+        false => host.bmc.as_ref().map(|_| None),
+        true => read_bmc_change(form, host.bmc.as_ref()).map(Some),
     };
     let addresses = is_edited("addresses").then(|| form.list("addresses"));
     let node_pool = is_edited("node_pool").then(|| form.optional("node_pool")).flatten();
@@ -101,22 +114,20 @@ fn read_edit(form: &mut Form, host: &HostView) -> Option<HostChange> {
     form.sound(HostChange { bmc, addresses, node_pool, install_disk, network, ignore_checks })
 }
 
-fn read_bmc(form: &mut Form, is_new_login: bool) -> BmcChange {
+/// `None` if nothing differs.
+pub fn read_bmc_change(form: &mut Form, old: Option<&BmcView>) -> Option<BmcChange> {
+    let edited = edited(form, &bmc_settings(old));
+    if !form.flag("bmc.address") || edited.is_empty() && !form.flag("bmc.password") && !form.flag("bmc.tls") {
+        return None;
+    }
+    let is_new_login = edited.contains(&"bmc.credential") || edited.contains(&"bmc.username");
     let (address, credential) = (form.optional("bmc.address"), form.optional("bmc.credential"));
     let is_typed = credential.is_none() && (is_new_login || form.flag("bmc.password"));
     let (username, password) =
         if is_typed { (form.required("bmc.username"), form.required_secret("bmc.password")) } else { (None, None) };
     let (profile, tls) = (form.optional("bmc.profile"), read_tls(form));
-    BmcChange {
-        address,
-        credential,
-        username,
-        password,
-        profile,
-        tls,
-        profile_overrides: None,
-        boot: form.optional("bmc.boot"),
-    }
+    let boot = form.optional("bmc.boot");
+    Some(BmcChange { address, credential, username, password, profile, tls, profile_overrides: None, boot })
 }
 
 pub async fn edit(mut visit: Visit) -> Shown {
@@ -187,11 +198,28 @@ pub async fn replace(mut visit: Visit) -> Shown {
     page(visit, HostAction::Replace, host, None).await
 }
 
+fn read_removal(form: &mut Form) -> Option<Remove> {
+    let (force, keep_node, erase) = (form.flag("force"), form.flag("keep_node"), form.flag("erase"));
+    if !erase && form.flag("disks") {
+        form.reject("erase", "disks are named below; tick this to erase them, or empty that field");
+    }
+    let (disks, method) = erase.then(|| read_disks(form)).unzip();
+    form.sound(Remove {
+        confirm: form.value("confirm").to_owned(),
+        force,
+        keep_node,
+        erase,
+        disks,
+        method,
+        timeout: None,
+    })
+}
+
 pub async fn remove(mut visit: Visit) -> Shown {
     let host = hosts::show(&visit.service, &visit.caller, &visit.key).await?;
-    if visit.place.is_post {
-        let (force, keep_node) = (visit.form.flag("force"), visit.form.flag("keep_node"));
-        let asked = Remove { confirm: visit.form.value("confirm").to_owned(), force, keep_node, ..Remove::default() };
+    if visit.place.is_post
+        && let Some(asked) = read_removal(&mut visit.form)
+    {
         let outcome = removal::start(&visit.service, &visit.caller, &visit.key, &asked).await;
         if visit.form.absorb(outcome)?.is_some() {
             return visit.go(&format!("hosts/{}", host.id));

@@ -1,0 +1,123 @@
+//! `rackjoin machine`.
+
+mod change;
+mod discover;
+pub mod erase;
+mod power;
+mod print;
+
+use anyhow::{Context, bail};
+use reqwest::Method;
+
+use super::client::{Client, query};
+use super::flags::BmcArgs;
+use super::input;
+use super::output::{self, Usage};
+use crate::hardware::intake::AddMachine;
+use crate::hardware::view::{MachineState, MachineView};
+use crate::model::page::Page;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Find the BMCs of a network, and put their machines on record. Nothing is written to them
+    Discover(discover::Args),
+    /// Put one machine on record by its BMC, or read its inventory afresh
+    #[command(mut_arg("bmc", |arg| arg.required(true).help("An IP address, a name or a Redfish URL")))]
+    Add(BmcArgs),
+    /// List machines, in the order of their first sight
+    List {
+        /// Only those that are found, spare, busy or node
+        #[arg(long)]
+        state: Option<MachineState>,
+        /// A MAC address, the BMC's address or network, or part of a serial, model or hostname
+        #[arg(long, value_name = "TEXT")]
+        search: Option<String>,
+        /// Only those with this label; may be repeated
+        #[arg(long, value_name = "KEY[=VALUE]")]
+        label: Vec<String>,
+        /// Print their inventory as CSV
+        #[arg(long)]
+        csv: bool,
+    },
+    /// Show a machine's hardware, and its last power action and erasure
+    Show(Target),
+    /// Mark machines as spare, label them, or change a BMC's address or login
+    #[command(visible_alias = "edit")]
+    Change(change::Args),
+    /// Power a machine on or off, or restart it. A node is not drained
+    Power(power::Args),
+    /// Erase the disks of a machine that is no host, and leave it off
+    Erase(erase::Args),
+    /// Show the lasting records of erasures, newest first
+    Erasures {
+        /// Only those of this machine
+        #[arg(value_name = "SERIAL|ID")]
+        machine: Option<String>,
+    },
+    /// Stop a machine's erasure. A disk that it has begun is left neither whole nor erased
+    CancelErasure(Target),
+}
+
+#[derive(clap::Args)]
+pub struct Target {
+    /// A machine's serial or id, or its host's name
+    #[arg(value_name = "SERIAL|ID|HOSTNAME")]
+    machine: String,
+}
+
+pub async fn run(client: &Client, command: Command, json: bool) -> anyhow::Result<()> {
+    let machine: MachineView = match command {
+        Command::Discover(args) => return discover::run(client, args, json).await,
+        Command::Add(bmc) => {
+            client.post(&["machines"], &AddMachine { bmc: bmc.request()?.context("give --bmc")? }).await?
+        }
+        Command::List { state, search, label, csv } => {
+            let (state, label) = (state.map(|state| state.to_string()), (!label.is_empty()).then(|| label.join(",")));
+            let filter = query([("state", state), ("search", search), ("label", label)]);
+            if csv {
+                let request = client.request(Method::GET, &["machines.csv"]).query(&filter);
+                return output::print_csv(&client.exchange(request).await?);
+            }
+            return list(client.list(&["machines"], &filter).await?, json);
+        }
+        Command::Show(target) => find(client, &target.machine).await?,
+        Command::Change(args) => return change::run(client, args, json).await,
+        Command::Power(args) => return power::run(client, args, json).await,
+        Command::Erase(args) => return erase::run(client, args, json).await,
+        Command::Erasures { machine } => return erase::list(client, machine, json).await,
+        Command::CancelErasure(target) => return erase::cancel(client, &target.machine, json).await,
+    };
+    if json { output::print_json(&machine) } else { print::machine(client, &machine).await }
+}
+
+fn list(machines: Vec<MachineView>, json: bool) -> anyhow::Result<()> {
+    if json { output::print_json(&Page::whole(machines)) } else { print::machines(&machines) }
+}
+
+async fn find(client: &Client, name: &str) -> anyhow::Result<MachineView> {
+    let error = match client.get(&["machines", name]).await {
+        Ok(machine) => return Ok(machine),
+        Err(error) => error,
+    };
+    let mut named: Vec<MachineView> = client.list(&["machines"], &[("search", name.to_owned())]).await?;
+    named.retain(|it| it.host.as_ref().is_some_and(|host| host.hostname.as_str().eq_ignore_ascii_case(name)));
+    match named.as_slice() {
+        [] => Err(error),
+        [only] => Ok(only.clone()),
+        _ => bail!(Usage(format!("several clusters have a host {name}; give the machine's serial"))),
+    }
+}
+
+/// What was given with `--confirm`, or else typed now. The service judges it.
+fn confirmation(given: Option<String>, machine: &MachineView, effect: &str) -> anyhow::Result<String> {
+    let (noun, word) = match (&machine.host, &machine.serial) {
+        (Some(host), _) => ("hostname", host.hostname.to_string()),
+        (None, Some(serial)) => ("serial", serial.clone()),
+        (None, None) => ("id", machine.id.to_string()),
+    };
+    match given {
+        Some(given) => Ok(given),
+        None if input::can_ask() => input::ask(&format!("{word}: this {effect}.\nType the {noun} to go on:")),
+        None => bail!(Usage(format!("this {effect}; to go on, add --confirm {word}"))),
+    }
+}
