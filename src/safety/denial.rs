@@ -66,7 +66,8 @@ impl Denial {
         Self::WrongMachine(Failure::new(
             Code::MachineChanged,
             format!("{} is not the machine that was checked", seen.description),
-            "Check the address, then enroll again. If the hardware was replaced, say so with `rackjoin host replace`.",
+            "Check the address, and ask again. `rackjoin machine discover` finds a BMC that has moved. If a host's hardware \
+             was replaced, say so with `rackjoin host replace`.",
         ))
     }
 

@@ -26,7 +26,7 @@ pub async fn conclude(
     if let Some((id, inspection)) = rehearsal.machine.as_ref().zip(rehearsal.inspection.as_ref())
         && let Some(mut machine) = service.store.get::<MachineRecord>(id.as_str()).await?
     {
-        machine.linux = Some(inspection.of_machine(now));
+        machine.linux = Some(inspection.of_machine(check_in, now));
         commit.put(&mut machine);
     }
     commit.put_enrollment(&mut rehearsal).finish().await?;

@@ -68,7 +68,7 @@ impl SeenInterface {
 
 impl Inspection {
     /// What stays on the machine's record.
-    pub fn of_machine(&self, seen_at: jiff::Timestamp) -> SeenByLinux {
+    pub fn of_machine(&self, check_in: &CheckIn, seen_at: jiff::Timestamp) -> SeenByLinux {
         let nic = |it: &SeenInterface| {
             let link = it.has_link.map(|has_link| if has_link { Link::Up } else { Link::Down });
             Some(Nic { name: it.name.clone(), mac: it.mac.as_ref()?.parse().ok()?, link })
@@ -77,7 +77,12 @@ impl Inspection {
             seen_at,
             threads: self.cores,
             memory_bytes: self.memory_bytes,
-            disks: self.disks.iter().map(|seen| seen.disk.clone()).collect(),
+            disks: disks::seen(check_in)
+                .into_iter()
+                .filter(|it| !it.is_medium())
+                .map(|it| it.disk)
+                .take(MAX_LISTED)
+                .collect(),
             nics: self.interfaces.iter().filter_map(nic).collect(),
         }
     }

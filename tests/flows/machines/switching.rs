@@ -62,7 +62,7 @@ async fn someone_elses_node_and_a_stranger_at_the_address_are_left_alone() {
     stranger.bmc().set_password(&known.bmc().spec().password);
     stranger.bmc().press_power_button();
     known.bmc().pass_address_to(stranger.bmc());
-    assert_eq!(switch(&rig, &known, "off").await["error"]["code"], "hardware_changed");
+    assert_eq!(switch(&rig, &known, "off").await["error"]["code"], "machine_changed");
     let asked = json!({"action": "on", "confirm": serial(&node)});
     assert_eq!(rig.post(&path(&node, "/power"), &asked).await.expect(409)["code"], "already_a_node");
     assert!(node.bmc().writes().is_empty() && stranger.bmc().writes().is_empty());

@@ -47,7 +47,7 @@ class Hardware:
     has_ipxe: bool = False
     memory: int = 640 << 20
     cores: int = 1
-    # Of one NVMe controller. Each `wwn` is an EUI-64.
+    # Of one NVMe controller. Linux ignores the WWNs that QEMU gives those.
     namespaces: Sequence[Disk] = ()
 
 
@@ -199,7 +199,7 @@ def qemu_command(hardware: Hardware, cabling: Cabling, folder: Path) -> list[str
         command += ["-device", f"nvme,id=nvme,serial={NVME_SERIAL}"]
     for disk in hardware.namespaces:
         command += ["-drive", f"if=none,id={disk.serial},format=raw,cache=unsafe,file={disk.file}"]
-        command += ["-device", f"nvme-ns,bus=nvme,drive={disk.serial},eui64=0x{disk.wwn.removeprefix('eui.')}"]
+        command += ["-device", f"nvme-ns,bus=nvme,drive={disk.serial}"]
     # One read at a time, as over a BMC's USB. With several in flight, QEMU 7.2 has been seen to leave one unanswered.
     command += ["-device", "virtio-scsi-pci,id=hba-cd,cmd_per_lun=1"]
     command += ["-drive", "if=none,id=medium,media=cdrom,readonly=on"]

@@ -28,7 +28,7 @@ def markers(disk: Disk) -> int:
 
 
 def namespace(folder: Path, number: int) -> Disk:
-    disk = Disk(folder / f"namespace-{number}.raw", f"NS{number}", f"eui.002538000000000{number}")
+    disk = Disk(folder / f"namespace-{number}.raw", f"NS{number}", wwn="")
     disk.file.write_bytes(bytes(64 * MIB))
     plant(disk)
     return disk
@@ -51,23 +51,23 @@ def test_only_the_named_disks_are_erased_and_only_once(site: Site, new_server: N
     plant(server.target)
     assert markers(named) > 60
     assert markers(server.target) > 500
-    erasure = start(site, server, disks=[{"wwn": named.wwn}, {"serial": server.target.serial}], iso="full")
+    erasure = start(site, server, disks=["/dev/nvme0n1", {"serial": server.target.serial}], iso="full")
     wait.until("the ISO", lambda: server.bmc.image, PATIENCE)
     copy = tmp_path / "erasure.iso"
     copy.write_bytes(requests.get(str(server.bmc.image), timeout=PATIENCE).content)
 
     record = outcome(site, erasure)
     assert (record["state"], record["serial"]) == ("done", server.hardware.serial), record
-    assert {disk["wwn"]: (disk["serial"], disk["result"], disk["method"]) for disk in record["disks"]} == {
-        server.decoy.wwn: ("DECOY", "kept", None),
-        server.target.wwn: ("TARGET", "erased", "overwrite"),
-        named.wwn: (NVME_SERIAL, "erased", "nvme_format"),
-        neighbour.wwn: (NVME_SERIAL, "kept", None),
-    }
+    assert sorted((disk["serial"], disk["result"], disk["method"]) for disk in record["disks"]) == [
+        ("DECOY", "kept", None),
+        (NVME_SERIAL, "erased", "nvme_format"),
+        (NVME_SERIAL, "kept", None),
+        ("TARGET", "erased", "overwrite"),
+    ]
     assert not server.machine.is_on()
     assert server.bmc.image is None
     for disk in (named, server.target):
-        assert not disk.file.read_bytes().strip(b"\0")
+        assert (markers(disk), len(disk.file.read_bytes().strip(b"\0"))) == (0, 0)
     assert server.is_untouched(neighbour)
     assert server.is_untouched(server.decoy)
 
@@ -90,5 +90,7 @@ def test_a_quick_erasure_removes_signatures_and_leaves_the_data(site: Site, new_
     record = outcome(site, start(site, server, disks="all", method="quick"))
     assert [disk["result"] for disk in record["disks"]] == ["signatures_removed"] * 2, record
     assert not server.has_old_var()
-    assert b"EFI PART" not in server.decoy.file.read_bytes()
+    for disk in (server.decoy, server.target):
+        content = disk.file.read_bytes()
+        assert [content[512:520], content[-512:-504]] == [bytes(8)] * 2, "a partition table is left"
     assert markers(server.target) > 500
