@@ -1,5 +1,6 @@
 //! Finding the BMCs of a network, and putting their machines on record. This accepts the request; `sweep` does it.
 
+mod earlier;
 mod record;
 mod sweep;
 pub mod view;

@@ -1,7 +1,7 @@
 //! One run over a discovery's addresses: an anonymous probe of each, and then a login at those that are BMCs.
 //!
 //! A BMC locks an account after a few failed logins, and BMCs that share a directory lock it together. So each BMC gets
-//! each credential once, and no credential is rejected more than three times in a row.
+//! each credential once, no account there is rejected more than twice, and no credential more than three times in a row.
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::net::{IpAddr, SocketAddr};
@@ -13,8 +13,9 @@ use parking_lot::Mutex;
 use tokio::sync::{Semaphore, oneshot};
 use tokio::task::JoinSet;
 
+use super::earlier::{Earlier, LOCKOUT_WINDOW};
 use super::record::{AddressProblem, DiscoveredMachine, Discovery};
-use crate::hardware::intake::{Novelty, Reading};
+use crate::hardware::intake::{Novelty, Reading, chosen_tls};
 use crate::model::bmc::{BmcRequest, BmcTls, Fingerprint};
 use crate::model::bmc_address::BmcAddress;
 use crate::model::code::Code;
@@ -26,13 +27,11 @@ use crate::redfish::{Bmc, BmcError, Probe};
 use crate::registry::Service;
 use crate::registry::logins::Purpose;
 use crate::runtime::error::WorkError;
-use crate::store::tables::{Order, Pin};
-use crate::store::{StoreError, Stored};
+use crate::store::StoreError;
+use crate::store::tables::Pin;
 
 const PROBES_AT_ONCE: usize = 256;
 const READINGS_AT_ONCE: usize = 32;
-/// How many discoveries back a BMC's rejection is remembered.
-const DISCOVERIES_RECALLED: u32 = 10;
 
 #[derive(Clone)]
 pub(super) struct Sweep(Arc<Shared>);
@@ -40,6 +39,7 @@ pub(super) struct Sweep(Arc<Shared>);
 struct Shared {
     service: Arc<Service>,
     credentials: Vec<Arc<Credential>>,
+    earlier: Earlier,
     progress: Mutex<Discovery>,
     readings: Semaphore,
     /// Where this run has seen each machine. It is held while one is stored, so that it is stored at one address.
@@ -77,8 +77,9 @@ impl Sweep {
             let stored = service.store.get::<Credential>(name.as_str()).await?;
             credentials.extend(stored.map(|stored| Arc::new(stored.record)));
         }
+        let earlier = Earlier::read(&service, &discovery.id).await?;
         let (progress, readings) = (Mutex::new(discovery), Semaphore::new(READINGS_AT_ONCE));
-        Ok(Self(Arc::new(Shared { service, credentials, progress, readings, places: Default::default() })))
+        Ok(Self(Arc::new(Shared { service, credentials, earlier, progress, readings, places: Default::default() })))
     }
 
     pub fn progress(&self) -> Discovery {
@@ -146,15 +147,17 @@ impl Sweep {
                 }
             }
         }
+        for bmc in &mut found {
+            if let Some(tls) = chosen_tls(service, &bmc.address).await? {
+                bmc.tls = tls;
+            }
+        }
         Ok(found)
     }
 
     /// So that a few odd BMCs cannot hide the rest of the rack from every repeat.
     async fn put_doubtful_last(&self, open: &mut [Candidate]) -> Result<(), StoreError> {
         let (store, names) = (&self.0.service.store, self.0.progress.lock().credentials.clone());
-        let earlier = store.page::<Discovery>(|all| all, Order::Descending, None, DISCOVERIES_RECALLED).await?.items;
-        let rejections = earlier.iter().flat_map(|it: &Stored<Discovery>| &it.rejections);
-        let rejecters: HashSet<_> = rejections.filter(|(_, name)| names.contains(name)).map(|(ip, _)| *ip).collect();
         let mut ranks = HashMap::new();
         for bmc in open.iter() {
             let known = store.machines_at(&bmc.address).await?;
@@ -165,7 +168,7 @@ impl Sweep {
                 None => 1,
                 Some(false) => 2,
             };
-            ranks.insert(bmc.ip, (rejecters.contains(&bmc.ip), rank, bmc.ip));
+            ranks.insert(bmc.ip, (self.0.earlier.has_rejected(bmc.ip, &names), rank, bmc.ip));
         }
         open.sort_by_key(|bmc| ranks.get(&bmc.ip).copied());
         Ok(())
@@ -182,6 +185,10 @@ impl Sweep {
         self.0.progress.lock().rejections.contains(&(bmc.ip, credential.spec.name.clone()))
     }
 
+    fn is_near_lockout(&self, bmc: &Candidate, credential: &Credential) -> bool {
+        self.0.earlier.is_near_lockout(&self.0.progress.lock(), bmc.ip, credential)
+    }
+
     /// Takes out of `open` every BMC that did not reject it.
     async fn try_credential(
         &self,
@@ -190,7 +197,11 @@ impl Sweep {
         open: &mut Vec<Candidate>,
         tasks: &mut JoinSet<()>,
     ) {
-        let is_due = |bmc: &&Candidate| credential.spec.may_be_sent_to(bmc.ip) && !self.has_rejected(bmc, credential);
+        let is_due = |bmc: &&Candidate| {
+            credential.spec.may_be_sent_to(bmc.ip)
+                && !self.has_rejected(bmc, credential)
+                && !self.is_near_lockout(bmc, credential)
+        };
         let mut queue: VecDeque<_> =
             open.iter().filter(is_due).filter(|_| !credential.is_suspended()).cloned().collect();
         let (mut trying, mut settled) = (FuturesUnordered::new(), HashSet::new());
@@ -297,6 +308,14 @@ impl Sweep {
                 Code::BmcLoginRejected,
                 format!("the BMC rejected {}", names(&rejected)),
                 "Discover with the credential that it takes, or add it with `rackjoin machine add`.",
+            ),
+            held if held.iter().all(|credential| self.is_near_lockout(bmc, credential)) => Failure::new(
+                Code::BmcLoginRejected,
+                format!("{} was not tried, since the BMC has just rejected that account twice", names(held)),
+                format!(
+                    "A third try could lock it. Discover again in {} minutes, with the right credential first.",
+                    LOCKOUT_WINDOW.as_mins()
+                ),
             ),
             _ => Failure::new(
                 Code::CredentialSuspended,

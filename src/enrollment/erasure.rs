@@ -127,7 +127,7 @@ impl ErasureView {
             requested: erasure.selection,
             disks: erasure.disks,
             iso_url: it.iso_to_boot().filter(|_| it.state == State::Booting).cloned(),
-            can_cancel: it.can_cancel && it.state.is_active(),
+            can_cancel: caller.require(Role::Operator).is_ok() && is_own(caller, enrollment) && it.state.is_active(),
             finished_at: (!it.state.is_active()).then_some(it.state_since),
             id: it.id,
             error: it.error,
@@ -159,7 +159,7 @@ pub async fn start(service: &Service, caller: &Caller, name: &str, asked: &Erase
             return Err(Refusal::Conflict(host.keeps_from_erasure()));
         }
         let (machine, Erase { network, image, iso, ignore_checks, .. }) = (&found.machine, asked.clone());
-        let serial = found.confirmed_serial(store, &asked.confirm).await?;
+        let serial = found.confirmed_serial(store, &origin.scope, &asked.confirm).await?;
         found.require_idle(store).await?;
         if machine.bmc().is_none() {
             let hint = "Give it one with `rackjoin machine change`, or discover it.";
@@ -221,6 +221,9 @@ pub async fn cancel(service: &Service, caller: &Caller, id: &str) -> Result<Eras
     caller.require(Role::Operator)?;
     retry_on_conflict(|| async {
         let mut erasure = find(service, caller, id).await?;
+        if !is_own(caller, &erasure) {
+            caller.require_every_cluster()?;
+        }
         if erasure.state != State::Cancelled {
             erasure.cancel(caller.name(), service.clock.now()).map_err(|Illegal(obstacle)| {
                 Refusal::conflict(Code::TooLateToCancel, obstacle, "There is nothing left to stop.")
@@ -237,12 +240,17 @@ async fn find(service: &Service, caller: &Caller, id: &str) -> Result<Stored<Enr
     is_visible(service, caller, &erasure).await?.then_some(erasure).ok_or_else(|| Refusal::not_found("erasure", id))
 }
 
+/// A token that is limited to some clusters has a say only over what it asked for.
+fn is_own(caller: &Caller, erasure: &Enrollment) -> bool {
+    caller.token().scope().is_every_cluster() || erasure.origin.actor == caller.name()
+}
+
 /// Whoever asked for it sees it, and whoever sees its machine.
 async fn is_visible(service: &Service, caller: &Caller, erasure: &Enrollment) -> Result<bool, Refusal> {
-    let scope = caller.token().scope();
-    if scope.is_every_cluster() || erasure.origin.actor == caller.name() {
+    if is_own(caller, erasure) {
         return Ok(true);
     }
+    let scope = caller.token().scope();
     match locate(&service.store, &scope, erasure.machine.as_ref().map_or("", Id::as_str)).await {
         Err(Refusal::NotFound(_)) => Ok(false),
         found => found.map(|_| true),

@@ -58,7 +58,7 @@ fn cause(enrollment: &Enrollment, seen: &ClusterSnapshot, held: &[HeldCsr]) -> F
         ),
         _ if enrollment.is_erasing() => Failure::new(
             Code::DiskNotErased,
-            "the machine fell silent before its disks were erased",
+            "the machine fell silent, or a disk stopped making progress, before its disks were erased",
             "Look at its console and its BMC's log, then erase it again.",
         ),
         _ if progress.client_csr_at.is_some() => not_joined(enrollment, seen, held),

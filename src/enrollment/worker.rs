@@ -40,6 +40,13 @@ pub async fn tick(service: &Service, id: &str, woken: &Notify) -> Result<(Next, 
         Action::Decorate => Box::pin(decorate(service, &enrollment)).await,
         Action::CleanUp(chore) => Ok(Box::pin(cleanup::run(service, &enrollment, chore)).await?),
         Action::Learn(evidence) => Ok(learn(service, id, evidence).await?),
+        // The disks were being erased while we were away, and the next report will say so.
+        Action::GiveUp
+            if enrollment.is_erasing()
+                && now.duration_since(service.started_at).abs() < service.tuning.installer_silence =>
+        {
+            return Ok((Next::After(service.tuning.first_retry), false));
+        }
         Action::GiveUp => Ok(give_up(service, &enrollment, &cluster).await?),
         Action::Finish => Box::pin(finish(service, &enrollment, &cluster)).await,
         Action::Close => Ok(amend(service, &enrollment, Enrollment::stop_waiting).await.map(drop)?),

@@ -59,9 +59,16 @@ pub async fn edit(
 async fn apply(service: &Service, found: &mut Located, change: &MachineChange) -> Result<Vec<&'static str>, Refusal> {
     let mut changes = Vec::new();
     if let Some(is_spare) = change.spare {
-        if is_spare {
-            require_free(service, found).await?;
+        if let Some(host) = found.host.as_ref().filter(|host| is_spare && host.was_installed) {
+            let message = format!("this machine is the host {} of the cluster {}", host.hostname, host.cluster);
+            return Err(Refusal::conflict(
+                Code::AlreadyANode,
+                message,
+                "It becomes a spare when that host is removed.",
+            ));
         }
+        // Taking the mark back would not stop a job that has begun, and must not seem to.
+        found.require_idle(&service.store).await?;
         found.machine.set_spare(is_spare, service.clock.now());
         changes.push(if is_spare { "marked as spare" } else { "marked as not spare" });
     }
@@ -86,12 +93,4 @@ async fn apply(service: &Service, found: &mut Located, change: &MachineChange) -
         changes.push("changed its BMC");
     }
     Ok(changes)
-}
-
-async fn require_free(service: &Service, found: &Located) -> Result<(), Refusal> {
-    if let Some(host) = found.host.as_ref().filter(|host| host.was_installed) {
-        let message = format!("this machine is the host {} of the cluster {}", host.hostname, host.cluster);
-        return Err(Refusal::conflict(Code::AlreadyANode, message, "It becomes a spare when that host is removed."));
-    }
-    found.require_idle(&service.store).await
 }

@@ -10,6 +10,7 @@ use crate::hosts::machine_lookup::Located;
 use crate::hosts::validation::bmc_problems;
 use crate::machines::{Identified, identify};
 use crate::model::bmc::{BmcRequest, BmcTls};
+use crate::model::bmc_address::BmcAddress;
 use crate::model::boot_method::BootMethod;
 use crate::model::code::Code;
 use crate::model::credential::Credential;
@@ -21,7 +22,7 @@ use crate::registry::Service;
 use crate::registry::logins::Purpose;
 use crate::runtime::error::WorkError;
 use crate::safety::Sighting;
-use crate::store::{MayConflict, Stored, retry_on_conflict};
+use crate::store::{MayConflict, StoreError, Stored, retry_on_conflict};
 
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -122,7 +123,7 @@ impl Reading {
                 profile: given.profile.or(old.profile),
                 profile_overrides: given.profile_overrides.or(old.profile_overrides),
                 boot: if given.boot == BootMethod::default() { old.boot } else { given.boot },
-                tls: if given.tls == BmcTls::Pin && matches!(old.tls, BmcTls::Ca(_)) { old.tls } else { given.tls },
+                tls: if given.tls == BmcTls::Pin && old.tls.is_chosen() { old.tls } else { given.tls },
                 ..given
             })),
             (_, false) => Ok(Some(old)),
@@ -144,7 +145,7 @@ pub async fn add(service: &Service, caller: &Caller, asked: &AddMachine) -> Resu
     caller.require_every_cluster()?;
     Refusal::unless_empty(bmc_problems(service, &asked.bmc).await?)?;
     let (id, novelty) = look(service, caller, &asked.bmc).await.map_err(|error| match error.is_conflict() {
-        true => Refusal::Store(crate::store::StoreError::Conflict),
+        true => Refusal::Store(StoreError::Conflict),
         false => Refusal::Conflict(error.failure),
     })?;
     Ok((super::show(service, caller, id.as_str()).await?, novelty))
@@ -155,9 +156,20 @@ async fn look(service: &Service, caller: &Caller, bmc: &BmcRequest) -> Result<(I
         Some(name) => service.store.get(name.as_str()).await?,
         None => None,
     };
+    let bmc = &match chosen_tls(service, &bmc.address).await?.filter(|_| bmc.tls == BmcTls::Pin) {
+        Some(tls) => BmcRequest { tls, ..bmc.clone() },
+        None => bmc.clone(),
+    };
     let conversation = service.try_login(bmc, credential.as_deref(), Purpose::Inventory).await??;
     if let Some(credential) = credential.filter(|credential| !credential.is_proven()) {
         service.note_verdict(&credential, &bmc.address.authority(), false).await?;
     }
     Reading::of(bmc.clone(), conversation).await?.store(service, caller.name()).await
+}
+
+/// The CA or fingerprint that a person has chosen for this address. A login that names none is held to it too.
+pub async fn chosen_tls(service: &Service, address: &BmcAddress) -> Result<Option<BmcTls>, StoreError> {
+    let known = service.store.machines_at(address).await?;
+    let settings = known.iter().filter(|machine| !machine.is_retired()).filter_map(|machine| machine.bmc());
+    Ok(settings.map(|bmc| &bmc.tls).find(|tls| tls.is_chosen()).cloned())
 }

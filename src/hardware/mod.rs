@@ -45,7 +45,9 @@ pub async fn all(service: &Service, caller: &Caller, query: &MachineQuery) -> Re
 
 pub async fn show(service: &Service, caller: &Caller, name: &str) -> Result<MachineView, Refusal> {
     let found = find_machine(&service.store, caller, name).await?;
-    views(&service.store, caller, &[&found.machine]).await?.pop().ok_or_else(|| Refusal::not_found("machine", name))
+    let serial_confirms = Some(found.confirmation(&service.store).await? != found.machine.id().as_str());
+    let view = views(&service.store, caller, &[&found.machine]).await?.pop();
+    view.map(|view| MachineView { serial_confirms, ..view }).ok_or_else(|| Refusal::not_found("machine", name))
 }
 
 /// Of those that the caller may see.

@@ -19,6 +19,8 @@ pub struct MachineView {
     pub state: MachineState,
     /// The one on the case.
     pub serial: Option<String>,
+    /// Whether `serial` is its alone, so that it confirms what is done to it. Otherwise its id does. Null in a list.
+    pub serial_confirms: Option<bool>,
     pub uuid: Option<String>,
     pub vendor: Option<String>,
     pub model: Option<String>,
@@ -114,6 +116,7 @@ impl MachineView {
             id: machine.id().clone(),
             state,
             serial: hardware.label_serial().or(machine.serials().first().map(String::as_str)).map(str::to_owned),
+            serial_confirms: None,
             uuid: hardware.uuid.as_deref().or(machine.uuid()).map(str::to_owned),
             vendor: hardware.vendor.clone(),
             model: hardware.model.clone(),
@@ -136,6 +139,15 @@ impl MachineView {
     /// What people call it by.
     pub fn name(&self) -> String {
         self.serial.clone().unwrap_or_else(|| self.id.to_string())
+    }
+
+    /// What a person is asked to type for it: the kind of word, and the word.
+    pub fn confirmation(&self) -> (&'static str, String) {
+        match (&self.host, &self.serial) {
+            (Some(host), _) => ("hostname", host.hostname.to_string()),
+            (None, Some(serial)) if self.serial_confirms != Some(false) => ("serial", serial.clone()),
+            _ => ("id", self.id.to_string()),
+        }
     }
 
     /// Vendor and model.

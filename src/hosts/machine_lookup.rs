@@ -77,8 +77,9 @@ impl Located {
         Ok(if is_shared { self.machine.id().as_str() } else { serial }.to_owned())
     }
 
-    /// Returns the serial that was typed, which is consent to cut the power. An id is not.
-    pub async fn confirmed_serial(&self, store: &Store, typed: &str) -> Result<Option<String>, Refusal> {
+    /// Returns the serial that was typed, if that is consent to cut the power. An id is not, and a token that is
+    /// limited to some clusters has no say over a spare that someone else has started.
+    pub async fn confirmed_serial(&self, store: &Store, scope: &Scope, typed: &str) -> Result<Option<String>, Refusal> {
         let expected = self.confirmation(store).await?;
         if expected == self.machine.id().as_str() {
             let complaint = || format!("no serial is this machine's alone, so repeat its id, {expected}, to confirm");
@@ -88,7 +89,7 @@ impl Located {
         }
         let serial = self.machine.serials().iter().find(|serial| same_serial(serial, typed));
         let complaint = || FieldError::new("confirm", format!("repeat the serial, {expected}, to confirm"));
-        Ok(Some(serial.ok_or_else(complaint)?.clone()))
+        Ok(Some(serial.ok_or_else(complaint)?.clone()).filter(|_| scope.is_every_cluster() || self.host.is_some()))
     }
 
     /// No job is queued or running for it or its host.

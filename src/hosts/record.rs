@@ -134,7 +134,7 @@ impl Host {
     pub fn keeps_from_erasure(&self) -> Failure {
         Failure::new(
             Code::AlreadyANode,
-            format!("this machine is the host {} of the cluster {}", self.hostname, self.cluster),
+            format!("this machine is on record as the host {} of the cluster {}", self.hostname, self.cluster),
             "To erase it, remove the host with `erase` (`rackjoin host remove --erase`). Nothing was changed.",
         )
     }

@@ -83,6 +83,13 @@ pub enum BmcTls {
     Insecure,
 }
 
+impl BmcTls {
+    /// Whether a person has said which certificate to trust.
+    pub fn is_chosen(&self) -> bool {
+        matches!(self, Self::Fingerprint(_) | Self::Ca(_))
+    }
+}
+
 pub const TLS_NEEDS_HTTPS: &str = "a fingerprint or CA was given, but the BMC's address is plain HTTP";
 
 /// The certificates of `BmcTls::Ca`: at least one.

@@ -92,7 +92,7 @@ pub async fn start(service: &Service, caller: &Caller, name: &str, asked: &SetPo
             switch: asked.action,
             hard: asked.hard,
             force: asked.force,
-            serial: confirmed_serial(store, &found, &asked.confirm).await?,
+            serial: confirmed_serial(store, caller, &found, &asked.confirm).await?,
             actor: caller.name().to_owned(),
             scope: caller.token().scope(),
             asked: seq,
@@ -119,9 +119,15 @@ pub async fn start(service: &Service, caller: &Caller, name: &str, asked: &SetPo
 }
 
 /// `None` if it was confirmed by something else.
-async fn confirmed_serial(store: &Store, found: &Located, typed: &str) -> Result<Option<String>, Refusal> {
-    let Some(host) = &found.host else { return found.confirmed_serial(store, typed).await };
-    match (require_confirmation(host, typed), found.confirmed_serial(store, typed).await) {
+async fn confirmed_serial(
+    store: &Store,
+    caller: &Caller,
+    found: &Located,
+    typed: &str,
+) -> Result<Option<String>, Refusal> {
+    let serial = found.confirmed_serial(store, &caller.token().scope(), typed).await;
+    let Some(host) = &found.host else { return serial };
+    match (require_confirmation(host, typed), serial) {
         (_, Err(Refusal::Store(error))) => Err(error.into()),
         (_, Ok(Some(serial))) => Ok(Some(serial)),
         (Ok(()), _) => Ok(None),

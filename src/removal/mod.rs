@@ -12,11 +12,12 @@ pub use self::record::{Ban, Removal, RemovalState, RemovalStep, Terms};
 pub use self::worker::{after_restore, run};
 use crate::access::refusal::Refusal;
 use crate::access::{Caller, lookup};
-use crate::enrollment::{Erasure, erasure};
+use crate::enrollment::{Erasure, RemovedHost, erasure};
 use crate::hosts::{Host, being_enrolled, find, require_confirmation};
 use crate::ignition;
 use crate::model::cluster::ClusterSpec;
 use crate::model::code::Code;
+use crate::model::disk::Disk;
 use crate::model::erasure::{DiskSelection, EraseMethod};
 use crate::model::failure::Failure;
 use crate::model::id::Id;
@@ -154,7 +155,8 @@ async fn erasure_after(
     erasure::check_selection(&selection)?;
     let cluster = store.get::<ClusterSpec>(host.cluster.as_str()).await?;
     let setup = ignition::erasure_setup(&host.settings, cluster.as_ref().map_or(&[], |cluster| &cluster.subnets))?;
-    Ok(Some(Erasure::new(asked.method.unwrap_or_default(), selection, setup)))
+    let removed = Some(RemovedHost { disk: host.disk.clone().filter(Disk::is_recorded) });
+    Ok(Some(Erasure { removed, ..Erasure::new(asked.method.unwrap_or_default(), selection, setup) }))
 }
 
 /// The host's latest removal, also once the host is gone.

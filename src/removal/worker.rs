@@ -123,7 +123,7 @@ async fn forget(service: &Service, mut removal: Stored<Removal>, host: Stored<Ho
         removal.takedown.undone.extend(enrollment.write_off_cleanup());
         commit.put_enrollment(&mut enrollment);
     }
-    machine.note_removal(&host.cluster, &host.hostname, has_shut_down);
+    machine.note_removal(&host.cluster, &host.hostname, has_shut_down && removal.erase.is_none());
     match removal.erase.clone() {
         Some(erase) if has_shut_down => {
             let (actor, scope, old) = (removal.created_by.clone(), removal.scope.clone(), &host.settings);

@@ -457,7 +457,8 @@ impl MachineRecord {
 
     /// It may have been switched, and put to other use, since the backup. Returns whether that changed anything.
     pub fn note_restore(&mut self) -> bool {
-        self.forget_start() | self.power.take().is_some()
+        // Marking it as spare goes by the power that was last seen, and a node cannot be marked.
+        self.forget_start() | self.power.take_if(|_| self.node_of.is_none()).is_some()
     }
 
     /// To be stored with the permit.
@@ -517,12 +518,19 @@ impl MachineRecord {
         self.add_entry(Deed::Adopted, cluster, hostname);
     }
 
-    /// One that was not shut down may still be doing someone's work, and is no spare.
-    pub fn note_removal(&mut self, cluster: &Name, hostname: &Hostname, was_shut_down: bool) {
+    /// `is_free` if it was shut down, and no erasure is to follow. A machine that was never installed may hold someone's
+    /// system all the same, so it gains nothing.
+    pub fn note_removal(&mut self, cluster: &Name, hostname: &Hostname, is_free: bool) {
+        let was_installed = self.history.last().is_some_and(|it| matches!(it.deed, Deed::Written(_) | Deed::Adopted));
         self.forget_node();
         self.started = None;
-        self.spare = was_shut_down.then_some(Spare { run: None });
+        self.spare = (is_free && (was_installed || self.is_spare())).then_some(Spare { run: None });
         self.add_entry(Deed::Removed, cluster, hostname);
+    }
+
+    /// The erasure that its host's removal asked for is done.
+    pub fn note_release(&mut self) {
+        self.spare = Some(Spare { run: None });
     }
 
     /// Its host's name no longer stands for it.

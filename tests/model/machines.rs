@@ -1,7 +1,7 @@
 //! What is done to a machine rather than to a host: finding it, marking it, switching its power and erasing it.
 
 use jiff::SignedDuration;
-use rackjoin::enrollment::{Claim, Enrollment, Erasure, Origin};
+use rackjoin::enrollment::{Claim, Enrollment, Erasure, Origin, RemovedHost};
 use rackjoin::hosts::machine_lookup::bind_to;
 use rackjoin::live::PermitHolder;
 use rackjoin::machines::{Job, identify};
@@ -25,8 +25,8 @@ use crate::rack::{Kind, SERVERS, System, bmc_at};
 use crate::requests::{LIMITS, cluster};
 use crate::workers::setup;
 
-pub fn erase_all() -> Erasure {
-    Erasure::new(EraseMethod::Full, DiskSelection::All, setup("unnamed".parse().unwrap()))
+pub fn erase_all(removed: Option<RemovedHost>) -> Erasure {
+    Erasure { removed, ..Erasure::new(EraseMethod::Full, DiskSelection::All, setup("unnamed".parse().unwrap())) }
 }
 
 impl World {
@@ -135,22 +135,29 @@ impl World {
             return;
         };
         let request = EnrollmentRequest { serial: self.own_serial(&machine), ..Erasure::request_for(&machine) };
-        self.start_erasure(&machine, request, self.origin(None));
+        self.start_erasure((&machine, request), erase_all(None), self.origin(None));
     }
 
-    fn start_erasure(&mut self, machine: &MachineRecord, request: EnrollmentRequest, origin: Origin) -> Id {
-        let erasure = Enrollment::to_erase((machine, request), erase_all(), (origin, LIMITS), self.now());
+    fn start_erasure(
+        &mut self,
+        (machine, request): (&MachineRecord, EnrollmentRequest),
+        erasure: Erasure,
+        origin: Origin,
+    ) -> Id {
+        let erasure = Enrollment::to_erase((machine, request), erasure, (origin, LIMITS), self.now());
         self.accept(erasure, Intent { is_erasure: true, server: self.server_shown_by(machine), ..Intent::default() })
     }
 
     /// A removal has left its machine off.
-    pub fn after_shutdown(&mut self, removal: &Removal, machine: &MachineRecord) {
+    pub fn after_shutdown(&mut self, removal: &Removal, machine: &MachineRecord, was_installed: bool) {
         if let Some(index) = self.server_shown_by(machine) {
-            self.judge.known.is_spare[index] = true;
+            let known = &mut self.judge.known;
+            let is_ours = was_installed || known.written[index] > 0 || known.is_spare[index];
+            known.is_spare[index] = is_ours && removal.erase.is_none();
         }
-        if removal.erase.is_some() {
+        if let Some(erase) = removal.erase.clone() {
             let origin = Origin { asked: removal.asked, ..self.origin(None) };
-            let job = self.start_erasure(machine, Erasure::request_for(machine), origin);
+            let job = self.start_erasure((machine, Erasure::request_for(machine)), *erase, origin);
             self.judge.intents.get_mut(&job).unwrap().asked = self.judge.intents[&removal.host].asked;
         }
     }
@@ -171,5 +178,17 @@ impl World {
         self.judge.happened.push(if follows_a_removal { "erased after removal" } else { "erased" });
         self.rack.servers[server].disk = System::Foreign;
         self.change(job, |it| it.erasure_reported(&report, now).unwrap());
+        let erasure = &self.database.enrollments[job];
+        if erasure.frees_machine() {
+            self.database.machines.get_mut(erasure.machine.as_ref().unwrap()).unwrap().note_release();
+            self.judge.known.is_spare[server] = true;
+        }
+    }
+
+    pub fn check_spares(&self) {
+        for machine in self.database.machines.values().filter(|it| it.is_spare()) {
+            let index = self.server_shown_by(machine).filter(|index| self.rack.servers[*index].shows_uuid());
+            assert!(index.is_none_or(|it| self.judge.known.is_spare[it]), "3: a spare that nobody has freed");
+        }
     }
 }

@@ -245,6 +245,7 @@ impl World {
     }
 
     pub fn apply(&mut self, operation: &Operation) {
+        self.check_spares();
         self.time += SignedDuration::from_secs(10);
         match operation.clone() {
             Operation::Enroll { name, address, consent, forgets, live_checks } => {

@@ -27,8 +27,8 @@ pub struct Args {
     /// Take that back
     #[arg(long, conflicts_with = "spare")]
     no_spare: bool,
-    /// Do not ask before marking running machines of a --network as spare
-    #[arg(long, short, requires_all = ["network", "spare"])]
+    /// Do not ask before marking running machines as spare
+    #[arg(long, short, requires = "spare")]
     yes: bool,
     /// A label for the machine, not for its node; may be repeated
     #[arg(long, value_name = "KEY=VALUE", value_parser = flags::key_and_value)]
@@ -54,11 +54,14 @@ pub async fn run(client: &Client, args: Args, json: bool) -> anyhow::Result<()> 
         bail!(Usage("--bmc takes one machine".into()));
     }
     let mut machines = match args.network {
-        Some(network) => in_network(client, network, args.spare && !args.yes).await?,
+        Some(network) => in_network(client, network).await?,
         None => Vec::new(),
     };
     for name in &args.machines {
         machines.push(super::find(client, name).await?);
+    }
+    if args.spare && !args.yes {
+        ask_if_running(&machines, args.network.is_none())?;
     }
     let mut changed: Vec<MachineView> = Vec::new();
     for machine in &machines {
@@ -71,7 +74,7 @@ pub async fn run(client: &Client, args: Args, json: bool) -> anyhow::Result<()> 
     }
 }
 
-async fn in_network(client: &Client, network: IpNet, asks_if_running: bool) -> anyhow::Result<Vec<MachineView>> {
+async fn in_network(client: &Client, network: IpNet) -> anyhow::Result<Vec<MachineView>> {
     let all: Vec<MachineView> = client.list(&["machines"], &[("search", network.to_string())]).await?;
     let (free, in_use): (Vec<_>, Vec<_>) =
         all.into_iter().partition(|it| matches!(it.state, MachineState::Found | MachineState::Spare));
@@ -83,17 +86,24 @@ async fn in_network(client: &Client, network: IpNet, asks_if_running: bool) -> a
             "no found or spare machine has its BMC in {network}\nhint: Look for some with `rackjoin machine discover`."
         );
     }
-    let running = free.iter().filter(|it| it.power != Power::Off && it.state == MachineState::Found);
+    Ok(free)
+}
+
+/// A script that names each machine has said enough.
+fn ask_if_running(machines: &[MachineView], are_named: bool) -> anyhow::Result<()> {
+    let running = machines.iter().filter(|it| it.power != Power::Off && it.state == MachineState::Found);
     let running = Vec::from_iter(running.map(MachineView::name));
-    if asks_if_running && !running.is_empty() {
-        let warning = format!("{} of them are running, and may be in use: {}", running.len(), listed(&running));
-        if !input::can_ask() {
-            bail!(Usage(format!("{warning}; to let them be powered off and erased, add --yes")));
-        }
-        let answer = input::ask(&format!("{warning}.\nLet them be powered off and erased? [y/N]"))?;
-        if !matches!(answer.to_ascii_lowercase().as_str(), "y" | "yes") {
-            bail!("not confirmed, so nothing was changed");
+    let warning = format!("{} of them are running, and may be in use: {}", running.len(), listed(&running));
+    match input::can_ask() {
+        _ if running.is_empty() => {}
+        false if are_named => output::remark(format!("warning: {warning}")),
+        false => bail!(Usage(format!("{warning}; to let them be powered off and erased, add --yes"))),
+        true => {
+            let answer = input::ask(&format!("{warning}.\nLet them be powered off and erased? [y/N]"))?;
+            if !matches!(answer.to_ascii_lowercase().as_str(), "y" | "yes") {
+                bail!("not confirmed, so nothing was changed");
+            }
         }
     }
-    Ok(free)
+    Ok(())
 }

@@ -7,6 +7,7 @@ use anyhow::bail;
 use super::Target;
 use crate::cli::client::{Client, query};
 use crate::cli::{input, output, progress};
+use crate::enrollment::checks::foretell;
 use crate::enrollment::erasure::{Erase, ErasureState, ErasureView};
 use crate::hardware::view::MachineView;
 use crate::model::check_name::IgnorableCheck;
@@ -86,12 +87,20 @@ pub async fn run(client: &Client, args: Args, json: bool) -> anyhow::Result<()> 
 
 /// What a person reads before confirming.
 pub fn announce(machine: Option<&MachineView>, disks: &DiskSelection, method: EraseMethod) {
-    let name = machine.map_or("its machine".to_owned(), |it| it.hardware.describe());
+    let name = machine.map_or("its machine".to_owned(), |it| {
+        format!("{} ({}, last seen {})", it.hardware.describe(), it.state, it.power.as_str())
+    });
+    let drives = machine.map_or(&[][..], |it| &it.hardware.drives);
+    let (disks, doubts): (Vec<_>, Vec<_>) = match disks {
+        DiskSelection::Named(all) => all.iter().map(|hints| foretell(hints, drives)).unzip(),
+        all => (vec![all.to_string()], Vec::new()),
+    };
     let seen = match machine.map(MachineView::disks).filter(|disks| !disks.is_empty()) {
         Some(disks) => format!("Its disks, as last seen:\n  {}", disks.join("\n  ")),
         None => "Its disks are not on record.".to_owned(),
     };
-    output::remark(format!("To erase in {name}: {disks}.\n{seen}\n{}", method.notice()));
+    output::remark(format!("To erase in {name}: {}.\n{seen}\n{}", disks.join("; "), method.notice()));
+    doubts.iter().flatten().for_each(|doubt| output::remark(format!("warning: {doubt}")));
 }
 
 pub async fn follow(client: &Client, erasure: ErasureView) -> anyhow::Result<ErasureView> {
@@ -138,12 +147,14 @@ pub fn print(it: &ErasureView) -> anyhow::Result<()> {
         ("Ended", it.finished_at.map(output::local_time)),
         ("Method", Some(format!("{}. {}", it.method.as_str(), it.notice))),
         ("ISO to mount", it.iso_url.as_ref().map(ToString::to_string)),
-        ("Error", it.error.as_ref().map(|error| error.message.clone())),
+        ("Error", it.error.as_ref().map(|error| error.message.lines().take(1).collect())),
         ("Clean-up", it.cleanup_error.as_ref().map(|error| error.message.clone())),
         ("Warnings", Some(it.warnings.join("; "))),
     ])?;
     if it.disks.is_empty() {
-        return Ok(());
+        // A refusal lists the disks that the live system saw.
+        let seen = it.error.as_ref().and_then(|error| error.message.split_once('\n'));
+        return seen.map_or(Ok(()), |(_, table)| output::print(format!("\n{table}")));
     }
     let rows = it.disks.iter().map(|it| {
         let (disk, result) = (&it.disk, it.result.describe());

@@ -110,11 +110,7 @@ async fn find(client: &Client, name: &str) -> anyhow::Result<MachineView> {
 
 /// What was given with `--confirm`, or else typed now. The service judges it.
 fn confirmation(given: Option<String>, machine: &MachineView, effect: &str) -> anyhow::Result<String> {
-    let (noun, word) = match (&machine.host, &machine.serial) {
-        (Some(host), _) => ("hostname", host.hostname.to_string()),
-        (None, Some(serial)) => ("serial", serial.clone()),
-        (None, None) => ("id", machine.id.to_string()),
-    };
+    let (noun, word) = machine.confirmation();
     match given {
         Some(given) => Ok(given),
         None if input::can_ask() => input::ask(&format!("{word}: this {effect}.\nType the {noun} to go on:")),

@@ -65,7 +65,7 @@ impl Examination<'_> {
 const UNSEEN: &str = "its disk, if it finds just one";
 
 /// The disk in words, and a warning if the hints do not pick exactly one of the drives.
-fn foretell(hints: &DiskHints, drives: &[Drive]) -> (String, Option<String>) {
+pub fn foretell(hints: &DiskHints, drives: &[Drive]) -> (String, Option<String>) {
     // A BMC knows nothing of paths, and the rest may be what narrows the choice.
     let DiskHints { path, by_path, hctl, vendor, wwn_with_extension, wwn_vendor_extension, .. } = hints;
     let is_judged =

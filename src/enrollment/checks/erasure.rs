@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use super::{Examination, Verdict};
+use super::{Examination, Verdict, foretell};
 use crate::enrollment::Erasure;
 use crate::enrollment::prepare::Findings;
 use crate::image::Image;
 use crate::model::code::Code;
+use crate::model::erasure::DiskSelection;
 use crate::model::machine::Architecture;
 use crate::registry::Service;
 use crate::runtime::error::WorkError;
@@ -16,6 +17,9 @@ impl Examination<'_> {
         self.machine().await;
         let machine = self.report.machine.clone()?;
         self.fit(&machine, None);
+        if let DiskSelection::Named(all) = &erasure.selection {
+            self.warn("disk", all.iter().filter_map(|hints| foretell(hints, &machine.drives).1).collect());
+        }
         self.claim(Some(&erasure.setup)).await;
         let architecture = machine.architecture.unwrap_or(Architecture::X86_64);
         let image = any_image(self.service, self.enrollment.request.image.as_deref(), architecture).await;

@@ -6,6 +6,7 @@ mod network;
 mod report;
 mod software;
 
+pub use self::disk::foretell;
 pub use self::report::{Check, CheckReport, CheckStatus};
 use self::software::Software;
 pub use self::software::is_settling;
@@ -21,7 +22,7 @@ use crate::model::check_name::IgnorableCheck;
 use crate::model::cluster_facts::PoolFacts;
 use crate::model::code::Code;
 use crate::model::host_setup::HostSetup;
-use crate::model::machine::Machine;
+use crate::model::machine::{Machine, Power};
 use crate::model::state::State;
 use crate::model::text::{joined, listed};
 use crate::registry::Service;
@@ -205,6 +206,10 @@ impl Examination<'_> {
         };
         let is_free = match outcome.await {
             Ok(((verdict, nodes), claim)) => {
+                let is_running_spare = claim.found.machine.is_spare() && claim.found.seen.power == Power::On;
+                if is_running_spare && verdict.is_ok() && enrollment.erasure.is_none() {
+                    self.warn("power", vec!["this spare is running, and will be powered off".to_owned()]);
+                }
                 self.note_verdict(verdict, nodes, claim.found.machine.uuid().is_some());
                 match setup.map_or(Ok(None), |setup| check_recognisable(self.boot, &claim.found.seen, setup)) {
                     Ok(doubt) => self.warn("boot", Vec::from_iter(doubt)),

@@ -23,10 +23,11 @@ pub async fn check_in(
     }
     let (now, mut commit) = (service.clock.now(), service.store.begin());
     enrollment.checked_in(now).map_err(|_| CallError::NotYet)?;
-    let selection = enrollment.erasure.as_ref().ok_or(CallError::Dead)?.selection.clone();
+    let erasure = enrollment.erasure.as_ref().ok_or(CallError::Dead)?;
+    let (selection, install_disk) = (erasure.selection.clone(), erasure.removed.clone().and_then(|host| host.disk));
     let vetted = async {
         let approved = approve_caller(service, (&enrollment, prepared), check_in, Act::Write).await?;
-        Ok::<_, WorkError>((approved, disks_to_erase(check_in, &selection)?))
+        Ok::<_, WorkError>((approved, disks_to_erase(check_in, &selection, install_disk.as_ref())?))
     };
     let reply = match vetted.await {
         Ok(((mut claim, approval), disks)) => {
@@ -94,8 +95,11 @@ pub async fn report_erasure(
         }
         enrollment.erasure_reported(report, now).map_err(|_| CallError::Dead)?;
         let mut commit = service.store.begin();
+        if enrollment.frees_machine() {
+            machine.note_release();
+        }
         // Large disks take longer than a start counts as ours.
-        if machine.confirm_start(now) {
+        if machine.confirm_start(now) || enrollment.frees_machine() {
             commit.put(&mut machine);
         }
         Ok(commit.put_enrollment(&mut enrollment).finish().await?)

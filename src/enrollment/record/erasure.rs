@@ -7,6 +7,7 @@ use super::{Enrollment, Illegal, Origin, Transition, require};
 use crate::hosts::machine_lookup::bind_to;
 use crate::live::{Permit, PermitHolder};
 use crate::model::code::Code;
+use crate::model::disk::Disk;
 use crate::model::erasure::{DiskResult, DiskSelection, EraseMethod, ErasedDisk};
 use crate::model::failure::Failure;
 use crate::model::host_report::{DiskReport, EraseReport};
@@ -29,11 +30,19 @@ pub struct Erasure {
     pub serial: Option<String>,
     /// Every disk that the live system showed, from the permit on.
     pub disks: Vec<ErasedDisk>,
+    /// Set if it follows a host's removal, which frees the machine only once this is done.
+    pub removed: Option<RemovedHost>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct RemovedHost {
+    /// It counts among all disks, however it is attached.
+    pub disk: Option<Disk>,
 }
 
 impl Erasure {
     pub fn new(method: EraseMethod, selection: DiskSelection, setup: HostSetup) -> Self {
-        Self { method, selection, setup, description: String::new(), serial: None, disks: Vec::new() }
+        Self { method, selection, setup, description: String::new(), serial: None, disks: Vec::new(), removed: None }
     }
 
     /// A request under names that stand for no host. One machine has one name, and so one erasure at a time.
@@ -115,7 +124,12 @@ impl Enrollment {
         Ok(())
     }
 
-    /// Each report gives the erasure its time afresh, so only silence runs out.
+    /// Whether its machine is a spare from now on.
+    pub fn frees_machine(&self) -> bool {
+        self.state == State::Ready && self.erasure.as_ref().is_some_and(|erasure| erasure.removed.is_some())
+    }
+
+    /// Any progress gives the erasure its time afresh, so only silence or a hung disk runs out.
     pub fn erasure_reported(&mut self, report: &EraseReport, now: Timestamp) -> Transition {
         let holder = self.permit.as_ref().and_then(|permit| permit.holder.as_ref());
         require(
@@ -124,11 +138,14 @@ impl Enrollment {
         )?;
         self.status.progress.alive_at = Some(now);
         self.saw("host.erasing", "the live system is erasing", now);
-        self.restart_clock(now);
         self.status.media.iter_mut().for_each(|media| media.expires_at = now + MEDIA_AFTER_REPORT);
         let erasure = self.status.erasure.as_mut().ok_or(Illegal("it is no erasure"))?;
+        let before = erasure.disks.clone();
         report.disks.iter().for_each(|disk| erasure.take_in(disk));
         if !report.finished {
+            if erasure.disks != before {
+                self.restart_clock(now);
+            }
             return Ok(());
         }
         erasure.give_up();

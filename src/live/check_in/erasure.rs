@@ -1,9 +1,9 @@
 //! Picks the disks of an erasure, or refuses.
 
-use super::choice::{only_match, refusal};
+use super::choice::{is_same, only_match, refusal};
 use super::disks::{self, Seen, names_a_disk};
 use crate::model::code::Code;
-use crate::model::disk::DiskHints;
+use crate::model::disk::{Disk, DiskHints};
 use crate::model::erasure::{DiskResult, DiskSelection, ErasedDisk};
 use crate::model::failure::Failure;
 use crate::model::host_report::CheckIn;
@@ -11,8 +11,12 @@ use crate::model::host_report::CheckIn;
 const MAX_DISKS: usize = 256;
 const REMOTE: &str = "on a storage network, used only when named";
 
-/// Every disk that the machine shows, and whether it is to be erased.
-pub fn disks_to_erase(check_in: &CheckIn, selection: &DiskSelection) -> Result<Vec<ErasedDisk>, Failure> {
+/// Every disk that the machine shows, and whether it is to be erased. `install_disk` is that of a removed host.
+pub fn disks_to_erase(
+    check_in: &CheckIn,
+    selection: &DiskSelection,
+    install_disk: Option<&Disk>,
+) -> Result<Vec<ErasedDisk>, Failure> {
     let (seen, none) = (disks::seen(check_in), DiskHints::default());
     let refuse = |code, message: &str, hint| refusal(code, message, hint, &seen, &none);
     if seen.len() > MAX_DISKS {
@@ -31,12 +35,16 @@ pub fn disks_to_erase(check_in: &CheckIn, selection: &DiskSelection) -> Result<V
         }
     }
     let fate = |disk: &Seen| {
-        let objection = disk.objection(&none).or(disk.is_remote().then_some(REMOTE));
+        let is_install_disk = install_disk.is_some_and(|it| is_same(it, &disk.disk));
+        let objection = match is_install_disk {
+            true => disk.objection(&DiskHints { path: Some(disk.disk.name.clone()), ..DiskHints::default() }),
+            false => disk.objection(&none).or(disk.is_remote().then_some(REMOTE)),
+        };
         let (result, reason) = match (selection, objection) {
             (DiskSelection::All, None) => (DiskResult::Erasing, None),
             // A built-in disk that cannot be written must not pass for one that was left on purpose.
             (DiskSelection::All, Some(why @ ("read-only" | "mounted" | "empty")))
-                if disk.disk.transport.as_deref() != Some("usb") && !disk.is_remote() =>
+                if is_install_disk || disk.disk.transport.as_deref() != Some("usb") && !disk.is_remote() =>
             {
                 (DiskResult::NotErased, Some(why))
             }

@@ -275,3 +275,24 @@ fn a_machine_needs_an_address_that_its_node_may_use() {
     assert!(failure.message.ends_with("(it has 10.0.0.5 on eno1)"), "{failure}");
     assert!(with(json!(["10.0.0.5", "2001:db8::5"])).is_ok());
 }
+
+#[test]
+fn all_disks_are_the_built_in_ones_and_that_of_the_removed_host() {
+    let disks = [
+        disk("sda", json!({"serial": "INSIDE"})),
+        disk("sdb", json!({"serial": "STICK", "tran": "usb"})),
+        disk("sdc", json!({"serial": "LUN", "tran": "fc"})),
+        disk("sdd", json!({"serial": "LOCKED", "tran": "usb", "ro": true})),
+    ];
+    let check_in = serde_json::from_value(json!({"boot_id": "b", "block_devices": disks})).unwrap();
+    for (installed_on, results) in [
+        (None, ["erasing", "kept", "kept", "kept"]),
+        (Some("STICK"), ["erasing", "erasing", "kept", "kept"]),
+        (Some("LUN"), ["erasing", "kept", "erasing", "kept"]),
+        (Some("LOCKED"), ["erasing", "kept", "kept", "not_erased"]),
+    ] {
+        let own = installed_on.map(|serial: &str| Disk { serial: Some(serial.into()), ..Disk::unrecorded() });
+        let found = disks_to_erase(&check_in, &crate::model::erasure::DiskSelection::All, own.as_ref()).unwrap();
+        assert_eq!(json!(Vec::from_iter(found.iter().map(|it| it.result))), json!(results), "{installed_on:?}");
+    }
+}

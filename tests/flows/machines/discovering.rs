@@ -200,7 +200,7 @@ async fn a_delivery_note_is_compared_and_a_range_has_limits() {
     let (said, _) = run(&mut rig.command(), &format!("{words} --expect {}", note.display()), 1).await;
     assert!(said.contains("Expected and found: 2\nMissing: LOST123\nUnexpected: SIM0000002"), "{said}");
     for (networks, cause) in
-        [("127.0.0.0/19", "at most 4096"), ("::/0", "at most 4096"), ("127.0.27.0/24", "no address")]
+        [("127.0.0.0/19", "at most 4096"), ("::/0", "at most 4096"), ("127.0.99.0/24", "no address")]
     {
         let refusal = rig.post("/discoveries", &json!({"networks": [networks], "credentials": ["factory"]})).await;
         assert!(refusal.expect(422)["detail"].as_str().unwrap().contains(cause), "{networks}");
@@ -223,5 +223,39 @@ async fn a_discovery_goes_on_after_a_restart() {
     assert_eq!(
         json!([each(&done["machines"], "novelty"), each(&done["problems"], "code")]),
         json!([["new", "new"], ["bmc_login_rejected"]])
+    );
+}
+
+#[tokio::test]
+async fn repeats_and_further_credentials_do_not_add_up_to_a_lockout() {
+    let rig = Rig::new().await;
+    let mut subnet = Subnet::of(&rig, 27, 1).await;
+    subnet.add(2, with_password("another")).await;
+    for name in ["second", "third"] {
+        subnet.add_credential(&rig, name, name).await;
+    }
+    discover_with(&rig, &subnet, &["factory", "second", "third"]).await;
+    let again = subnet.discover(&rig).await;
+    assert!(again["problems"][0]["message"].as_str().unwrap().contains("twice"), "{again:#}");
+    assert_eq!(rejections(&subnet), [0, 2]);
+    rig.move_clock(jiff::SignedDuration::from_mins(16)).await;
+    subnet.discover(&rig).await;
+    assert_eq!(rejections(&subnet), [0, 3]);
+}
+
+#[tokio::test]
+async fn a_ca_that_a_person_chose_holds_for_a_discovery_too() {
+    let rig = Rig::new().await;
+    let subnet = Subnet::of(&rig, 29, 1).await;
+    subnet.discover(&rig).await;
+    let (server, ca) = (&subnet.servers[0], Authority::generate("Ours").unwrap());
+    let changed = rig.patch(&path(server, ""), &json!({"bmc": {"tls": {"ca": ca.certificate()}}})).await;
+    let (bmc, logins) = (changed.expect(200)["bmc"].take(), server.bmc().requests());
+    assert_eq!(each(&subnet.discover(&rig).await["problems"], "code"), json!(["bmc_certificate_untrusted"]));
+    rig.post("/machines", &json!({"bmc": {"address": bmc["address"], "credential": "factory"}})).await.expect(409);
+    // The one request is the anonymous probe.
+    assert_eq!(
+        (rig.get(&path(server, "")).await.expect(200)["bmc"].take(), server.bmc().requests()),
+        (bmc, logins + 1)
     );
 }

@@ -1,5 +1,7 @@
 //! An erasure takes the disks that it was asked to, once, and says what became of each.
 
+use jiff::SignedDuration;
+use rackjoin::enrollment::Enrollment;
 use rackjoin::sim::host::{HostFaults, SimServer, Stage};
 use serde_json::{Value, json};
 
@@ -91,6 +93,7 @@ async fn a_second_boot_erases_nothing_and_a_cancel_claims_nothing() {
     let second = start(&rig, &server, json!("all"), "full").await;
     server.reached(Stage::Write).await;
     assert_eq!(state(&rig, &server).await, "busy");
+    rig.patch(&path(&server, ""), &json!({"spare": false})).await.expect(409);
     rig.fails_with(&rig.enroll(&request(&server)).await, "host_busy").await;
     run(&mut rig.command(), "machine cancel-erasure SIM0000001", 0).await;
     let cancelled = ended(&rig, "erasures", &second).await;
@@ -125,4 +128,41 @@ async fn a_node_is_erased_only_by_removing_it() {
     };
     eventually("the Node is seen", is_refused).await;
     assert_eq!(rig.post(&path(&server, "/erase"), &asked).await.expect(409)["code"], "already_a_node");
+}
+
+#[tokio::test]
+async fn a_removed_host_is_no_spare_until_its_disks_are_erased() {
+    let rig = Rig::new().await;
+    let (server, _) = rig.node(0).await;
+    server.set_faults(HostFaults { failing_disk: Some("/dev/sda".into()), ..HostFaults::default() });
+    let name = &server.spec().hostname;
+    run(&mut rig.command(), &format!("host remove {name} --confirm {name} --erase --wait"), 1).await;
+    assert_eq!(state(&rig, &server).await, "found");
+}
+
+#[tokio::test]
+async fn only_progress_gives_an_erasure_more_time() {
+    let mut rig = Rig::stopped(Default::default()).await;
+    rig.timing.installer_silence = SignedDuration::from_hours(1);
+    let rig = rig.started().await;
+    let server = found(&rig, 44).await;
+    server.hold_at(Stage::Write);
+    let started = start(&rig, &server, json!("all"), "full").await;
+    server.reached(Stage::Write).await;
+    let (id, store) = (started["id"].as_str().unwrap(), &rig.service().store);
+    let mut copy = store.get::<Enrollment>(id).await.unwrap().unwrap().record;
+    let boot_id = copy.permit.as_ref().unwrap().holder.as_ref().unwrap().boot_id.clone();
+    let mut is_given_time = |minutes, bytes: u64| {
+        let disks = json!([{"device": "/dev/sda", "method": "overwrite", "bytes_done": bytes}]);
+        let report = serde_json::from_value(json!({"boot_id": boot_id, "finished": false, "disks": disks})).unwrap();
+        let before = copy.deadline;
+        copy.erasure_reported(&report, rig.service().clock.now() + SignedDuration::from_mins(minutes)).unwrap();
+        copy.deadline > before
+    };
+    assert_eq!([is_given_time(1, 5), is_given_time(2, 5), is_given_time(3, 6)], [true, false, true]);
+
+    // A service that has just started cannot know how far the disks are.
+    rig.run_out_the_clock(id).await;
+    server.release();
+    assert_eq!(ended(&rig, "erasures", &started).await["state"], "done");
 }

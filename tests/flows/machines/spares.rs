@@ -6,7 +6,7 @@ use reqwest::Method;
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, BufReader};
 
-use super::{Subnet, add, each, mark_spare, path, serial, state};
+use super::{Subnet, add, each, ended, mark_spare, path, serial, state};
 use crate::cli::run;
 use crate::pages::browser::token;
 use crate::rig::{Rig, binary, eventually, request_with, send, server};
@@ -170,4 +170,35 @@ async fn a_rehearsal_adds_what_linux_saw() {
         json!(["spare", "off", ["/dev/sda"]])
     );
     assert!(run(&mut rig.command(), "machine show sim0000000", 0).await.0.contains("As Linux saw it"));
+}
+
+#[tokio::test]
+async fn removing_a_host_that_was_never_installed_frees_nothing() {
+    let (rig, server) = (Rig::new().await, server(0).await);
+    add(&rig, &server).await;
+    let request = request_with(&server, json!({"install_disk": {"serial": "NOSUCHDISK"}}));
+    let id = rig.enroll(&request).await;
+    rig.fails_with(&id, "disk_not_found").await;
+    rig.tidied(&id).await;
+    let name = &server.spec().hostname;
+    run(&mut rig.command(), &format!("host remove {name} --confirm {name} --wait"), 0).await;
+    assert_eq!(state(&rig, &server).await, "found");
+}
+
+#[tokio::test]
+async fn a_limited_token_has_no_say_over_a_spare_that_someone_has_started() {
+    let rig = Rig::new().await;
+    let limited = token(&rig, "own", "operator", &["hosted0"]).await;
+    for (index, job, rest, mut asked) in
+        [(0, "power-actions", "/power", json!({"action": "off"})), (1, "erasures", "/erase", json!({"disks": "all"}))]
+    {
+        let server = server(index).await;
+        add(&rig, &server).await;
+        mark_spare(&rig, &server).await;
+        server.bmc().press_power_button();
+        asked["confirm"] = json!(serial(&server));
+        let started = send(rig.bare(Method::POST, &path(&server, rest)).bearer_auth(&limited).json(&asked)).await;
+        assert_eq!(ended(&rig, job, &started.expect(202)).await["error"]["code"], "host_powered_on");
+        assert!(server.bmc().writes().is_empty() && state(&rig, &server).await == "found");
+    }
 }
