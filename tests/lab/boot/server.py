@@ -135,7 +135,16 @@ class Server:
         macs = [f"52:54:00:00:{number:02x}:{port:02x}" for port in range(2 if vlan else 1)]
         disks = [self.decoy, self.target] if decoy_first else [self.target, self.decoy]
         self.hardware = Hardware(
-            str(uuid.uuid4()), f"LAB{number:04}", macs, disks, firmware, clock, boot == "ipxe", memory, cores, namespaces
+            str(uuid.uuid4()),
+            f"LAB{number:04}",
+            macs,
+            disks,
+            firmware,
+            clock,
+            boot == "ipxe",
+            memory,
+            cores,
+            namespaces,
         )
 
         self._power = stack.enter_context(ExitStack())
