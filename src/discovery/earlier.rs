@@ -19,9 +19,8 @@ pub(super) const LOCKOUT_WINDOW: SignedDuration = SignedDuration::from_mins(15);
 /// How many discoveries are read, beyond those within the window.
 const RECALLED: u32 = 10;
 
-#[derive(Default)]
 pub(super) struct Earlier {
-    /// At each BMC that has let nobody in since: the credential, and whether that was within the window.
+    /// By BMC, unless it has let that account in since: the credential, and whether that was within the window.
     rejections: HashMap<IpAddr, Vec<(Name, bool)>>,
     usernames: HashMap<Name, String>,
 }
@@ -30,20 +29,24 @@ impl Earlier {
     pub async fn read(service: &Service, own: &Id) -> Result<Self, StoreError> {
         let (store, now) = (&service.store, service.clock.now());
         let specs = store.all::<Credential>().await?.into_iter().map(|it| it.record.spec);
-        let mut earlier = Self { usernames: specs.map(|it| (it.name, it.username)).collect(), ..Self::default() };
+        let usernames: HashMap<_, _> = specs.map(|it| (it.name, it.username)).collect();
+        let mut rejections: HashMap<_, Vec<_>> = HashMap::new();
         let is_recent = |it: &Discovery| it.finished_at.is_none_or(|at| now.duration_since(at).abs() < LOCKOUT_WINDOW);
         let (mut opened, mut cursor) = (HashSet::new(), None);
         loop {
             let page = store.page::<Discovery>(|all| all, Order::Descending, cursor.as_deref(), RECALLED).await?;
             for discovery in page.items.iter().filter(|it| it.id != *own) {
-                opened.extend(discovery.machines.iter().filter_map(|machine| machine.address.ip()));
-                for (ip, name) in discovery.rejections.iter().filter(|(ip, _)| !opened.contains(ip)) {
-                    earlier.rejections.entry(*ip).or_default().push((name.clone(), is_recent(discovery)));
+                let account = |ip, name: &Name| (ip, usernames.get(name));
+                opened.extend(discovery.machines.iter().map(|it| account(it.address.ip(), &it.credential)));
+                for (ip, name) in
+                    discovery.rejections.iter().filter(|(ip, name)| !opened.contains(&account(Some(*ip), name)))
+                {
+                    rejections.entry(*ip).or_default().push((name.clone(), is_recent(discovery)));
                 }
             }
             cursor = page.next.filter(|_| page.items.iter().any(|it| is_recent(it)));
             if cursor.is_none() {
-                return Ok(earlier);
+                return Ok(Self { rejections, usernames });
             }
         }
     }

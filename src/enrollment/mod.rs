@@ -23,7 +23,7 @@ pub mod view;
 mod worker;
 
 pub use self::claim::{Claim, Records, own_machine};
-pub use self::record::{Chore, Enrollment, Erasure, Illegal, Origin, Prepared, RemovedHost, Replaced, Transition};
+pub use self::record::{Chore, Enrollment, Erasure, Illegal, Origin, Prepared, Replaced, Transition};
 pub use self::retrying::RetryContext;
 pub use self::store::EnrollmentFilter;
 use self::view::EnrollmentView;

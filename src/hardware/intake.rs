@@ -170,6 +170,7 @@ async fn look(service: &Service, caller: &Caller, bmc: &BmcRequest) -> Result<(I
 /// The CA or fingerprint that a person has chosen for this address. A login that names none is held to it too.
 pub async fn chosen_tls(service: &Service, address: &BmcAddress) -> Result<Option<BmcTls>, StoreError> {
     let known = service.store.machines_at(address).await?;
-    let settings = known.iter().filter(|machine| !machine.is_retired()).filter_map(|machine| machine.bmc());
-    Ok(settings.map(|bmc| &bmc.tls).find(|tls| tls.is_chosen()).cloned())
+    // Earlier machines at that address stay on record.
+    let latest = known.iter().filter(|machine| !machine.is_retired()).max_by_key(|machine| machine.seen_at());
+    Ok(latest.and_then(|machine| machine.bmc()).map(|bmc| bmc.tls.clone()).filter(BmcTls::is_chosen))
 }

@@ -12,7 +12,7 @@ pub use self::record::{Ban, Removal, RemovalState, RemovalStep, Terms};
 pub use self::worker::{after_restore, run};
 use crate::access::refusal::Refusal;
 use crate::access::{Caller, lookup};
-use crate::enrollment::{Erasure, RemovedHost, erasure};
+use crate::enrollment::{Erasure, erasure};
 use crate::hosts::{Host, being_enrolled, find, require_confirmation};
 use crate::ignition;
 use crate::model::cluster::ClusterSpec;
@@ -155,8 +155,8 @@ async fn erasure_after(
     erasure::check_selection(&selection)?;
     let cluster = store.get::<ClusterSpec>(host.cluster.as_str()).await?;
     let setup = ignition::erasure_setup(&host.settings, cluster.as_ref().map_or(&[], |cluster| &cluster.subnets))?;
-    let removed = Some(RemovedHost { disk: host.disk.clone().filter(Disk::is_recorded) });
-    Ok(Some(Erasure { removed, ..Erasure::new(asked.method.unwrap_or_default(), selection, setup) }))
+    let install_disk = host.disk.clone().filter(Disk::is_recorded);
+    Ok(Some(Erasure { install_disk, ..Erasure::new(asked.method.unwrap_or_default(), selection, setup) }))
 }
 
 /// The host's latest removal, also once the host is gone.

@@ -123,6 +123,7 @@ async fn forget(service: &Service, mut removal: Stored<Removal>, host: Stored<Ho
         removal.takedown.undone.extend(enrollment.write_off_cleanup());
         commit.put_enrollment(&mut enrollment);
     }
+    let frees_machine = machine.is_ours_to_free();
     machine.note_removal(&host.cluster, &host.hostname, has_shut_down && removal.erase.is_none());
     match removal.erase.clone() {
         Some(erase) if has_shut_down => {
@@ -130,7 +131,8 @@ async fn forget(service: &Service, mut removal: Stored<Removal>, host: Stored<Ho
             let (iso, ignore_checks) = (old.iso, old.ignore_checks.clone());
             let request = EnrollmentRequest { iso, ignore_checks, ..Erasure::request_for(&machine) };
             let origin = Origin { actor, scope, asked: removal.asked, source: None };
-            let mut erasure = Stored::new(erasure::draft(service, (&machine, request), *erase, origin));
+            let erase = Erasure { frees_machine, ..*erase };
+            let mut erasure = Stored::new(erasure::draft(service, (&machine, request), erase, origin));
             removal.erasure = Some(erasure.id.clone());
             commit.put_enrollment(&mut erasure);
         }

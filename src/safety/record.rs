@@ -518,13 +518,16 @@ impl MachineRecord {
         self.add_entry(Deed::Adopted, cluster, hostname);
     }
 
-    /// `is_free` if it was shut down, and no erasure is to follow. A machine that was never installed may hold someone's
-    /// system all the same, so it gains nothing.
-    pub fn note_removal(&mut self, cluster: &Name, hostname: &Hostname, is_free: bool) {
-        let was_installed = self.history.last().is_some_and(|it| matches!(it.deed, Deed::Written(_) | Deed::Adopted));
+    /// Whether its host's removal may free it. One that was never installed may hold someone's system.
+    pub fn is_ours_to_free(&self) -> bool {
+        self.is_spare() || self.history.last().is_some_and(|it| matches!(it.deed, Deed::Written(_) | Deed::Adopted))
+    }
+
+    /// `is_done` if it was shut down, and no erasure is to follow.
+    pub fn note_removal(&mut self, cluster: &Name, hostname: &Hostname, is_done: bool) {
         self.forget_node();
         self.started = None;
-        self.spare = (is_free && (was_installed || self.is_spare())).then_some(Spare { run: None });
+        self.spare = (is_done && self.is_ours_to_free()).then_some(Spare { run: None });
         self.add_entry(Deed::Removed, cluster, hostname);
     }
 

@@ -31,6 +31,8 @@ pub struct Intent {
     pub server: Option<usize>,
     pub is_rehearsal: bool,
     pub is_erasure: bool,
+    /// It is the erasure that ends the removal of an installed host.
+    pub frees: bool,
     pub has_passed_check_in: bool,
     pub has_written: bool,
 }

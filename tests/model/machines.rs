@@ -1,7 +1,7 @@
 //! What is done to a machine rather than to a host: finding it, marking it, switching its power and erasing it.
 
 use jiff::SignedDuration;
-use rackjoin::enrollment::{Claim, Enrollment, Erasure, Origin, RemovedHost};
+use rackjoin::enrollment::{Claim, Enrollment, Erasure, Origin};
 use rackjoin::hosts::machine_lookup::bind_to;
 use rackjoin::live::PermitHolder;
 use rackjoin::machines::{Job, identify};
@@ -25,8 +25,8 @@ use crate::rack::{Kind, SERVERS, System, bmc_at};
 use crate::requests::{LIMITS, cluster};
 use crate::workers::setup;
 
-pub fn erase_all(removed: Option<RemovedHost>) -> Erasure {
-    Erasure { removed, ..Erasure::new(EraseMethod::Full, DiskSelection::All, setup("unnamed".parse().unwrap())) }
+pub fn erase_all() -> Erasure {
+    Erasure::new(EraseMethod::Full, DiskSelection::All, setup("unnamed".parse().unwrap()))
 }
 
 impl World {
@@ -135,7 +135,7 @@ impl World {
             return;
         };
         let request = EnrollmentRequest { serial: self.own_serial(&machine), ..Erasure::request_for(&machine) };
-        self.start_erasure((&machine, request), erase_all(None), self.origin(None));
+        self.start_erasure((&machine, request), erase_all(), self.origin(None));
     }
 
     fn start_erasure(
@@ -148,17 +148,17 @@ impl World {
         self.accept(erasure, Intent { is_erasure: true, server: self.server_shown_by(machine), ..Intent::default() })
     }
 
-    /// A removal has left its machine off.
+    /// A removal has left its machine off. `machine` is the record from before the removal's end.
     pub fn after_shutdown(&mut self, removal: &Removal, machine: &MachineRecord, was_installed: bool) {
-        if let Some(index) = self.server_shown_by(machine) {
-            let known = &mut self.judge.known;
-            let is_ours = was_installed || known.written[index] > 0 || known.is_spare[index];
-            known.is_spare[index] = is_ours && removal.erase.is_none();
-        }
+        let (server, known) = (self.server_shown_by(machine), &mut self.judge.known);
+        let frees = was_installed || server.is_some_and(|index| known.written[index] > 0 || known.is_spare[index]);
+        server.inspect(|index| known.is_spare[*index] = frees && removal.erase.is_none());
         if let Some(erase) = removal.erase.clone() {
             let origin = Origin { asked: removal.asked, ..self.origin(None) };
-            let job = self.start_erasure((machine, Erasure::request_for(machine)), *erase, origin);
-            self.judge.intents.get_mut(&job).unwrap().asked = self.judge.intents[&removal.host].asked;
+            let erase = Erasure { frees_machine: machine.is_ours_to_free(), ..*erase };
+            let job = self.start_erasure((machine, Erasure::request_for(machine)), erase, origin);
+            let asked = self.judge.intents[&removal.host].asked;
+            self.judge.intents.entry(job).and_modify(|intent| (intent.asked, intent.frees) = (asked, frees));
         }
     }
 
@@ -181,8 +181,8 @@ impl World {
         let erasure = &self.database.enrollments[job];
         if erasure.frees_machine() {
             self.database.machines.get_mut(erasure.machine.as_ref().unwrap()).unwrap().note_release();
-            self.judge.known.is_spare[server] = true;
         }
+        self.judge.known.is_spare[server] |= self.judge.intents[job].frees;
     }
 
     pub fn check_spares(&self) {

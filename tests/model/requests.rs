@@ -1,7 +1,7 @@
 //! What the API does with each request.
 
 use jiff::SignedDuration;
-use rackjoin::enrollment::{Enrollment, Origin, RemovedHost, RetryContext, reinstall};
+use rackjoin::enrollment::{Enrollment, Origin, RetryContext, reinstall};
 use rackjoin::hosts::{Generation, Host};
 use rackjoin::machines::identify;
 use rackjoin::model::bmc::BmcRequest;
@@ -126,8 +126,7 @@ impl World {
             asked: self.database.seq,
             force: false,
             keep_node,
-            erase: (erase && !keep_node && machine.bmc().is_some())
-                .then(|| erase_all(Some(RemovedHost { disk: None }))),
+            erase: (erase && !keep_node && machine.bmc().is_some()).then(erase_all),
             timeout: SignedDuration::from_hours(1),
         };
         let earlier = self.database.removals.get(&host.id);

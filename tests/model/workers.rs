@@ -335,10 +335,10 @@ impl World {
             Some(host) if removal.takedown.stage == Stage::Done => {
                 let mut machine = self.database.machines[&host.machine].clone();
                 let has_shut_down = removal.has_shut_down(&machine);
-                machine.note_removal(&host.cluster, &host.hostname, has_shut_down && removal.erase.is_none());
                 if has_shut_down {
                     self.after_shutdown(&removal, &machine, host.was_installed);
                 }
+                machine.note_removal(&host.cluster, &host.hostname, has_shut_down && removal.erase.is_none());
                 removal.finish();
                 self.database.hosts.remove(job);
                 self.database.put_or_drop_blank(machine);

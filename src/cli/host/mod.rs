@@ -16,6 +16,7 @@ use crate::enrollment::reinstall::Reinstall;
 use crate::hosts::adopt::Adopt;
 use crate::hosts::edit::{HostChange, Replace};
 use crate::hosts::view::HostView;
+use crate::model::erasure::DiskSelection;
 use crate::model::id::Id;
 use crate::model::names::{Hostname, Name};
 use crate::model::page::Page;
@@ -175,6 +176,9 @@ pub async fn run(client: &Client, command: Command, json: bool) -> anyhow::Resul
                     None => None,
                 };
                 erase::announce(machine.as_ref(), disks, method);
+                if let Some(own) = host.disk.as_ref().filter(|own| own.is_recorded() && *disks == DiskSelection::All) {
+                    output::remark(format!("That includes {own}, which the host was installed on."));
+                }
             }
             let effect = match (keep_node, erase) {
                 (true, _) => "stops renewing the node's serving certificate",

@@ -3,7 +3,8 @@
 use super::{CallError, approve_caller, caller, is_installer_alive, turn_down};
 use crate::enrollment::record::{Enrollment, Prepared};
 use crate::live::PermitHolder;
-use crate::live::check_in::disks_to_erase;
+use crate::live::check_in::{disks_to_erase, is_same};
+use crate::model::disk::Disk;
 use crate::model::erasure::{DiskResult, DiskSelection, ErasedDisk};
 use crate::model::host_report::{CheckIn, CheckInReply, EraseReport, InstallOrder};
 use crate::model::machine::Machine;
@@ -24,7 +25,7 @@ pub async fn check_in(
     let (now, mut commit) = (service.clock.now(), service.store.begin());
     enrollment.checked_in(now).map_err(|_| CallError::NotYet)?;
     let erasure = enrollment.erasure.as_ref().ok_or(CallError::Dead)?;
-    let (selection, install_disk) = (erasure.selection.clone(), erasure.removed.clone().and_then(|host| host.disk));
+    let (selection, install_disk) = (erasure.selection.clone(), erasure.install_disk.clone());
     let vetted = async {
         let approved = approve_caller(service, (&enrollment, prepared), check_in, Act::Write).await?;
         Ok::<_, WorkError>((approved, disks_to_erase(check_in, &selection, install_disk.as_ref())?))
@@ -33,6 +34,10 @@ pub async fn check_in(
         Ok(((mut claim, approval), disks)) => {
             if selection == DiskSelection::All {
                 doubts(&disks, prepared.hardware.as_ref()).for_each(|doubt| enrollment.warn(doubt));
+                let is_missing = |own: &Disk| disks.iter().all(|it| !is_same(own, &it.disk));
+                if let Some(own) = install_disk.filter(is_missing) {
+                    enrollment.warn(format!("the host was installed on {own}, which was not found"));
+                }
             }
             let holder = PermitHolder::new(check_in, InstallOrder::default());
             claim.permit_erasure(&mut enrollment, (approval, holder), disks, now).map_err(|_| CallError::NotYet)?;

@@ -30,19 +30,24 @@ pub struct Erasure {
     pub serial: Option<String>,
     /// Every disk that the live system showed, from the permit on.
     pub disks: Vec<ErasedDisk>,
-    /// Set if it follows a host's removal, which frees the machine only once this is done.
-    pub removed: Option<RemovedHost>,
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct RemovedHost {
-    /// It counts among all disks, however it is attached.
-    pub disk: Option<Disk>,
+    /// That of the removed host. It counts among all disks, however it is attached.
+    pub install_disk: Option<Disk>,
+    /// Whether it ends a removal, which leaves the machine a spare.
+    pub frees_machine: bool,
 }
 
 impl Erasure {
     pub fn new(method: EraseMethod, selection: DiskSelection, setup: HostSetup) -> Self {
-        Self { method, selection, setup, description: String::new(), serial: None, disks: Vec::new(), removed: None }
+        Self {
+            method,
+            selection,
+            setup,
+            description: String::new(),
+            serial: None,
+            disks: Vec::new(),
+            install_disk: None,
+            frees_machine: false,
+        }
     }
 
     /// A request under names that stand for no host. One machine has one name, and so one erasure at a time.
@@ -126,7 +131,7 @@ impl Enrollment {
 
     /// Whether its machine is a spare from now on.
     pub fn frees_machine(&self) -> bool {
-        self.state == State::Ready && self.erasure.as_ref().is_some_and(|erasure| erasure.removed.is_some())
+        self.state == State::Ready && self.erasure.as_ref().is_some_and(|erasure| erasure.frees_machine)
     }
 
     /// Any progress gives the erasure its time afresh, so only silence or a hung disk runs out.

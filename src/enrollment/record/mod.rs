@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use url::Url;
 
 pub use self::cleanup::{Chore, PendingCleanup};
-pub use self::erasure::{Erasure, RemovedHost};
+pub use self::erasure::Erasure;
 pub use self::evidence::Progress;
 use crate::hosts::takedown::{Stage, Takedown};
 use crate::live::check_in::Inspection;

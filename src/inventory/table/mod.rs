@@ -84,8 +84,11 @@ impl Row {
 
     fn is_comment(&self) -> bool {
         let rest = self.cells.get(&0).and_then(|cell| cell.text().strip_prefix('#'));
-        // "#7" is a row's number.
-        rest.is_some_and(|rest| rest.parse::<u32>().is_err())
+        // "#7" is a row's number, and "#N/A" or "#REF!" what a formula made of it.
+        let is_error = |rest: &str| {
+            rest == "N/A" || rest.ends_with(['!', '?']) && !rest.contains(|c: char| c == ' ' || c.is_lowercase())
+        };
+        rest.is_some_and(|rest| rest.parse::<u32>().is_err() && !is_error(rest))
     }
 }
 

@@ -114,6 +114,7 @@ mod tests {
             "AB1\nAB2\n",
             "\u{feff}# rack 7\r\n AB1 \r\n\r\nAB2\r\nab1",
             "S/N\nAB1\nAB2",
+            "Pos,Serial\n#DIV/0!,AB1\n#N/A,AB2\n# not yet!,AB3",
             "Delivery 4711\nPos;Model;Seriennummer\n1;R650;AB1\n2;R650;AB2\n3;Rails;n/a\nTotal;3;",
             "Item,Disk Serial,Service Tag\n\"R650, 2 CPUs\",D1,AB1\nR650,D2,=\"AB2\"",
         ] {

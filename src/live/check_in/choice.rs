@@ -133,7 +133,7 @@ pub(super) fn only_match<'a>(disks: &'a [Seen<'a>], hints: &DiskHints, field: &s
 }
 
 /// By the strongest fact that both sightings have, since device names change between boots.
-pub(super) fn is_same(before: &Disk, now: &Disk) -> bool {
+pub fn is_same(before: &Disk, now: &Disk) -> bool {
     match (&before.wwn, &now.wwn, &before.serial, &now.serial) {
         (Some(old), Some(new), ..) if bare_wwn(old) != bare_wwn(new) => false,
         (.., Some(old), Some(new)) => old.eq_ignore_ascii_case(new),

@@ -34,8 +34,11 @@ pub fn disks_to_erase(
             named.push(found);
         }
     }
+    // Device names change between boots, and cheap bridges give all of their disks one serial.
+    let install_disk = install_disk.filter(|own| own.serial.is_some() || own.wwn.is_some());
+    let install_disk = install_disk.filter(|own| seen.iter().filter(|it| is_same(own, &it.disk)).count() == 1);
     let fate = |disk: &Seen| {
-        let is_install_disk = install_disk.is_some_and(|it| is_same(it, &disk.disk));
+        let is_install_disk = install_disk.is_some_and(|own| is_same(own, &disk.disk));
         let objection = match is_install_disk {
             true => disk.objection(&DiskHints { path: Some(disk.disk.name.clone()), ..DiskHints::default() }),
             false => disk.objection(&none).or(disk.is_remote().then_some(REMOTE)),

@@ -17,6 +17,7 @@ mod tests;
 
 use std::net::IpAddr;
 
+pub use self::choice::is_same;
 pub use self::erasure::disks_to_erase;
 pub use self::finding::{Finding, FindingOutcome, Verdict};
 pub use self::forecast::{Outlook, foretell};

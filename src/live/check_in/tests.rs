@@ -283,13 +283,16 @@ fn all_disks_are_the_built_in_ones_and_that_of_the_removed_host() {
         disk("sdb", json!({"serial": "STICK", "tran": "usb"})),
         disk("sdc", json!({"serial": "LUN", "tran": "fc"})),
         disk("sdd", json!({"serial": "LOCKED", "tran": "usb", "ro": true})),
+        disk("sde", json!({"serial": "BRIDGE", "tran": "usb"})),
+        disk("sdf", json!({"serial": "BRIDGE", "tran": "usb"})),
     ];
     let check_in = serde_json::from_value(json!({"boot_id": "b", "block_devices": disks})).unwrap();
     for (installed_on, results) in [
-        (None, ["erasing", "kept", "kept", "kept"]),
-        (Some("STICK"), ["erasing", "erasing", "kept", "kept"]),
-        (Some("LUN"), ["erasing", "kept", "erasing", "kept"]),
-        (Some("LOCKED"), ["erasing", "kept", "kept", "not_erased"]),
+        (None, ["erasing", "kept", "kept", "kept", "kept", "kept"]),
+        (Some("STICK"), ["erasing", "erasing", "kept", "kept", "kept", "kept"]),
+        (Some("LUN"), ["erasing", "kept", "erasing", "kept", "kept", "kept"]),
+        (Some("LOCKED"), ["erasing", "kept", "kept", "not_erased", "kept", "kept"]),
+        (Some("BRIDGE"), ["erasing", "kept", "kept", "kept", "kept", "kept"]),
     ] {
         let own = installed_on.map(|serial: &str| Disk { serial: Some(serial.into()), ..Disk::unrecorded() });
         let found = disks_to_erase(&check_in, &crate::model::erasure::DiskSelection::All, own.as_ref()).unwrap();

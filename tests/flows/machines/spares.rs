@@ -174,15 +174,17 @@ async fn a_rehearsal_adds_what_linux_saw() {
 
 #[tokio::test]
 async fn removing_a_host_that_was_never_installed_frees_nothing() {
-    let (rig, server) = (Rig::new().await, server(0).await);
-    add(&rig, &server).await;
-    let request = request_with(&server, json!({"install_disk": {"serial": "NOSUCHDISK"}}));
-    let id = rig.enroll(&request).await;
-    rig.fails_with(&id, "disk_not_found").await;
-    rig.tidied(&id).await;
-    let name = &server.spec().hostname;
-    run(&mut rig.command(), &format!("host remove {name} --confirm {name} --wait"), 0).await;
-    assert_eq!(state(&rig, &server).await, "found");
+    let rig = Rig::new().await;
+    for (server, erase) in [(server(0).await, ""), (server(1).await, " --erase")] {
+        add(&rig, &server).await;
+        let request = request_with(&server, json!({"install_disk": {"serial": "NOSUCHDISK"}}));
+        let id = rig.enroll(&request).await;
+        rig.fails_with(&id, "disk_not_found").await;
+        rig.tidied(&id).await;
+        let name = &server.spec().hostname;
+        run(&mut rig.command(), &format!("host remove {name} --confirm {name} --wait{erase}"), 0).await;
+        assert_eq!(state(&rig, &server).await, "found");
+    }
 }
 
 #[tokio::test]
