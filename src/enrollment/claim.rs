@@ -103,9 +103,10 @@ impl Records {
     }
 }
 
-/// The machine that an enrollment is already about.
-pub fn own_machine<'a>(enrollment: &'a Enrollment, own_host: Option<&'a Host>) -> Option<&'a Id> {
-    own_host.map(|host| &host.machine).or(enrollment.machine.as_ref())
+/// The machine that an enrollment is already about, or that its request names.
+pub fn own_machine(enrollment: &Enrollment, own_host: Option<&Host>) -> Option<Id> {
+    let named = || enrollment.request.machine.as_ref()?.parse().ok();
+    own_host.map(|host| &host.machine).or(enrollment.machine.as_ref()).cloned().or_else(named)
 }
 
 /// The records as they will be once the claim is stored.

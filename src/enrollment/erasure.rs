@@ -160,6 +160,7 @@ pub async fn start(service: &Service, caller: &Caller, name: &str, asked: &Erase
         }
         let (machine, Erase { network, image, iso, ignore_checks, .. }) = (&found.machine, asked.clone());
         let serial = found.confirmed_serial(store, &origin.scope, &asked.confirm).await?;
+        found.require_present()?;
         found.require_idle(store).await?;
         if machine.bmc().is_none() {
             let hint = "Give it one with `rackjoin machine change`, or discover it.";

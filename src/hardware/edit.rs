@@ -67,6 +67,7 @@ async fn apply(service: &Service, found: &mut Located, change: &MachineChange) -
                 "It becomes a spare when that host is removed.",
             ));
         }
+        found.require_present()?;
         // Taking the mark back would not stop a job that has begun, and must not seem to.
         found.require_idle(&service.store).await?;
         found.machine.set_spare(is_spare, service.clock.now());

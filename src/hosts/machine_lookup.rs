@@ -92,6 +92,15 @@ impl Located {
         Ok(Some(serial.ok_or_else(complaint)?.clone()).filter(|_| scope.is_every_cluster() || self.host.is_some()))
     }
 
+    /// What answers at the address of a replaced machine may be its successor, which has a record of its own.
+    pub fn require_present(&self) -> Result<(), Refusal> {
+        if !self.machine.is_retired() {
+            return Ok(());
+        }
+        let hint = "If it is still there, find it again with `rackjoin machine add` or `rackjoin machine discover`.";
+        Err(Refusal::conflict(Code::HardwareChanged, "this machine is on record as replaced", hint))
+    }
+
     /// No job is queued or running for it or its host.
     pub async fn require_idle(&self, store: &Store) -> Result<(), Refusal> {
         if let Some(host) = &self.host {
@@ -109,14 +118,15 @@ pub async fn resolve_machine(store: &Store, scope: &Scope, request: &mut Enrollm
     if request.bmc.is_some() {
         return Err(refuse("give either a machine or a BMC, not both".to_owned()));
     }
-    let Located { machine, .. } = locate(store, scope, name).await.map_err(|refusal| match refusal {
+    let found = locate(store, scope, name).await.map_err(|refusal| match refusal {
         Refusal::NotFound(what) => refuse(format!("{what}; discover it first, or give its BMC's address")),
         other => other,
     })?;
-    if machine.bmc().is_none() {
+    found.require_present()?;
+    if found.machine.bmc().is_none() {
         return Err(refuse("no BMC is on record for it; discover it first, or give its BMC's address".to_owned()));
     }
-    bind_to(&machine, request);
+    bind_to(&found.machine, request);
     Ok(())
 }
 

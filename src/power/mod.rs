@@ -97,6 +97,7 @@ pub async fn start(service: &Service, caller: &Caller, name: &str, asked: &SetPo
             scope: caller.token().scope(),
             asked: seq,
         };
+        found.require_present()?;
         found.require_idle(store).await?;
         if found.machine.bmc().is_none() {
             let hint = "Give it one with `rackjoin machine change`.";

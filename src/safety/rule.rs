@@ -84,14 +84,16 @@ pub fn authorize(
     if act == Act::Write && !order.erases {
         return Err(Denial::NotAsked);
     }
-    let likeness = check_identity(order, known, seen)?;
+    let likeness = check_identity(act, order, known, seen)?;
     if !act.is_cleanup() {
         check_named(order, known, seen)?;
         check_history(order, known)?;
     }
     // The BMC that started the live system has proved the machine already.
     let is_proven = likeness == Likeness::Proven || act == Act::Write && order.boots_by_bmc && known.is_recognisable();
-    let is_node = |host: &NamedHost| matches!(nodes, NodeSearch::OwnNode { .. }) || known.is_node_of(&host.id);
+    // With no UUID of its own, the search went by those of other records, which proves nothing.
+    let shows_node = matches!(nodes, NodeSearch::OwnNode { .. }) && (seen.uuid.is_some() || known.uuid().is_some());
+    let is_node = |host: &NamedHost| shows_node || known.is_node_of(&host.id);
     let is_named_node = is_proven && order.host.as_ref().is_some_and(is_node);
     // What we started may have been the old disk, and may have been put back to work.
     let is_ours = known.was_started_by_us(now) && *nodes != NodeSearch::OwnNode { is_in_service: true };
@@ -135,7 +137,7 @@ fn check_standing(act: Act, order: &Order, known: &MachineRecord, now: Timestamp
 }
 
 /// What is seen is the machine on record.
-fn check_identity(order: &Order, known: &MachineRecord, seen: &Sighting) -> Result<Likeness, Denial> {
+fn check_identity(act: Act, order: &Order, known: &MachineRecord, seen: &Sighting) -> Result<Likeness, Denial> {
     if let Some(doubt) = seen.serial_doubt.clone().filter(|_| seen.uuid.is_none()) {
         return Err(Denial::CannotTell { cause: doubt, transient: true });
     }
@@ -146,6 +148,10 @@ fn check_identity(order: &Order, known: &MachineRecord, seen: &Sighting) -> Resu
         Witness::Bmc(_) => Likeness::Weak,
         // Whoever holds the ISO can boot it anywhere.
         Witness::LiveSystem if !order.boots_by_bmc && !known.is_blank() && !has_serial => Likeness::Proven,
+        // Nothing shows that what a person has booted is the machine which the job met at its BMC.
+        Witness::Nobody if act == Act::Write && !order.boots_by_bmc && known.media_holder() == Some(&order.job) => {
+            Likeness::Proven
+        }
         Witness::LiveSystem | Witness::Nobody => Likeness::Unrelated,
     };
     if likeness < needed {

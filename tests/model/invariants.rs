@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use rackjoin::hosts::Host;
 use rackjoin::model::csr::JOIN_WINDOW;
 use rackjoin::model::id::Id;
 use rackjoin::model::names::Hostname;
@@ -185,9 +186,11 @@ impl World {
     fn judge_write(&mut self, job: &Id, intent: &Intent, index: usize, is_plain_to_see: bool) {
         assert!(!intent.is_rehearsal, "2: a rehearsal erased");
         assert!(!intent.has_written, "2: one order erased twice");
-        let is_a_hosts = |host: &Id| self.judge.known.server_of.get(host) == Some(&index);
+        // Until it is installed, a host knows such a server only by an address, which the server may have left.
+        let can_know = |host: &Host| host.was_installed || self.rack.servers[index].kind != Kind::Anonymous;
+        let is_a_hosts = |host: &Host| self.judge.known.server_of.get(&host.id) == Some(&index) && can_know(host);
         assert!(
-            !intent.is_erasure || !self.database.hosts.keys().any(is_a_hosts),
+            !intent.is_erasure || !self.database.hosts.values().any(is_a_hosts),
             "4: an erasure took a host's machine"
         );
         self.judge.known.is_spare[index] &= intent.is_erasure;

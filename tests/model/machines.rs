@@ -33,7 +33,7 @@ impl World {
     /// One that a person can name, and that no job holds.
     fn idle_machine(&self, age: usize) -> Option<MachineRecord> {
         let machine = self.database.machines.values().nth(age).filter(|it| !it.is_blank() && it.bmc().is_some())?;
-        self.database.is_machine_idle(machine.id()).then(|| machine.clone())
+        (self.database.is_machine_idle(machine.id()) && !machine.is_retired()).then(|| machine.clone())
     }
 
     /// The server that a person would take a record for.

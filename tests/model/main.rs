@@ -29,6 +29,8 @@ use self::operations::Operation;
 use self::rack::Rack;
 
 const SEEDS: Range<u64> = 0..4_000;
+/// Each has found a breach that those did not.
+const RARE_SEEDS: [u64; 3] = [8990, 16768, 30487];
 const OPERATIONS: usize = 40;
 /// A run in which one of these never happened would prove little.
 const EXPECTED: [&str; 25] = [
@@ -140,7 +142,7 @@ fn no_sequence_of_operations_breaks_an_invariant() {
         from.parse().unwrap()..to.parse().unwrap()
     });
     let mut counts = BTreeMap::<_, u64>::new();
-    seeds.flat_map(run).for_each(|what| *counts.entry(what).or_default() += 1);
+    seeds.chain(RARE_SEEDS).flat_map(run).for_each(|what| *counts.entry(what).or_default() += 1);
     println!("{counts:#?}");
     let missing: Vec<_> = EXPECTED.iter().filter(|what| !counts.contains_key(*what)).collect();
     assert!(missing.is_empty(), "these never happened: {missing:?}");

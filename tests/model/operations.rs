@@ -345,7 +345,10 @@ impl World {
         let chosen = &self.rack.servers[server];
         let is_unseen = chosen.kind == Kind::Anonymous || !it.request.live_checks;
         let is_a_hosts = !it.request.live_checks && self.judge.known.server_of.values().any(|it| *it == server);
-        if chosen.kind != Kind::BareTwin && !is_a_hosts && !(is_unseen && (chosen.is_ours || chosen.is_in_doubt)) {
+        if chosen.kind != Kind::BareTwin
+            && !is_a_hosts
+            && !(is_unseen && (chosen.is_ours || chosen.is_free || chosen.is_in_doubt))
+        {
             self.judge.known.may_have_two_records[server] |= !it.request.live_checks;
             self.rack.servers[server].power_off();
             self.rack.servers[server].running = Some(System::Live { job: job.clone(), attempt: it.attempt });

@@ -102,7 +102,7 @@ impl World {
     pub fn claim(&self, enrollment: &Enrollment, seen: Sighting) -> Result<Claim, WorkError> {
         let database = &self.database;
         let own_host = enrollment.host.as_ref().and_then(|id| database.hosts.get(id));
-        let own = own_machine(enrollment, own_host).and_then(|id| database.machine(id));
+        let own = own_machine(enrollment, own_host).and_then(|id| database.machine(&id));
         let found = identify(own, database.machines_like(&seen), seen, !enrollment.is_booted_by_hand());
         let named = database.host_named(&enrollment.request.hostname);
         let mut records = Records {

@@ -99,3 +99,16 @@ async fn a_dead_bmc_fails_the_action_and_frees_the_machine() {
     assert_eq!(switch(&rig, &server, "on").await["error"]["code"], "bmc_unreachable");
     assert_eq!(state(&rig, &server).await, "found");
 }
+
+#[tokio::test]
+async fn a_replaced_machine_takes_no_job_until_it_is_found_again() {
+    let rig = Rig::new().await;
+    let (old, enrollment) = rig.node(0).await;
+    rig.tidied(enrollment["id"].as_str().unwrap()).await;
+    let replace = format!("/hosts/{}/replace", enrollment["host"].as_str().unwrap());
+    rig.post(&replace, &json!({"confirm": old.spec().hostname})).await.expect(200);
+    for (rest, mut asked) in [("/power", json!({"action": "off"})), ("/erase", json!({"disks": "all"}))] {
+        asked["confirm"] = json!(serial(&old));
+        assert_eq!(rig.post(&path(&old, rest), &asked).await.expect(409)["code"], "hardware_changed");
+    }
+}
