@@ -25,6 +25,7 @@ pub mod model;
 pub mod monitoring;
 pub mod net;
 pub mod netbox;
+pub mod oidc;
 pub mod power;
 pub mod redfish;
 pub mod registry;

@@ -2,6 +2,7 @@
 
 pub mod gate;
 pub mod lookup;
+pub mod people;
 pub mod refusal;
 pub mod sessions;
 pub mod tokens;
@@ -11,14 +12,29 @@ use jiff::Timestamp;
 
 use self::refusal::Refusal;
 use crate::crypto::sha256_hex;
+use crate::model::actor::{self, Actor};
 use crate::model::id::Id;
 use crate::model::names::Name;
-use crate::model::token::{Role, Token};
+use crate::model::text::FieldError;
+use crate::model::token::{Role, Scope, Token};
 use crate::store::Store;
+use crate::store::sessions::Holder;
 
-/// The holder of a valid token.
+/// The holder of a valid token, or a person who has signed on.
 #[derive(Debug, Clone)]
-pub struct Caller(Token);
+pub struct Caller {
+    holder: Holder,
+    actor: Actor,
+    role: Role,
+    /// Empty means every cluster.
+    clusters: Vec<Name>,
+}
+
+impl From<&Caller> for Actor {
+    fn from(caller: &Caller) -> Self {
+        caller.actor.clone()
+    }
+}
 
 impl Caller {
     pub async fn authenticate(store: &Store, token: &str) -> Result<Self, Refusal> {
@@ -34,48 +50,76 @@ impl Caller {
 
     fn holding(token: Token) -> Result<Self, Refusal> {
         match token.revoked_at {
-            None if token.is_valid(Timestamp::now()) => Ok(Self(token)),
+            None if token.is_valid(Timestamp::now()) => Ok(Self {
+                actor: token.name.as_str().into(),
+                holder: Holder::Token { token_name: token.name, token_id: token.id },
+                role: token.role,
+                clusters: token.clusters,
+            }),
             None => Err(Refusal::Unauthenticated("the token has expired")),
             Some(_) => Err(Refusal::Unauthenticated("the token was revoked")),
         }
     }
 
-    pub fn token(&self) -> &Token {
-        &self.0
+    /// The reason goes into the events of whatever this request does.
+    pub fn give_reason(&mut self, text: &str) -> Result<(), FieldError> {
+        self.actor.reason = actor::reason(text)?;
+        Ok(())
+    }
+
+    /// The name and id of its token, unless it is a person.
+    pub fn token(&self) -> Option<(&Name, &Id)> {
+        match &self.holder {
+            Holder::Token { token_name, token_id } => Some((token_name, token_id)),
+            Holder::Person(_) => None,
+        }
     }
 
     pub fn name(&self) -> &str {
-        self.0.name.as_str()
+        &self.actor.name
+    }
+
+    pub fn role(&self) -> Role {
+        self.role
+    }
+
+    pub fn scope(&self) -> Scope {
+        Scope::of(self.clusters.clone())
+    }
+
+    /// Such as "the token ci".
+    fn describe(&self) -> String {
+        self.token().map_or_else(|| self.name().to_owned(), |(name, _)| format!("the token {name}"))
     }
 
     pub fn is_at_least(&self, role: Role) -> bool {
-        self.0.role >= role
+        self.role >= role
     }
 
     pub fn require(&self, role: Role) -> Result<(), Refusal> {
         if self.is_at_least(role) {
             return Ok(());
         }
-        let (needed, held) = (role.as_str(), self.0.role.as_str());
-        Err(Refusal::Forbidden(format!("this needs the role {needed}, and the token {} is {held}", self.name())))
+        let (needed, held) = (role.as_str(), self.role.as_str());
+        Err(Refusal::Forbidden(format!("this needs the role {needed}, and {} is {held}", self.describe())))
     }
 
     pub fn sees(&self, cluster: &Name) -> bool {
-        self.0.clusters.is_empty() || self.0.clusters.contains(cluster)
+        self.clusters.is_empty() || self.clusters.contains(cluster)
     }
 
     pub fn require_cluster(&self, cluster: &Name) -> Result<(), Refusal> {
         if self.sees(cluster) {
             return Ok(());
         }
-        Err(Refusal::Forbidden(format!("the token {} may not use the cluster {cluster}", self.name())))
+        Err(Refusal::Forbidden(format!("{} may not use the cluster {cluster}", self.describe())))
     }
 
     pub fn require_every_cluster(&self) -> Result<(), Refusal> {
-        if self.0.clusters.is_empty() {
+        if self.clusters.is_empty() {
             return Ok(());
         }
-        Err(Refusal::Forbidden(format!("this affects every cluster, and the token {} is limited to some", self.name())))
+        Err(Refusal::Forbidden(format!("this affects every cluster, and {} is limited to some", self.describe())))
     }
 
     /// For what all clusters share: images, credentials and tokens.
@@ -88,7 +132,7 @@ impl Caller {
     pub fn narrow(&self, asked: Option<Name>) -> Result<Vec<Name>, Refusal> {
         match asked {
             Some(cluster) => self.require_cluster(&cluster).map(|()| vec![cluster]),
-            None => Ok(self.0.clusters.clone()),
+            None => Ok(self.clusters.clone()),
         }
     }
 }

@@ -1,12 +1,13 @@
-//! Browsers' logins. They are stored, so every replica knows them, and each is only as good as its token.
+//! Browsers' logins. They are stored, so every replica knows them, and each is only as good as its token or groups.
 
 use jiff::{SignedDuration, Timestamp};
 
 use super::Caller;
+use super::people::People;
 use super::refusal::Refusal;
 use crate::crypto::{random_secret, sha256_hex};
 use crate::model::secret::Secret;
-use crate::store::sessions::{Session, SessionKind};
+use crate::store::sessions::{Holder, Session, SessionKind};
 use crate::store::{Store, StoreError, Stored};
 
 /// A long shift.
@@ -19,19 +20,21 @@ pub async fn open(store: &Store, caller: &Caller, kind: SessionKind) -> Result<S
     let session = Session {
         hash: sha256_hex(secret.expose()),
         kind,
-        token_name: caller.token().name.clone(),
-        token_id: caller.token().id.clone(),
+        holder: caller.holder.clone(),
         expires_at: now + if kind == SessionKind::Link { LINK_LIFE } else { COOKIE_LIFE },
     };
     store.begin().forget_expired_sessions(now).put(&mut Stored::new(session)).finish().await?;
     Ok(secret)
 }
 
-pub async fn resume(store: &Store, secret: &str, kind: SessionKind) -> Result<Caller, Refusal> {
+pub async fn resume(store: &Store, people: &People, secret: &str, kind: SessionKind) -> Result<Caller, Refusal> {
+    const ENDED: Refusal = Refusal::Unauthenticated("the login has ended");
     let session = store.get::<Session>(&sha256_hex(secret)).await?;
     let session = session.filter(|session| session.kind == kind && Timestamp::now() < session.expires_at);
-    let session = session.ok_or(Refusal::Unauthenticated("the login has ended"))?;
-    Caller::recall(store, &session.token_name, &session.token_id).await
+    match session.ok_or(ENDED)?.record.holder {
+        Holder::Token { token_name, token_id } => Caller::recall(store, &token_name, &token_id).await,
+        Holder::Person(person) => people.admit(person).map_err(|_| ENDED),
+    }
 }
 
 pub async fn close(store: &Store, secret: &str) -> Result<(), StoreError> {

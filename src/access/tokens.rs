@@ -7,6 +7,7 @@ use utoipa::ToSchema;
 use super::refusal::Refusal;
 use super::{Caller, lookup};
 use crate::crypto::{random_secret, sha256_hex};
+use crate::model::actor::Actor;
 use crate::model::code::Code;
 use crate::model::event::Event;
 use crate::model::id::Id;
@@ -89,7 +90,7 @@ pub async fn create(store: &Store, caller: &Caller, request: TokenRequest) -> Re
             let message = format!("a token named {} already exists", token.name);
             return Err(Refusal::conflict(Code::AlreadyExists, message, "Revoke that one, or pick another name."));
         }
-        save(store, existing, &token).await
+        save(store, existing, &token, caller.into()).await
     })
     .await?;
     Ok(NewToken { view: token.into(), token: secret.expose().to_owned() })
@@ -104,7 +105,7 @@ pub async fn install_admin(store: &Store, secret: &Secret) -> Result<(), Refusal
         if store.find::<Token>("hash", &token.hash).await?.is_some() {
             return Ok(());
         }
-        save(store, store.get(token.name.as_str()).await?, &token).await
+        save(store, store.get(token.name.as_str()).await?, &token, token.created_by.as_str().into()).await
     })
     .await
 }
@@ -117,7 +118,7 @@ pub async fn revoke(store: &Store, caller: &Caller, name: &str) -> Result<(), Re
             return Ok(());
         }
         token.revoked_at = Some(Timestamp::now());
-        let event = Event::new("token.revoked", format!("revoked the token {}", token.name)).by(caller.name());
+        let event = Event::new("token.revoked", format!("revoked the token {}", token.name)).by(caller);
         Ok(store.begin().put(&mut token).event(event).finish().await?)
     })
     .await
@@ -143,14 +144,9 @@ fn record(request: TokenRequest, secret: &Secret, creator: &str) -> Token {
     }
 }
 
-async fn save(store: &Store, replaced: Option<Stored<Token>>, token: &Token) -> Result<(), Refusal> {
+async fn save(store: &Store, replaced: Option<Stored<Token>>, token: &Token, actor: Actor) -> Result<(), Refusal> {
     let mut stored = replaced.unwrap_or_else(|| Stored::new(token.clone()));
     stored.record = token.clone();
     let message = format!("created the {} token {}", token.role.as_str(), token.name);
-    Ok(store
-        .begin()
-        .put(&mut stored)
-        .event(Event::new("token.created", message).by(&token.created_by))
-        .finish()
-        .await?)
+    Ok(store.begin().put(&mut stored).event(Event::new("token.created", message).by(actor)).finish().await?)
 }

@@ -13,12 +13,7 @@ use crate::store::{EventFilter, Store};
 /// A cursor is a cluster's name and a CSR's.
 const CURSOR_LIMIT: usize = 600;
 
-/// Oldest first, from the one that follows `after`.
-pub async fn events(store: &Store, caller: &Caller, after: i64, size: u32) -> Result<Page<Event>, Refusal> {
-    Ok(store.events(&EventFilter { enrollment: None, clusters: caller.narrow(None)?, after }, size).await?)
-}
-
-/// Like [`events`]. Whoever may see an enrollment's cluster sees all that happened to it.
+/// Oldest first, from the one that follows `after`. Whoever may see an enrollment's cluster sees all that happened to it.
 pub async fn enrollment_events(
     store: &Store,
     caller: &Caller,
@@ -28,18 +23,7 @@ pub async fn enrollment_events(
     size: u32,
 ) -> Result<Page<Event>, Refusal> {
     caller.require_cluster(cluster)?;
-    Ok(store.events(&EventFilter { enrollment: Some(enrollment.clone()), clusters: Vec::new(), after }, size).await?)
-}
-
-/// Newest first. `only_asked` leaves out the service's own work.
-pub async fn latest_events(
-    store: &Store,
-    caller: &Caller,
-    only_asked: bool,
-    before: Option<i64>,
-    size: u32,
-) -> Result<Page<Event>, Refusal> {
-    Ok(store.latest_events(&caller.narrow(None)?, only_asked, before.unwrap_or(i64::MAX), size).await?)
+    Ok(store.events(&EventFilter { enrollment: Some(enrollment.clone()), after, ..Default::default() }, size).await?)
 }
 
 pub async fn held_csrs(

@@ -72,7 +72,7 @@ async fn show_cluster_status(
 /// Change a cluster
 ///
 /// The body is a JSON merge patch: what is left out stays, and null removes. Held CSRs are judged again.
-#[utoipa::path(patch, path = "/api/v1/clusters/{name}", tag = "clusters", params(("name" = String, Path)), request_body = Object,
+#[utoipa::path(patch, path = "/api/v1/clusters/{name}", tag = "clusters", params(("name" = String, Path)), request_body = ClusterSpec,
     responses((status = 200, description = "Changed", body = ClusterView)))]
 async fn change_cluster(
     State(service): State<Arc<Service>>,

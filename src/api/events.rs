@@ -15,18 +15,23 @@ use super::Routes;
 use super::extract::{Key, Params, Viewer};
 use crate::access::{Caller, visible};
 use crate::edge::problem::Reply;
-use crate::edge::{HEARTBEAT, event_stream};
+use crate::edge::{HEARTBEAT, event_stream, spreadsheet_file};
 use crate::enrollment;
 use crate::model::event::Event;
 use crate::model::id::Id;
 use crate::model::names::Name;
 use crate::model::page::{Page, page_size};
 use crate::model::text::FieldError;
+use crate::monitoring::audit::{self, EventQuery};
 use crate::registry::Service;
 use crate::store::{Change, EventFilter};
 
 pub fn routes() -> Routes {
-    Routes::new().routes(routes!(list_enrollment_events)).routes(routes!(list_events)).routes(routes!(stream_events))
+    Routes::new()
+        .routes(routes!(list_enrollment_events))
+        .routes(routes!(list_events))
+        .routes(routes!(export_events))
+        .routes(routes!(stream_events))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -55,18 +60,30 @@ async fn list_enrollment_events(
     Ok(Json(visible::enrollment_events(&service.store, &caller, &it.cluster, &it.id, after, size).await?))
 }
 
-/// List all events
+/// List events
 ///
-/// Oldest first, with who made each change. A token limited to some clusters sees only theirs.
-#[utoipa::path(get, path = "/api/v1/events", tag = "events", params(EventParams),
+/// The audit trail: what happened, and who asked for it. A token limited to some clusters sees only theirs.
+#[utoipa::path(get, path = "/api/v1/events", tag = "events", params(EventQuery),
     responses((status = 200, description = "One page", body = Page<Event>)))]
 async fn list_events(
     State(service): State<Arc<Service>>,
     Viewer(caller): Viewer,
-    Params(params): Params<EventParams>,
+    Params(query): Params<EventQuery>,
 ) -> Reply<Json<Page<Event>>> {
-    let after = params.cursor.unwrap_or_default();
-    Ok(Json(visible::events(&service.store, &caller, after, page_size(params.limit)).await?))
+    Ok(Json(audit::list(&service.store, &caller, &query).await?))
+}
+
+/// Export events
+///
+/// A line for each. No cell is a formula.
+#[utoipa::path(get, path = "/api/v1/events.csv", tag = "events", params(EventQuery),
+    responses((status = 200, description = "CSV in UTF-8", body = String, content_type = "text/csv")))]
+async fn export_events(
+    State(service): State<Arc<Service>>,
+    Viewer(caller): Viewer,
+    Params(query): Params<EventQuery>,
+) -> Reply<Response> {
+    Ok(spreadsheet_file("events", audit::csv(&service.store, &caller, &query).await?))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -97,7 +114,12 @@ async fn stream_events(
         Some(seq) => seq,
         None => service.store.last_event_seq().await?,
     };
-    let filter = EventFilter { enrollment: params.enrollment, clusters: caller.narrow(params.cluster)?, after };
+    let filter = EventFilter {
+        enrollment: params.enrollment,
+        clusters: caller.narrow(params.cluster)?,
+        after,
+        ..Default::default()
+    };
     let batches = stream::unfold((service, caller, filter), async |(service, caller, mut filter)| {
         let events = next_events(&service, &caller, &mut filter).await?;
         Some((stream::iter(events), (service, caller, filter)))
@@ -109,11 +131,11 @@ async fn stream_events(
 
 /// Waits for events. `None` ends the stream, and the client learns why when it reconnects.
 async fn next_events(service: &Service, caller: &Caller, filter: &mut EventFilter) -> Option<Vec<sse::Event>> {
-    let (store, token, heartbeat) = (&service.store, caller.token(), tokio::time::Instant::now() + HEARTBEAT);
+    let (store, (name, id), heartbeat) = (&service.store, caller.token()?, tokio::time::Instant::now() + HEARTBEAT);
     loop {
         let mut changes = store.changes();
         let page = store.events(filter, page_size(None)).await.ok()?;
-        Caller::recall(store, &token.name, &token.id).await.ok()?;
+        Caller::recall(store, name, id).await.ok()?;
         if let Some(last) = page.items.last() {
             filter.after = last.seq;
             let frame = |event: &Event| sse::Event::default().id(event.seq.to_string()).json_data(event).ok();

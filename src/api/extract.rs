@@ -120,7 +120,7 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Body<T> {
     }
 }
 
-fn parse_object(bytes: &[u8]) -> Reply<serde_json::Value> {
+pub(super) fn parse_object(bytes: &[u8]) -> Reply<serde_json::Value> {
     let malformed = |detail| Problem::new(StatusCode::BAD_REQUEST, Code::InvalidJson, detail);
     match serde_json::from_slice(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes)) {
         Ok(object @ serde_json::Value::Object(_)) => Ok(object),

@@ -4,6 +4,7 @@ mod batches;
 mod clusters;
 mod credentials;
 mod discoveries;
+mod document;
 mod enrollments;
 mod erasures;
 mod events;
@@ -13,6 +14,7 @@ mod hosts;
 mod images;
 mod machines;
 mod plans;
+mod reason;
 mod rehearsals;
 mod sources;
 mod tokens;
@@ -27,13 +29,10 @@ use http::header::{CACHE_CONTROL, CONTENT_TYPE, LOCATION, X_CONTENT_TYPE_OPTIONS
 use http::{HeaderName, HeaderValue, StatusCode};
 use tower_http::catch_panic::CatchPanicLayer;
 use tower_http::set_header::SetResponseHeaderLayer;
-use utoipa::OpenApi;
-use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
-use utoipa::openapi::{Content, Ref, ResponseBuilder};
 use utoipa_axum::router::OpenApiRouter;
 
 use crate::access::gate::Gate;
-use crate::edge::problem::{self, Problem};
+use crate::edge::problem::Problem;
 use crate::edge::{BODY_LIMIT, WEBHOOK_LIMIT, intake};
 use crate::model::code::Code;
 use crate::registry::Service;
@@ -45,14 +44,6 @@ type Located<T> = (StatusCode, [(HeaderName, String); 1], Json<T>);
 fn located<T>(status: StatusCode, path: &str, body: T) -> Located<T> {
     (status, [(LOCATION, format!("/api/v1/{path}"))], Json(body))
 }
-
-#[derive(OpenApi)]
-#[openapi(
-    info(title = "rackjoin", description = "Takes bare-metal servers from a BMC address to Ready nodes of a HyperShift hosted cluster."),
-    components(schemas(Problem)),
-    security(("token" = []))
-)]
-struct Document;
 
 /// Everything here needs a token.
 fn guarded_routes() -> Routes {
@@ -75,29 +66,16 @@ fn guarded_routes() -> Routes {
         .merge(webhooks::routes())
 }
 
-pub fn openapi() -> utoipa::openapi::OpenApi {
-    let mut document = Document::openapi().merge_from(guarded_routes().merge(sources::signed_routes()).into_openapi());
-    let scheme = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
-    document.components.get_or_insert_default().add_security_scheme("token", scheme);
-    let problem = ResponseBuilder::new()
-        .description("An RFC 9457 problem")
-        .content(problem::CONTENT_TYPE, Content::new(Some(Ref::from_schema_name("Problem"))))
-        .build();
-    for item in document.paths.paths.values_mut() {
-        for operation in
-            [&mut item.get, &mut item.post, &mut item.put, &mut item.patch, &mut item.delete].into_iter().flatten()
-        {
-            operation.responses.responses.insert("default".to_owned(), problem.clone().into());
-        }
-    }
-    document
+pub fn openapi() -> serde_json::Value {
+    document::complete(guarded_routes().merge(sources::signed_routes()).into_openapi())
 }
 
 /// Anyone may ask for it, so all share one copy.
-static DOCUMENT: LazyLock<String> = LazyLock::new(|| openapi().to_json().unwrap_or_default());
+static DOCUMENT: LazyLock<String> = LazyLock::new(|| openapi().to_string());
 
 pub fn router(service: Arc<Service>, gate: Arc<Gate>) -> Router {
     let guarded = Router::from(guarded_routes())
+        .route_layer(middleware::from_fn(reason::hand_to_caller))
         .route(
             "/api/{*unknown}",
             axum::routing::any(async || Problem::new(StatusCode::NOT_FOUND, Code::NotFound, "there is no such route")),

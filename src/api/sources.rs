@@ -68,7 +68,7 @@ async fn show_source(
 ///
 /// The body is a JSON merge patch, except that a mapping or a type's disk hints are replaced whole. A new URL needs the
 /// token again.
-#[utoipa::path(patch, path = "/api/v1/sources/{name}", tag = "sources", params(("name" = String, Path)), request_body = Object,
+#[utoipa::path(patch, path = "/api/v1/sources/{name}", tag = "sources", params(("name" = String, Path)), request_body = SourceSpec,
     responses((status = 200, description = "Changed", body = SourceView)))]
 async fn change_source(
     State(service): State<Arc<Service>>,

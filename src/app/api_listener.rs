@@ -9,6 +9,7 @@ use axum::middleware::{Next, from_fn};
 use clap::Args;
 use ipnet::IpNet;
 
+use super::sign_on::SignOn;
 use crate::access::gate::Gate;
 use crate::edge::intake::Intake;
 use crate::model::network::parse_network;
@@ -34,6 +35,8 @@ pub struct Api {
     /// Reverse proxies whose X-Forwarded-For names the client, for counting failed logins
     #[arg(long, env = "RACKJOIN_TRUSTED_PROXIES", value_name = "CIDR", value_delimiter = ',', value_parser = parse_network)]
     pub trusted_proxies: Vec<IpNet>,
+    #[command(flatten)]
+    pub sign_on: SignOn,
     #[arg(skip)]
     pub demo: Option<web::Demo>,
 }
@@ -47,6 +50,8 @@ impl Api {
             gate: gate.clone(),
             intake: intake.clone(),
             is_tls: self.tls_cert.is_some(),
+            provider: self.sign_on.provider(&service.outbound),
+            people: self.sign_on.people(),
             demo: self.demo.clone(),
             openapi: api::openapi,
         };

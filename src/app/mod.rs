@@ -7,6 +7,7 @@ mod leader;
 mod memory;
 pub mod restore;
 pub mod settings;
+mod sign_on;
 pub mod storage;
 pub mod upgrade;
 

@@ -155,7 +155,7 @@ fn parse_host(text: &str) -> Result<Host, String> {
     }
 }
 
-fn parse_base_url(text: &str) -> Result<Url, String> {
+pub(super) fn parse_base_url(text: &str) -> Result<Url, String> {
     let url = Url::parse(&format!("{}/", text.trim().trim_end_matches('/'))).map_err(|error| error.to_string())?;
     let is_plain =
         url.query().is_none() && url.fragment().is_none() && url.username().is_empty() && url.password().is_none();

@@ -76,7 +76,7 @@ async fn create(service: &Service, caller: &Caller, plan: &str, order: &Apply) -
     }
     let created = batch.event("batch.created", &format!("{} hosts to {}", members.len(), batch.kind.as_str()));
     let mut commit = store.begin();
-    commit.put(&mut plan).put(&mut batch).event(created.by(caller.name()));
+    commit.put(&mut plan).put(&mut batch).event(created.by(caller));
     for event in members.iter_mut().flat_map(Enrollment::take_events) {
         commit.event(event);
     }

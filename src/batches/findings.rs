@@ -138,7 +138,7 @@ fn identity_of(machine: &Machine) -> Option<String> {
 }
 
 pub(super) fn origin(plan: &Plan) -> Origin {
-    Origin { actor: plan.created_by.clone(), scope: plan.scope.clone(), asked: plan.asked, source: None }
+    Origin { actor: plan.created_by.as_str().into(), scope: plan.scope.clone(), asked: plan.asked, source: None }
 }
 
 async fn latest_enrollment(service: &Service, host: Option<&Host>) -> Result<Option<Enrollment>, StoreError> {

@@ -144,7 +144,7 @@ async fn carry_out(service: &Service, caller: &Caller, id: &str, command: Comman
             return Err(Refusal::conflict(Code::BatchOver, format!("the batch is {}", state.as_str()), hint));
         }
     };
-    let event = batch.event(kind, &what).by(caller.name());
+    let event = batch.event(kind, &what).by(caller);
     service.store.begin().put(&mut batch).event(event).finish().await?;
     Ok(BatchView::new(&batch, before.counts))
 }

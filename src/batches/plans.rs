@@ -73,7 +73,7 @@ pub(super) fn draft(kind: Kind, title: &str, caller: &Caller, asked: Seq) -> Pla
         rehearsal: None,
         created_at: now,
         created_by: caller.name().to_owned(),
-        scope: caller.token().scope(),
+        scope: caller.scope(),
         asked,
         expires_at: now + LIFETIME,
     }
@@ -106,7 +106,7 @@ pub(super) async fn submit(
     let message = format!("plan {} ({}): checking {} hosts", plan.id, plan.title, rows.len());
     let mut plan = Stored::new(plan);
     let mut commit = service.store.begin();
-    commit.put(&mut plan).event(Event::new("plan.created", message).by(caller.name()));
+    commit.put(&mut plan).event(Event::new("plan.created", message).by(caller));
     service.store.insert_all(&mut commit, &rows)?;
     commit.finish().await?;
     Ok(PlanView::new(plan.record, PlanCounts { pending: rows.len() as u32, ..PlanCounts::default() }))
@@ -138,7 +138,7 @@ pub async fn discard(service: &Service, caller: &Caller, id: &str) -> Result<(),
     retry_on_conflict(|| async {
         let plan = find(service, caller, id).await?;
         let event = Event::new("plan.discarded", format!("discarded the plan {} ({})", plan.id, plan.title));
-        Ok(service.store.begin().delete(&plan).event(event.by(caller.name())).finish().await?)
+        Ok(service.store.begin().delete(&plan).event(event.by(caller)).finish().await?)
     })
     .await
 }

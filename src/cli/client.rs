@@ -33,6 +33,9 @@ pub struct Connection {
     /// PEM certificates to trust for the service, besides the system's
     #[arg(long, global = true, env = "RACKJOIN_SERVER_CA", value_name = "FILE")]
     server_ca: Option<PathBuf>,
+    /// Why you make this change, such as a ticket. It goes into the audit trail
+    #[arg(long, global = true, value_name = "TEXT")]
+    reason: Option<String>,
 }
 
 /// The service could not be asked, or could not answer just now.
@@ -44,6 +47,7 @@ pub struct Client {
     http: reqwest::Client,
     base: Url,
     token: Secret,
+    reason: Option<String>,
 }
 
 impl Connection {
@@ -73,7 +77,7 @@ impl Connection {
             (None, None) => None,
         };
         let token = token.with_context(|| format!("there is no token for {url}\nhint: Set RACKJOIN_TOKEN."))?;
-        Client::new(url, token, self.server_ca.as_deref())
+        Ok(Client { reason: self.reason.clone(), ..Client::new(url, token, self.server_ca.as_deref())? })
     }
 }
 
@@ -89,7 +93,7 @@ impl Client {
         if base.scheme() == "http" {
             http = http.tls_certs_only([]);
         }
-        Ok(Self { http: http.build()?, base, token })
+        Ok(Self { http: http.build()?, base, token, reason: None })
     }
 
     /// `path` is below `/api/v1`; each part is escaped.
@@ -97,6 +101,9 @@ impl Client {
         let mut url = self.base.clone();
         if let Ok(mut segments) = url.path_segments_mut() {
             segments.pop_if_empty().extend(["api", "v1"]).extend(path);
+        }
+        if let Some(reason) = self.reason.as_ref().filter(|_| !method.is_safe()) {
+            url.query_pairs_mut().append_pair("reason", reason);
         }
         self.http.request(method, url).bearer_auth(self.token.expose().trim())
     }
@@ -123,7 +130,11 @@ impl Client {
     }
 
     /// Every page of a paged list.
-    pub async fn list<T: DeserializeOwned>(&self, path: &[&str], query: &[(&str, String)]) -> anyhow::Result<Vec<T>> {
+    pub async fn list<T: DeserializeOwned>(
+        &self,
+        path: &[&str],
+        query: &(impl Serialize + ?Sized),
+    ) -> anyhow::Result<Vec<T>> {
         let (mut items, mut cursor) = (Vec::new(), None);
         loop {
             let request = self.request(Method::GET, path).query(query).query(&[("limit", MAX_PAGE_SIZE)]);

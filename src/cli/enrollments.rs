@@ -76,7 +76,7 @@ pub async fn show(client: &Client, target: Target, json: bool) -> anyhow::Result
     }
     print_enrollment(&enrollment)?;
     facts::held_csrs(client, &enrollment.cluster, &enrollment.hostname).await?;
-    let events: Vec<Event> = client.list(&["enrollments", id.as_str(), "events"], &[]).await?;
+    let events: Vec<Event> = client.list(&["enrollments", id.as_str(), "events"], &()).await?;
     let rows = events.into_iter().map(|event| {
         let by = event.actor.map(|actor| format!(" (by {actor})")).unwrap_or_default();
         let headline = event.message.lines().next().unwrap_or_default();

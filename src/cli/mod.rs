@@ -10,6 +10,7 @@ mod demo;
 mod doctor;
 mod enroll;
 mod enrollments;
+mod events;
 mod explain;
 mod facts;
 mod flags;
@@ -91,6 +92,8 @@ enum Command {
     /// Manage API tokens
     #[command(subcommand)]
     Token(token::Command),
+    /// Search the audit trail: what happened, who asked for it and why
+    Events(Box<events::Args>),
     /// Check a running service, and the way to it from this machine
     Doctor {
         /// First delete this damaged record, for good
@@ -165,6 +168,7 @@ async fn run(matches: ArgMatches) -> anyhow::Result<()> {
         Command::Token(command) => token::run(&client()?, command, cli.json).await,
         Command::Source(command) => source::run(&client()?, *command, cli.json).await,
         Command::Webhook(command) => webhook::run(&client()?, *command, cli.json).await,
+        Command::Events(args) => events::run(&client()?, *args, cli.json).await,
         Command::Doctor { discard } => doctor::run(&client()?, discard.as_deref(), cli.json).await,
         Command::Explain { code } => explain::run(&code, cli.json),
         Command::Backup(args) => backup::backup(args, cli.json).await,

@@ -50,10 +50,12 @@ impl Given<'_> {
             }
             ("token", ["serve"]) => "to set the service's own token, use RACKJOIN_ADMIN_TOKEN",
             ("server" | "token" | "server_ca", [name, ..]) if SELF_CONTAINED.contains(name) => "it calls no service",
+            ("reason", [name, ..]) if SELF_CONTAINED.contains(name) => "it calls no service",
+            ("reason", [.., "list" | "show" | "export" | "events" | "erasures"]) => "it changes nothing",
             ("json", ["serve"]) => "for logs in JSON, give --log-format json",
             ("json", ["completions"]) => "it prints a script",
             ("json", ["batch", "export"]) => "it prints CSV; `rackjoin batch show --json` prints JSON",
-            ("json", ["machine", "list"]) if has("csv") => "--csv prints CSV",
+            ("json", ["machine", "list"] | ["events"]) if has("csv") => "--csv prints CSV",
             ("json", ["backup"]) if self.values("file").any(|file| file == "-") => "it prints the backup itself",
             ("bmc_username", ["enroll"] | ["host", "adopt"]) if !has("bmc") => "it needs --bmc",
             ("bmc_username", ["enroll"] | ["host", "adopt"] | ["machine", "add"]) if has("credential") => {

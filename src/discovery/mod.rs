@@ -75,7 +75,7 @@ pub async fn start(service: &Service, caller: &Caller, asked: &Discover) -> Resu
         return Err(FieldError::new("networks", message).into());
     }
     let event = Event::new("discovery.started", format!("discovering {}", one_line(&joined(&discovery.networks), 300)));
-    service.store.begin().put(&mut discovery).event(event.by(caller.name())).finish().await?;
+    service.store.begin().put(&mut discovery).event(event.by(caller)).finish().await?;
     Ok(DiscoveryView::new(discovery.record))
 }
 

@@ -293,7 +293,7 @@ impl Sweep {
                 "Either one BMC has two addresses, which does no harm, or two boards report one System UUID.",
             ));
         }
-        let actor = self.0.progress.lock().created_by.clone();
+        let actor = self.0.progress.lock().created_by.as_str().into();
         let (id, novelty) = reading.store(service, &actor).await?;
         places.insert(id.clone(), reading.bmc.address.clone());
         Ok((id, novelty))

@@ -202,6 +202,7 @@ impl Claim {
         }
         self.take_over(enrollment, now)?;
         enrollment.grant_permit(approval, holder, now)?;
+        enrollment.note_erased_disks(&self.found.machine);
         self.assign(enrollment);
         self.host.was_installed = true;
         Ok(())
@@ -216,7 +217,9 @@ impl Claim {
     ) -> Result<(), Illegal> {
         self.found.machine.note_erasure(&approval, &self.found.seen, now);
         self.take_over(enrollment, now)?;
-        enrollment.permit_erasure((approval, holder), disks, now)
+        enrollment.permit_erasure((approval, holder), disks, now)?;
+        enrollment.note_erased_disks(&self.found.machine);
+        Ok(())
     }
 
     /// The hosts that it takes or displaces.

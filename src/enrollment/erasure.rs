@@ -226,7 +226,7 @@ pub async fn cancel(service: &Service, caller: &Caller, id: &str) -> Result<Eras
             caller.require_every_cluster()?;
         }
         if erasure.state != State::Cancelled {
-            erasure.cancel(caller.name(), service.clock.now()).map_err(|Illegal(obstacle)| {
+            erasure.cancel(caller, service.clock.now()).map_err(|Illegal(obstacle)| {
                 Refusal::conflict(Code::TooLateToCancel, obstacle, "There is nothing left to stop.")
             })?;
             service.store.begin().put_enrollment(&mut erasure).finish().await?;
@@ -243,7 +243,7 @@ async fn find(service: &Service, caller: &Caller, id: &str) -> Result<Stored<Enr
 
 /// A token that is limited to some clusters has a say only over what it asked for.
 fn is_own(caller: &Caller, erasure: &Enrollment) -> bool {
-    caller.token().scope().is_every_cluster() || erasure.origin.actor == caller.name()
+    caller.scope().is_every_cluster() || erasure.origin.actor.name == caller.name()
 }
 
 /// Whoever asked for it sees it, and whoever sees its machine.
@@ -251,7 +251,7 @@ async fn is_visible(service: &Service, caller: &Caller, erasure: &Enrollment) ->
     if is_own(caller, erasure) {
         return Ok(true);
     }
-    let scope = caller.token().scope();
+    let scope = caller.scope();
     match locate(&service.store, &scope, erasure.machine.as_ref().map_or("", Id::as_str)).await {
         Err(Refusal::NotFound(_)) => Ok(false),
         found => found.map(|_| true),

@@ -55,7 +55,7 @@ async fn accept(
     key: Option<&str>,
 ) -> Result<EnrollmentView, Refusal> {
     let now = service.clock.now();
-    let key_hash = key.map(|key| sha256_hex(format!("{}/{key}", caller.token().id)));
+    let key_hash = key.zip(caller.token()).map(|(key, (_, token))| sha256_hex(format!("{token}/{key}")));
     let kind = if enrollment.is_rehearsal { "rehearsal" } else { "" };
     let request_hash = sha256_hex(format!("{kind}{}", serde_json::json!(enrollment.request)));
     retry_on_conflict(|| async {
@@ -91,7 +91,7 @@ pub async fn dry_run(
     purpose: Purpose,
 ) -> Result<CheckReport, Refusal> {
     authorize(caller, &request)?;
-    resolve_machine(&service.store, &caller.token().scope(), &mut request).await?;
+    resolve_machine(&service.store, &caller.scope(), &mut request).await?;
     Refusal::unless_empty(problems(service, &request).await?)?;
     let (origin, clash) = (origin(service, caller).await?, name_clash(service, &request).await?);
     let mut report = checks::dry_run(service, draft(service, request, origin, None), purpose).await;
@@ -108,8 +108,7 @@ pub fn authorize(caller: &Caller, request: &EnrollmentRequest) -> Result<(), Ref
 
 /// To be read before anything that the request is judged on.
 pub async fn origin(service: &Service, caller: &Caller) -> Result<Origin, StoreError> {
-    let (actor, scope) = (caller.name().to_owned(), caller.token().scope());
-    Ok(Origin { actor, scope, asked: service.store.seq().await?, source: None })
+    Ok(Origin { actor: caller.into(), scope: caller.scope(), asked: service.store.seq().await?, source: None })
 }
 
 /// An enrollment that is not stored yet.

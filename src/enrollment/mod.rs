@@ -67,7 +67,7 @@ pub async fn cancel(service: &Service, caller: &Caller, id: &str) -> Result<Enro
     caller.require(Role::Operator)?;
     retry_on_conflict(|| async {
         let mut enrollment = find(service, caller, id).await?;
-        enrollment.cancel(caller.name(), service.clock.now()).map_err(|Illegal(obstacle)| {
+        enrollment.cancel(caller, service.clock.now()).map_err(|Illegal(obstacle)| {
             let hint = match enrollment.is_rehearsal {
                 true => "A rehearsal leaves nothing to undo.",
                 false => "To take the node out of the cluster, remove the host.",
@@ -85,9 +85,8 @@ pub async fn retry(service: &Service, caller: &Caller, id: &str) -> Result<Enrol
     retry_on_conflict(|| async {
         let mut enrollment = find(service, caller, id).await?;
         let around = RetryContext::of(&service.store, &[&enrollment.record]).await?;
-        let retried = around
-            .may_retry(&enrollment, &caller.token().scope())
-            .and_then(|()| enrollment.retry(caller.name(), service.clock.now()));
+        let retried =
+            around.may_retry(&enrollment, &caller.scope()).and_then(|()| enrollment.retry(caller, service.clock.now()));
         retried.map_err(|obstacle| {
             let message = format!("this enrollment cannot be retried: {obstacle}");
             let hint = match enrollment.is_rehearsal {

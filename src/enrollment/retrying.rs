@@ -47,9 +47,6 @@ impl RetryContext {
     /// Offers a retry only if it would be accepted.
     pub fn view(&self, enrollment: &Enrollment, caller: &Caller) -> EnrollmentView {
         let view = EnrollmentView::new(enrollment, caller);
-        EnrollmentView {
-            can_retry: view.can_retry && self.may_retry(enrollment, &caller.token().scope()).is_ok(),
-            ..view
-        }
+        EnrollmentView { can_retry: view.can_retry && self.may_retry(enrollment, &caller.scope()).is_ok(), ..view }
     }
 }

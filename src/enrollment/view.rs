@@ -221,7 +221,7 @@ impl EnrollmentView {
             can_retry: may_enroll && enrollment.may_retry().is_ok(),
             attempt: enrollment.attempt,
             created_at: enrollment.created_at,
-            created_by: enrollment.origin.actor.clone(),
+            created_by: enrollment.origin.actor.name.clone(),
             updated_at: enrollment.updated_at,
             state_since: enrollment.state_since,
             deadline: enrollment.deadline,

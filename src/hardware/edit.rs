@@ -11,11 +11,14 @@ use crate::access::refusal::Refusal;
 use crate::hosts::edit::BmcChange;
 use crate::hosts::machine_lookup::{Located, find_machine};
 use crate::hosts::validation::bmc_problems;
+use crate::hosts::view::BmcView;
 use crate::model::code::Code;
+use crate::model::field_change::FieldChange;
 use crate::model::node;
 use crate::model::text::{FieldError, joined};
 use crate::model::token::Role;
 use crate::registry::Service;
+use crate::safety::MachineRecord;
 use crate::store::retry_on_conflict;
 
 const MAX_LABELS: usize = 64;
@@ -44,15 +47,22 @@ pub async fn edit(
         if found.host.is_none() || change.spare.is_some() {
             caller.require_every_cluster()?;
         }
+        let old = found.machine.record.clone();
         let changes = apply(service, &mut found, change).await?;
         if !changes.is_empty() {
             let event = found.event("machine.changed", format!("{}: {}", found.machine.name(), joined(changes)));
-            service.store.begin().put(&mut found.machine).event(event.by(caller.name())).finish().await?;
+            let event = event.with_changes(old_and_new(&old, &found.machine));
+            service.store.begin().put(&mut found.machine).event(event.by(caller)).finish().await?;
         }
         Ok::<_, Refusal>(found.machine.id().clone())
     })
     .await?;
     super::show(service, caller, id.as_str()).await
+}
+
+fn old_and_new(old: &MachineRecord, new: &MachineRecord) -> impl Iterator<Item = FieldChange> {
+    let shown = |machine: &MachineRecord| serde_json::json!({"spare": machine.is_spare(), "labels": machine.labels});
+    FieldChange::between(&shown(old), &shown(new)).into_iter().chain(BmcView::changes(old.bmc(), new.bmc()))
 }
 
 /// Returns what was done, in words.

@@ -9,6 +9,7 @@ use crate::access::refusal::Refusal;
 use crate::hosts::machine_lookup::Located;
 use crate::hosts::validation::bmc_problems;
 use crate::machines::{Identified, identify};
+use crate::model::actor::Actor;
 use crate::model::bmc::{BmcRequest, BmcTls};
 use crate::model::bmc_address::BmcAddress;
 use crate::model::boot_method::BootMethod;
@@ -76,7 +77,7 @@ impl Reading {
         Ok((found, is_new))
     }
 
-    pub async fn store(&self, service: &Service, actor: &str) -> Result<(Id, Novelty), WorkError> {
+    pub async fn store(&self, service: &Service, actor: &Actor) -> Result<(Id, Novelty), WorkError> {
         retry_on_conflict(|| async {
             let (Identified { machine, seen, .. }, is_new) = self.identify(service).await?;
             let mut found = Located { host: service.store.host_of(machine.id()).await?, machine };
@@ -99,7 +100,7 @@ impl Reading {
             };
             let mut commit = service.store.begin();
             if let Some((kind, message)) = event {
-                commit.event(found.event(kind, message).by(actor));
+                commit.event(found.event(kind, message).by(actor.clone()));
             }
             commit.put(&mut found.machine).finish().await?;
             Ok((found.machine.id().clone(), novelty))
@@ -164,7 +165,7 @@ async fn look(service: &Service, caller: &Caller, bmc: &BmcRequest) -> Result<(I
     if let Some(credential) = credential.filter(|credential| !credential.is_proven()) {
         service.note_verdict(&credential, &bmc.address.authority(), false).await?;
     }
-    Reading::of(bmc.clone(), conversation).await?.store(service, caller.name()).await
+    Reading::of(bmc.clone(), conversation).await?.store(service, &caller.into()).await
 }
 
 /// The CA or fingerprint that a person has chosen for this address. A login that names none is held to it too.

@@ -55,7 +55,7 @@ async fn views(store: &Store, caller: &Caller, machines: &[&MachineRecord]) -> R
     let ids = Vec::from_iter(machines.iter().map(|machine| machine.id()));
     let (hosts, jobs) = tokio::try_join!(store.hosts_of(&ids), store.jobs_of(&ids))?;
     let enrollments = store.active_enrollments_of(&Vec::from_iter(hosts.values().map(|host| &host.id))).await?;
-    let scope = caller.token().scope();
+    let scope = caller.scope();
     let visible = machines.iter().filter(|machine| is_visible(&scope, machine, hosts.get(machine.id())));
     let view = |machine: &&MachineRecord| {
         let host = hosts.get(machine.id());

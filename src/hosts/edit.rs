@@ -1,9 +1,10 @@
 //! Changing what is known of a host. Held CSRs are judged again after every change.
 
 use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::json;
 use utoipa::ToSchema;
 
-use super::view::HostView;
+use super::view::{BmcView, HostView};
 use super::{Generation, Host, being_enrolled, event, find, require_confirmation, require_idle, show, validation};
 use crate::access::Caller;
 use crate::access::refusal::Refusal;
@@ -15,6 +16,7 @@ use crate::model::check_name::IgnorableCheck;
 use crate::model::cluster::ClusterSpec;
 use crate::model::code::Code;
 use crate::model::disk::DiskHints;
+use crate::model::field_change::FieldChange;
 use crate::model::names::Name;
 use crate::model::network::{HostAddress, Network};
 use crate::model::request::EnrollmentRequest;
@@ -105,6 +107,7 @@ pub async fn edit(service: &Service, caller: &Caller, id: &str, change: &HostCha
             host.generation = Generation::next(None);
         }
         let mut machine = service.store.machine(&host.machine).await?;
+        let (old_settings, old_bmc) = (host.shown_settings(), machine.bmc().cloned());
         if let Some(bmc) = bmc {
             let changed = bmc.map(|change| change.applied_to(machine.bmc().cloned())).transpose()?;
             machine.set_bmc(changed);
@@ -125,7 +128,9 @@ pub async fn edit(service: &Service, caller: &Caller, id: &str, change: &HostCha
         }
         let message = format!("changed the {} of {}", changed.join(", "), host.hostname);
         let mut commit = service.store.begin();
-        commit.put_host(&mut host).event(event("host.changed", message, &host, caller));
+        let mut changes = FieldChange::between(&old_settings, &host.shown_settings());
+        changes.extend(BmcView::changes(old_bmc.as_ref(), machine.bmc()));
+        commit.put_host(&mut host).event(event("host.changed", message, &host, caller).with_changes(changes));
         if change.bmc.is_some() {
             commit.put(&mut machine);
         }
@@ -160,7 +165,9 @@ pub async fn replace_hardware(
         require_valid(service, &host, bmc.as_ref()).await?;
         let message = format!("recorded that the hardware of {} was replaced", host.hostname);
         let mut commit = service.store.begin();
-        commit.put_host(&mut host).event(event("host.hardware_replaced", message, &host, caller));
+        let serial = FieldChange::new("serial", json!(old.serial()), json!(asked.serial));
+        let changes = BmcView::changes(old.bmc(), bmc.as_ref()).into_iter().chain([serial]);
+        commit.put_host(&mut host).event(event("host.hardware_replaced", message, &host, caller).with_changes(changes));
         commit.put(&mut new).put_or_drop_blank(&mut old);
         if let Some(bmc) = &bmc
             && !service.store.other_host_uses_bmc(&bmc.address.authority(), &host.id).await?

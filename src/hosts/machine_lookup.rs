@@ -7,7 +7,7 @@ use crate::machines::busy_with;
 use crate::model::code::Code;
 use crate::model::event::Event;
 use crate::model::id::Id;
-use crate::model::machine::{real_serial, same_serial};
+use crate::model::machine::same_serial;
 use crate::model::request::EnrollmentRequest;
 use crate::model::text::{FieldError, joined, one_line};
 use crate::model::token::Scope;
@@ -57,7 +57,7 @@ pub async fn locate(store: &Store, scope: &Scope, name: &str) -> Result<Located,
 }
 
 pub async fn find_machine(store: &Store, caller: &Caller, name: &str) -> Result<Located, Refusal> {
-    locate(store, &caller.token().scope(), name).await
+    locate(store, &caller.scope(), name).await
 }
 
 impl Located {
@@ -69,9 +69,7 @@ impl Located {
 
     /// What a person has to type for it: its serial, or its id if no serial is its alone.
     pub async fn confirmation(&self, store: &Store) -> Result<String, Refusal> {
-        let serial = self.machine.hardware().and_then(|it| it.label_serial());
-        let serial = serial.or(self.machine.serials().first().map(String::as_str)).and_then(real_serial);
-        let Some(serial) = serial else { return Ok(self.machine.id().to_string()) };
+        let Some(serial) = self.machine.serial() else { return Ok(self.machine.id().to_string()) };
         let showing = store.machines_with_serial(serial).await?;
         let is_shared = showing.iter().any(|other| other.id() != self.machine.id() && !other.is_retired());
         Ok(if is_shared { self.machine.id().as_str() } else { serial }.to_owned())

@@ -109,8 +109,5 @@ pub async fn node_named(service: &Service, cluster: &Name, name: &Hostname) -> R
 }
 
 fn event(kind: &str, message: String, host: &Host, caller: &Caller) -> Event {
-    Event {
-        hostname: Some(host.hostname.clone()),
-        ..Event::new(kind, message).by(caller.name()).in_cluster(&host.cluster)
-    }
+    Event { hostname: Some(host.hostname.clone()), ..Event::new(kind, message).by(caller).in_cluster(&host.cluster) }
 }

@@ -15,6 +15,7 @@ use crate::model::names::{Hostname, Name};
 use crate::model::node::NodeFacts;
 use crate::model::request::EnrollmentRequest;
 use crate::model::seq::Seq;
+use crate::model::settings_view::SettingsView;
 use crate::safety::{MachineRecord, NamedHost};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -116,6 +117,17 @@ impl Host {
     /// Whether its system is one that it was adopted with, even if a reinstall has taken its Node down since.
     pub fn was_installed_by_others(&self) -> bool {
         self.adopted || self.was_installed && self.version.is_none() && self.disk.is_none()
+    }
+
+    /// What a reinstall starts from, secrets aside.
+    pub fn shown_settings(&self) -> SettingsView {
+        SettingsView {
+            node_pool: self.node_pool.clone(),
+            wipe_disks: Vec::new(),
+            labels: self.marks.labels.clone(),
+            taints: self.marks.taints.clone(),
+            ..SettingsView::of(&self.settings)
+        }
     }
 
     pub fn named(&self) -> NamedHost {

@@ -19,6 +19,7 @@ use crate::model::cluster_facts::PoolFacts;
 use crate::model::code::Code;
 use crate::model::disk::{Disk, DiskHints};
 use crate::model::failure::Failure;
+use crate::model::field_change::FieldChange;
 use crate::model::id::Id;
 use crate::model::machine::Machine;
 use crate::model::names::{Hostname, Name};
@@ -70,7 +71,6 @@ pub struct HostView {
     pub created_at: Timestamp,
 }
 
-/// New states may appear.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum HostState {
@@ -122,6 +122,18 @@ pub struct BmcView {
 impl BmcView {
     pub fn login(&self) -> Option<String> {
         self.credential.as_ref().map(|name| format!("credential {name}")).or(self.username.clone())
+    }
+
+    pub fn changes(old: Option<&BmcRequest>, new: Option<&BmcRequest>) -> Vec<FieldChange> {
+        let shown = |bmc: Option<&BmcRequest>| serde_json::json!({"bmc": bmc.map(|bmc| Self::new(bmc, None))});
+        let mut changes = FieldChange::between(&shown(old), &shown(new));
+        let [old_password, new_password] = [old, new].map(|bmc| bmc?.password.as_ref());
+        changes.extend(FieldChange::of_secret("bmc.password", old_password, new_password));
+        // The view leaves out a CA, and hides parts of the overrides.
+        if changes.is_empty() {
+            changes.extend(FieldChange::of_secret("bmc", old, new));
+        }
+        changes
     }
 
     pub fn new(bmc: &BmcRequest, machine: Option<&Machine>) -> Self {
@@ -209,13 +221,7 @@ impl ClusterReading {
             machine_id: machine.filter(|machine| !machine.is_blank()).map(|machine| machine.id().clone()),
             addresses: host.addresses.clone(),
             install_disk: host.settings.install_disk.clone(),
-            settings: SettingsView {
-                node_pool: host.node_pool.clone(),
-                wipe_disks: Vec::new(),
-                labels: host.marks.labels.clone(),
-                taints: host.marks.taints.clone(),
-                ..SettingsView::of(&host.settings)
-            },
+            settings: host.shown_settings(),
             disk: host.disk.clone(),
             enrollment: running.or(host.enrollment.as_ref()).cloned(),
             created_at: host.created_at,

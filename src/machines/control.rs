@@ -7,6 +7,7 @@ use super::job::Job;
 use super::nodes::search_nodes;
 use crate::model::bmc_notes::BmcNotes;
 use crate::model::code::Code;
+use crate::model::event::Event;
 use crate::model::id::Id;
 use crate::model::machine::{Machine, Power};
 use crate::model::media_urls::MediaUrls;
@@ -103,6 +104,7 @@ impl<'a, J: Job> Control<'a, J> {
     /// `act` is `Start`, `Wake` or `Resume`.
     pub async fn power_on(&mut self, act: Act) -> Outcome {
         self.check(act).await?;
+        self.guard.announcement = Some("powering on");
         self.bmc.power_on(&mut self.guard).await?;
         self.guard.observe(&self.bmc.sighting(), true).await
     }
@@ -208,8 +210,9 @@ impl<J: Job> Guard<'_, J> {
                     machine.note_reset(approval, now);
                     let mut commit = service.store.begin();
                     commit.require_unchanged(&job).put(&mut machine);
-                    if let Some(doing) = self.announcement.filter(|_| act.stops()) {
-                        commit.event(job.event("machine.stopping", format!("{doing} {}", seen.description)));
+                    if let Some(doing) = self.announcement {
+                        let kind = if act.stops() { "machine.stopping" } else { "machine.starting" };
+                        commit.event(power_event(&*job, &machine, kind, format!("{doing} {}", seen.description)));
                     }
                     commit.finish().await?;
                 }
@@ -234,15 +237,24 @@ impl<J: Job> Guard<'_, J> {
             if !(machine.note_power(seen, now) || has_changed) {
                 return Ok(());
             }
-            if let Some(job) =
-                service.store.get::<J>(&self.job).await?.filter(|_| was_stopping && seen.power == Power::Off)
+            let outcome = match seen.power {
+                Power::Off if was_stopping => Some(("machine.powered_off", "off")),
+                Power::On if follows_power_on && self.announcement.is_none() => Some(("machine.powered_on", "on")),
+                _ => None,
+            };
+            if let Some((kind, power)) = outcome
+                && let Some(job) = service.store.get::<J>(&self.job).await?
             {
-                commit.event(job.event("machine.powered_off", format!("{} is off", seen.description)));
+                commit.event(power_event(&*job, &machine, kind, format!("{} is {power}", seen.description)));
             }
             Ok(commit.put(&mut machine).finish().await?)
         })
         .await
     }
+}
+
+fn power_event(job: &impl Job, machine: &MachineRecord, kind: &str, message: String) -> Event {
+    Event { serial: machine.serial().map(str::to_owned), ..job.event(kind, message).by(job.actor()) }
 }
 
 impl From<Denial> for ControlError {

@@ -5,6 +5,7 @@ use std::pin::pin;
 use jiff::Timestamp;
 use tokio::sync::Notify;
 
+use crate::model::actor::Actor;
 use crate::model::boot_method::BootMethod;
 use crate::model::code::Code;
 use crate::model::event::Event;
@@ -18,6 +19,8 @@ use crate::store::{Commit, Record, StoreError, Stored, retry_on_conflict};
 pub trait Job: Record + Sync {
     /// What the rule needs to know of it, as it stands.
     fn order(&self, now: Timestamp) -> Order;
+
+    fn actor(&self) -> Actor;
 
     fn event(&self, kind: &str, message: String) -> Event;
 

@@ -310,6 +310,10 @@ codes! {
         InvalidRequest "invalid_request" "A field is wrong (422)" "Correct each field that `errors` or the message names",
         TooManyFailures "too_many_failures" "Too many wrong tokens came from this address (429)" "Check the token, and wait a minute",
     }
+    "Signing on" {
+        ProviderUnavailable "provider_unavailable" "The identity provider cannot be reached, or its discovery document is not for that issuer" "Check `--oidc-issuer`, the proxy settings and `--ca-file`. Tokens work meanwhile" see "access.md#single-sign-on",
+        SignOnRefused "sign_on_refused" "The provider refused, its ID token failed a check, or the sign-on was begun elsewhere" "Sign on again; check the client's id, secret and redirect URL, and the clocks" see "access.md#single-sign-on",
+    }
     "The database" {
         StorageFull "storage_full" "The database's disk is full (507)" "Free some space. Nothing is lost" see "operations.md#a-full-disk",
         DatabaseUnavailable "database_unavailable" "The database does not answer (503)" "Check that it runs, and `--database-url` or `--data-dir`",

@@ -4,6 +4,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::actor::Actor;
+use super::field_change::FieldChange;
 use super::id::Id;
 use super::names::{Hostname, Name};
 use super::state::{State, Step};
@@ -17,7 +19,7 @@ pub struct Event {
     #[serde(rename = "type")]
     pub kind: String,
     pub message: String,
-    /// The name of the token that caused it; null for rackjoin's own work.
+    /// Who asked: a token's name, `user:NAME` or `source:NAME`. Null for rackjoin's own work.
     pub actor: Option<String>,
     pub enrollment: Option<Id>,
     pub cluster: Option<Name>,
@@ -25,6 +27,18 @@ pub struct Event {
     /// The enrollment's state and step once this had happened.
     pub state: Option<State>,
     pub step: Option<Step>,
+    /// The one that the request gave.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    /// Of the machine whose disk or power it is about.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub serial: Option<String>,
+    /// For `disk.erased`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub disk: Option<String>,
+    /// For a change of settings.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub changes: Vec<FieldChange>,
 }
 
 impl Event {
@@ -40,11 +54,27 @@ impl Event {
             hostname: None,
             state: None,
             step: None,
+            reason: None,
+            serial: None,
+            disk: None,
+            changes: Vec::new(),
         }
     }
 
-    pub fn by(self, actor: &str) -> Self {
-        Self { actor: Some(actor.to_owned()), ..self }
+    pub fn by(self, actor: impl Into<Actor>) -> Self {
+        let Actor { name, reason } = actor.into();
+        Self { actor: Some(name), reason, ..self }
+    }
+
+    pub fn with_changes(self, changes: impl IntoIterator<Item = FieldChange>) -> Self {
+        Self { changes: changes.into_iter().collect(), ..self }
+    }
+
+    /// Its message, with its changes and its reason.
+    pub fn in_words(&self) -> String {
+        let changes = self.changes.iter().map(ToString::to_string);
+        let reason = self.reason.iter().map(|reason| format!("reason: {reason}"));
+        Vec::from_iter([self.message.clone()].into_iter().chain(changes).chain(reason)).join("; ")
     }
 
     pub fn in_cluster(self, cluster: &Name) -> Self {

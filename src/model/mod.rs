@@ -1,5 +1,6 @@
 //! Validated types that every layer shares. Nothing here does I/O.
 
+pub mod actor;
 pub mod address_range;
 pub mod batch;
 pub mod bmc;
@@ -16,6 +17,7 @@ pub mod disk;
 pub mod erasure;
 pub mod event;
 pub mod failure;
+pub mod field_change;
 pub mod forecast;
 pub mod held_csr;
 pub mod host_report;

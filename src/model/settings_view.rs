@@ -15,7 +15,7 @@ use super::request::{EnrollmentRequest, Timeouts};
 use super::text::{FieldError, joined};
 
 /// Stands in for a secret.
-const REDACTED: &str = "REDACTED";
+pub const REDACTED: &str = "REDACTED";
 /// Parts of the names under which nmstate, dracut and BMCs take secrets. A `dispatch` script can hold anything.
 const SECRET_NAMES: [&str; 9] = ["pass", "secret", "psk", "cak", "key", "token", "auth", "credential", "dispatch"];
 

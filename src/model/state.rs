@@ -58,7 +58,7 @@ impl std::fmt::Display for State {
     }
 }
 
-/// What is being done within a state, or was when the enrollment stopped. New steps may appear.
+/// What is being done within a state, or was when the enrollment stopped.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Step {

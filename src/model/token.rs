@@ -37,6 +37,10 @@ pub struct Scope(Vec<Name>);
 impl Scope {
     pub const EVERY_CLUSTER: Self = Self(Vec::new());
 
+    pub fn of(clusters: Vec<Name>) -> Self {
+        Self(clusters)
+    }
+
     pub fn is_every_cluster(&self) -> bool {
         self.0.is_empty()
     }
@@ -63,10 +67,6 @@ pub struct Token {
 }
 
 impl Token {
-    pub fn scope(&self) -> Scope {
-        Scope(self.clusters.clone())
-    }
-
     pub fn is_valid(&self, now: Timestamp) -> bool {
         self.revoked_at.is_none() && self.expires_at.is_none_or(|expiry| now < expiry)
     }

@@ -60,7 +60,7 @@ pub async fn discard(service: &Service, caller: &Caller, table: &str, id: &str) 
             commit.put(&mut machine);
         }
         let event = Event::new("record.discarded", format!("discarded the damaged record {place}"));
-        commit.discard_damaged(table, id).event(event.by(caller.name())).finish().await
+        commit.discard_damaged(table, id).event(event.by(caller)).finish().await
     });
     match outcome.await {
         Err(StoreError::Conflict) => Err(is_needed()),

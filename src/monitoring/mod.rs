@@ -1,5 +1,6 @@
 //! How the service is doing: metrics, the diagnosis, and what is about to expire.
 
+pub mod audit;
 pub mod damage;
 pub mod diagnosis;
 pub mod expiry;

@@ -75,7 +75,7 @@ impl From<&PowerAction> for PowerView {
             error: it.error.clone(),
             delayed_by: it.delay.as_ref().map(|delay| delay.failure.clone()),
             created_at: it.created_at,
-            created_by: it.terms.actor.clone(),
+            created_by: it.terms.actor.name.clone(),
             finished_at: it.finished_at,
         }
     }
@@ -93,8 +93,8 @@ pub async fn start(service: &Service, caller: &Caller, name: &str, asked: &SetPo
             hard: asked.hard,
             force: asked.force,
             serial: confirmed_serial(store, caller, &found, &asked.confirm).await?,
-            actor: caller.name().to_owned(),
-            scope: caller.token().scope(),
+            actor: caller.into(),
+            scope: caller.scope(),
             asked: seq,
         };
         found.require_present()?;
@@ -126,7 +126,7 @@ async fn confirmed_serial(
     found: &Located,
     typed: &str,
 ) -> Result<Option<String>, Refusal> {
-    let serial = found.confirmed_serial(store, &caller.token().scope(), typed).await;
+    let serial = found.confirmed_serial(store, &caller.scope(), typed).await;
     let Some(host) = &found.host else { return serial };
     match (require_confirmation(host, typed), serial) {
         (_, Err(Refusal::Store(error))) => Err(error.into()),
@@ -163,6 +163,6 @@ pub async fn list(
 fn is_visible(caller: &Caller, action: &PowerAction) -> bool {
     match &action.host {
         Some(host) => caller.sees(&host.cluster),
-        None => caller.token().scope().is_every_cluster() || action.terms.actor == caller.name(),
+        None => caller.scope().is_every_cluster() || action.terms.actor.name == caller.name(),
     }
 }

@@ -6,6 +6,7 @@ use utoipa::ToSchema;
 
 use crate::hosts::Host;
 use crate::machines::Job;
+use crate::model::actor::Actor;
 use crate::model::event::Event;
 use crate::model::failure::Failure;
 use crate::model::id::Id;
@@ -54,7 +55,8 @@ pub struct Terms {
     pub force: bool,
     /// If that is what it was confirmed with.
     pub serial: Option<String>,
-    pub actor: String,
+    #[serde(flatten)]
+    pub actor: Actor,
     pub scope: Scope,
     pub asked: Seq,
 }
@@ -141,7 +143,7 @@ impl PowerAction {
         }
         machine.take(&action.id, false);
         let event = action.event("power.requested", format!("asked for {}", action.summary()));
-        action.events.push(event.by(&action.terms.actor));
+        action.events.push(event.by(action.actor()));
         action
     }
 
@@ -188,6 +190,10 @@ impl Job for PowerAction {
             waives_hosts_cluster: self.terms.force,
             ..Order::new(JobKind::PowerAction, self.id.clone(), self.terms.asked, self.terms.scope.clone())
         }
+    }
+
+    fn actor(&self) -> Actor {
+        self.terms.actor.clone()
     }
 
     fn event(&self, kind: &str, message: String) -> Event {

@@ -17,6 +17,7 @@ use crate::model::cluster_facts::ClusterFacts;
 use crate::model::code::Code;
 use crate::model::event::Event;
 use crate::model::failure::Explain;
+use crate::model::field_change::FieldChange;
 use crate::model::names::Name;
 use crate::model::text::{FieldError, from_json};
 use crate::model::token::Role;
@@ -91,7 +92,7 @@ pub async fn add(service: &Service, caller: &Caller, spec: ClusterSpec) -> Resul
     caller.require_every_cluster()?;
     Refusal::unless_empty(problems(&spec))?;
     let event = Event::new("cluster.added", format!("added the cluster {}", spec.name));
-    let event = event.by(caller.name()).in_cluster(&spec.name);
+    let event = event.by(caller).in_cluster(&spec.name);
     match service.store.begin().put(&mut Stored::new(spec.clone())).event(event).finish().await {
         Err(StoreError::Conflict) => Err(Refusal::conflict(
             Code::AlreadyExists,
@@ -123,13 +124,28 @@ pub async fn change(
             caller.require_every_cluster()?;
         }
         Refusal::unless_empty(problems(&spec))?;
-        stored.record = spec;
         let event = Event::new("cluster.changed", format!("changed the cluster {}", stored.name));
-        let event = event.by(caller.name()).in_cluster(&stored.name);
+        let event = event.with_changes(changes(&stored, &spec));
+        stored.record = spec;
+        let event = event.by(caller).in_cluster(&stored.name);
         service.store.begin().put(&mut stored).event(event).finish().await?;
         Ok(ClusterView::of(stored.record))
     })
     .await
+}
+
+fn changes(old: &ClusterSpec, new: &ClusterSpec) -> impl Iterator<Item = FieldChange> {
+    let shown = FieldChange::between(&ClusterView::of(old.clone()), &ClusterView::of(new.clone()));
+    let (old, new) = (&old.hypershift, &new.hypershift);
+    let secrets = [
+        FieldChange::of_secret("hypershift.kubeconfig", old.kubeconfig.as_ref(), new.kubeconfig.as_ref()),
+        FieldChange::of_secret(
+            "hypershift.hosted_kubeconfig",
+            old.hosted_kubeconfig.as_ref(),
+            new.hosted_kubeconfig.as_ref(),
+        ),
+    ];
+    shown.into_iter().chain(secrets.into_iter().flatten())
 }
 
 pub async fn remove(service: &Service, caller: &Caller, name: &str) -> Result<(), Refusal> {
@@ -145,7 +161,7 @@ pub async fn remove(service: &Service, caller: &Caller, name: &str) -> Result<()
             ));
         }
         let event = Event::new("cluster.removed", format!("removed the cluster {}", stored.name));
-        service.store.begin().delete(&stored).event(event.by(caller.name()).in_cluster(&stored.name)).finish().await?;
+        service.store.begin().delete(&stored).event(event.by(caller).in_cluster(&stored.name)).finish().await?;
         service.clusters.0.lock().remove(&stored.name);
         Ok(())
     })

@@ -49,7 +49,7 @@ pub struct CredentialChange {
 pub async fn add(service: &Service, caller: &Caller, spec: CredentialSpec) -> Result<CredentialView, Refusal> {
     caller.require_whole_admin()?;
     Refusal::unless_empty(problems(&spec))?;
-    let event = Event::new("credential.added", format!("added the credential {}", spec.name)).by(caller.name());
+    let event = Event::new("credential.added", format!("added the credential {}", spec.name)).by(caller);
     let mut stored = Stored::new(Credential::new(spec));
     match service.store.begin().put(&mut stored).event(event).finish().await {
         Err(StoreError::Conflict) => Err(Refusal::conflict(
@@ -82,7 +82,7 @@ pub async fn change(
         });
         Refusal::unless_empty(problems(&stored.spec))?;
         let event = Event::new("credential.changed", format!("changed the credential {}", stored.spec.name));
-        service.store.begin().put(&mut stored).event(event.by(caller.name())).finish().await?;
+        service.store.begin().put(&mut stored).event(event.by(caller)).finish().await?;
         Ok(stored.record.into())
     })
     .await
@@ -98,7 +98,7 @@ pub async fn remove(service: &Service, caller: &Caller, name: &str) -> Result<()
             let message = format!("{hosts} hosts use the credential {name}");
             return Err(Refusal::conflict(Code::InUse, message, "Give those hosts another login first."));
         }
-        let event = Event::new("credential.removed", format!("removed the credential {name}")).by(caller.name());
+        let event = Event::new("credential.removed", format!("removed the credential {name}")).by(caller);
         Ok(service.store.begin().delete(&stored).event(event).finish().await?)
     })
     .await

@@ -306,7 +306,7 @@ pub async fn show(service: &Service, reference: &str) -> Result<ImageInfo, Refus
 /// Returns at once; the image's `state` follows the download.
 pub async fn add(service: &Service, caller: &Caller, source: ImageSource) -> Result<ImageInfo, Refusal> {
     caller.require_whole_admin()?;
-    let event = Event::new("image.added", format!("added the image {}", source.sha256)).by(caller.name());
+    let event = Event::new("image.added", format!("added the image {}", source.sha256)).by(caller);
     let image = KnownImage { source, automatic: false };
     service.remember_image(&image, Some(event)).await?;
     Ok(service.library.start_download(&image.source))
@@ -327,7 +327,7 @@ pub async fn remove(service: &Service, caller: &Caller, reference: &str) -> Resu
         }
     }
     service.library.remove(sha256).await.map_err(|error| Refusal::Conflict(error.failure()))?;
-    let event = Event::new("image.removed", format!("removed the image {} ({sha256})", image.name)).by(caller.name());
+    let event = Event::new("image.removed", format!("removed the image {} ({sha256})", image.name)).by(caller);
     let mut commit = service.store.begin();
     if let Some(known) = service.store.get::<KnownImage>(sha256).await? {
         commit.delete(&known);

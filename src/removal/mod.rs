@@ -110,8 +110,8 @@ pub async fn start(service: &Service, caller: &Caller, id: &str, asked: &Remove)
     retry_on_conflict(|| async {
         let (store, now) = (&service.store, service.clock.now());
         let mut terms = Terms {
-            actor: caller.name().to_owned(),
-            scope: caller.token().scope(),
+            actor: caller.into(),
+            scope: caller.scope(),
             asked: store.seq().await?,
             force: asked.force,
             keep_node: asked.keep_node,
@@ -169,7 +169,7 @@ pub async fn cancel(service: &Service, caller: &Caller, id: &str) -> Result<Remo
     retry_on_conflict(|| async {
         let mut removal = find_removal(service, caller, id).await?;
         if removal.can_cancel() {
-            removal.cancel(caller.name());
+            removal.cancel(caller.into());
             save(&service.store, &mut removal).await?;
         } else if matches!(removal.state, RemovalState::Removing | RemovalState::Removed) {
             let message = format!("the removal of {} is past powering off", removal.hostname);

@@ -8,6 +8,7 @@ use crate::enrollment::Erasure;
 use crate::hosts::Host;
 use crate::hosts::takedown::{Reason, Stage, Takedown};
 use crate::machines::Job;
+use crate::model::actor::Actor;
 use crate::model::code::Code;
 use crate::model::event::Event;
 use crate::model::failure::Failure;
@@ -46,6 +47,7 @@ pub struct Removal {
     pub erasure: Option<Id>,
     pub created_at: Timestamp,
     pub created_by: String,
+    pub reason: Option<String>,
     pub scope: Scope,
     pub deadline: Timestamp,
     pub error: Option<Failure>,
@@ -68,7 +70,7 @@ pub struct Ban {
 
 /// Who asks for a removal, and on what terms.
 pub struct Terms {
-    pub actor: String,
+    pub actor: Actor,
     pub scope: Scope,
     pub asked: Seq,
     pub force: bool,
@@ -86,7 +88,7 @@ pub enum RemovalState {
     Cancelled,
 }
 
-/// What is being done, or was when the removal stopped. New steps may appear.
+/// What is being done, or was when the removal stopped.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum RemovalStep {
@@ -151,7 +153,8 @@ impl Removal {
             erase: terms.erase.map(Box::new),
             erasure: None,
             created_at: now,
-            created_by: terms.actor.clone(),
+            created_by: terms.actor.name.clone(),
+            reason: terms.actor.reason.clone(),
             scope: terms.scope,
             deadline: now + terms.timeout,
             error: None,
@@ -159,7 +162,7 @@ impl Removal {
             events: Vec::new(),
         };
         let keeping = if terms.keep_node { ", keeping its Node" } else { "" };
-        removal.note("removal.started", format!("removing the host {}{keeping}", host.hostname), Some(&terms.actor));
+        removal.note("removal.started", format!("removing the host {}{keeping}", host.hostname), Some(terms.actor));
         removal
     }
 
@@ -194,8 +197,8 @@ impl Removal {
         self.is_running() && self.takedown.stage <= Stage::ShutDown
     }
 
-    pub fn note(&mut self, kind: &str, message: impl Into<String>, actor: Option<&str>) {
-        self.events.push(Event { actor: actor.map(str::to_owned), ..self.event(kind, message.into()) });
+    pub fn note(&mut self, kind: &str, message: impl Into<String>, actor: Option<Actor>) {
+        self.events.push(actor.into_iter().fold(self.event(kind, message.into()), Event::by));
     }
 
     pub fn record_takedown(&mut self, takedown: Takedown) {
@@ -237,7 +240,7 @@ impl Removal {
         self.fail(self.delay.clone().map_or(timed_out, |delay| delay.failure));
     }
 
-    pub fn cancel(&mut self, actor: &str) {
+    pub fn cancel(&mut self, actor: Actor) {
         self.end(RemovalState::Cancelled);
         let damage = self.takedown.damage().map(|damage| format!("; {damage}")).unwrap_or_default();
         self.note("removal.cancelled", format!("cancelled the removal of {}{damage}", self.hostname), Some(actor));
@@ -275,6 +278,10 @@ impl Job for Removal {
             waives_hosts_cluster: self.takedown.force,
             ..Order::new(JobKind::Removal, self.host.clone(), self.asked, self.scope.clone())
         }
+    }
+
+    fn actor(&self) -> Actor {
+        Actor { name: self.created_by.clone(), reason: self.reason.clone() }
     }
 
     fn event(&self, kind: &str, message: String) -> Event {

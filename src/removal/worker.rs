@@ -10,6 +10,7 @@ use super::save;
 use crate::enrollment::{Erasure, Origin, erasure};
 use crate::hosts::takedown::{self, Stage};
 use crate::hosts::{Host, node_named};
+use crate::machines::Job;
 use crate::model::code::Code;
 use crate::model::request::EnrollmentRequest;
 use crate::registry::Service;
@@ -127,7 +128,7 @@ async fn forget(service: &Service, mut removal: Stored<Removal>, host: Stored<Ho
     machine.note_removal(&host.cluster, &host.hostname, has_shut_down && removal.erase.is_none());
     match removal.erase.clone() {
         Some(erase) if has_shut_down => {
-            let (actor, scope, old) = (removal.created_by.clone(), removal.scope.clone(), &host.settings);
+            let (actor, scope, old) = (removal.actor(), removal.scope.clone(), &host.settings);
             let (iso, ignore_checks) = (old.iso, old.ignore_checks.clone());
             let request = EnrollmentRequest { iso, ignore_checks, ..Erasure::request_for(&machine) };
             let origin = Origin { actor, scope, asked: removal.asked, source: None };

@@ -353,6 +353,12 @@ impl MachineRecord {
         has_changed
     }
 
+    /// The one on its case.
+    pub fn serial(&self) -> Option<&str> {
+        let described = self.hardware().and_then(Machine::label_serial);
+        described.or(self.serials().first().map(String::as_str)).and_then(crate::model::machine::real_serial)
+    }
+
     /// Keeps the BMC's whole description, unless it is of another machine.
     pub fn describe(&mut self, seen: &Sighting, hardware: &Machine, now: Timestamp) {
         if self.likeness(seen) >= Likeness::Weak {

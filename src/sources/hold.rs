@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use crate::access::Caller;
 use crate::model::code::Code;
 use crate::model::event::Event;
 use crate::model::failure::Failure;
@@ -35,7 +36,7 @@ pub async fn after_restore(store: &Store) -> Result<(), StoreError> {
 }
 
 /// Follows a person's pull. Those of the `staged` devices that it passed over go on waiting for one.
-pub async fn lift(store: &Store, name: &Name, staged: &[Device], actor: &str) -> Result<(), StoreError> {
+pub async fn lift(store: &Store, name: &Name, staged: &[Device], caller: &Caller) -> Result<(), StoreError> {
     retry_on_conflict(|| async {
         let Some(mut source) = store.get::<Source>(name.as_str()).await?.filter(|it| it.is_held) else { return Ok(()) };
         let mut known: HashMap<_, _> =
@@ -50,7 +51,7 @@ pub async fn lift(store: &Store, name: &Name, staged: &[Device], actor: &str) ->
             }
         }
         source.is_held = false;
-        let event = Event::new("source.resumed", format!("the source {name} enrolls by itself again")).by(actor);
+        let event = Event::new("source.resumed", format!("the source {name} enrolls by itself again")).by(caller);
         commit.put(&mut source).event(event).finish().await
     })
     .await

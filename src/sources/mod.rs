@@ -19,6 +19,7 @@ use crate::ignition::bond_mode;
 use crate::model::code::Code;
 use crate::model::event::Event;
 use crate::model::failure::Failure;
+use crate::model::field_change::FieldChange;
 use crate::model::forecast::Forecast;
 use crate::model::id::Id;
 use crate::model::names::Name;
@@ -151,7 +152,7 @@ pub async fn add(service: &Service, caller: &Caller, spec: SourceSpec) -> Result
     Refusal::unless_empty(problems(&spec))?;
     let event = Event::new("source.added", format!("added the source {} at {}", spec.name, spec.netbox.url.origin()));
     let mut stored = Stored::new(Source { spec, pulled_at: None, delay: None, is_held: false });
-    match service.store.begin().put(&mut stored).event(event.by(caller.name())).finish().await {
+    match service.store.begin().put(&mut stored).event(event.by(caller)).finish().await {
         Err(StoreError::Conflict) => {
             let message = format!("a source named {} already exists", stored.spec.name);
             Err(Refusal::conflict(Code::AlreadyExists, message, "Change that one, or pick another name."))
@@ -172,12 +173,22 @@ pub async fn change(service: &Service, caller: &Caller, name: &str, patch: &Valu
             return Err(FieldError::new("netbox.token", "give the token again to change where it is sent").into());
         }
         Refusal::unless_empty(problems(&spec))?;
-        (stored.spec, stored.delay) = (spec, None);
         let event = Event::new("source.changed", format!("changed the source {}", stored.spec.name));
-        service.store.begin().put(&mut stored).event(event.by(caller.name())).finish().await?;
+        let event = event.with_changes(changes(&stored.spec, &spec));
+        (stored.spec, stored.delay) = (spec, None);
+        service.store.begin().put(&mut stored).event(event.by(caller)).finish().await?;
         Ok(stored.record.into())
     })
     .await
+}
+
+fn changes(old: &SourceSpec, new: &SourceSpec) -> impl Iterator<Item = FieldChange> {
+    let shown = |spec: &SourceSpec| serde_json::json!({"netbox": {"url": spec.netbox.url}, "devices": spec.devices});
+    let (shown, old, new) = (FieldChange::between(&shown(old), &shown(new)), &old.netbox, &new.netbox);
+    let token = FieldChange::of_secret("netbox.token", Some(&old.token), Some(&new.token));
+    let secret =
+        FieldChange::of_secret("netbox.webhook_secret", old.webhook_secret.as_ref(), new.webhook_secret.as_ref());
+    shown.into_iter().chain(token).chain(secret)
 }
 
 fn problems(spec: &SourceSpec) -> Vec<FieldError> {
@@ -211,7 +222,7 @@ pub async fn remove(service: &Service, caller: &Caller, name: &str) -> Result<()
     retry_on_conflict(|| async {
         let stored = find(service, name).await?;
         let event = Event::new("source.removed", format!("removed the source {}", stored.spec.name));
-        Ok(service.store.begin().delete(&stored).event(event.by(caller.name())).finish().await?)
+        Ok(service.store.begin().delete(&stored).event(event.by(caller)).finish().await?)
     })
     .await
 }
@@ -254,7 +265,7 @@ pub async fn forget(service: &Service, caller: &Caller, name: &str, id: u64) -> 
         device.clear();
         device.forgotten = Some(service.store.seq().await?);
         let event = Event::new("source.device_forgotten", format!("the source {source} forgot the device {id}"));
-        Ok(service.store.begin().put(&mut device).event(event.by(caller.name())).finish().await?)
+        Ok(service.store.begin().put(&mut device).event(event.by(caller)).finish().await?)
     })
     .await
 }

@@ -12,6 +12,7 @@ use crate::access::refusal::Refusal;
 use crate::crypto::sha256_hex;
 use crate::enrollment::{Origin, intake};
 use crate::hosts::validation;
+use crate::model::actor::Actor;
 use crate::model::event::Event;
 use crate::model::failure::Explain;
 use crate::model::names::{Hostname, Name};
@@ -57,10 +58,10 @@ pub async fn pull(
         let netbox = &NetBox::new(&service.outbound)?;
         let known = service.store.all_source_devices(&source.name).await?;
         let digests = asked.digests.as_ref();
-        let pull = Pull { service, netbox, source, person: Some(caller.name()), dry_run: asked.dry_run, digests };
+        let pull = Pull { service, netbox, source, person: Some(caller), dry_run: asked.dry_run, digests };
         let views = pull.run(known, asked.devices).await?;
         if *is_held && !asked.dry_run {
-            hold::lift(&service.store, &source.name, &netbox.devices(source, None).await?, caller.name()).await?;
+            hold::lift(&service.store, &source.name, &netbox.devices(source, None).await?, caller).await?;
         }
         Ok::<_, SourceError>(views)
     };
@@ -74,8 +75,8 @@ pub(super) struct Pull<'a> {
     pub service: &'a Service,
     pub netbox: &'a NetBox,
     pub source: &'a SourceSpec,
-    /// The token of whoever asked. Nobody has for a webhook or a timed pull.
-    pub person: Option<&'a str>,
+    /// Whoever asked. Nobody has for a webhook or a timed pull.
+    pub person: Option<&'a Caller>,
     pub dry_run: bool,
     pub digests: Option<&'a BTreeSet<String>>,
 }
@@ -147,7 +148,7 @@ impl Pull<'_> {
     }
 
     fn origin(&self, record: &SourceDevice, asked: Seq) -> Origin {
-        let actor = self.person.map_or_else(|| format!("source:{}", self.source.name), str::to_owned);
+        let actor = self.person.map_or_else(|| format!("source:{}", self.source.name).as_str().into(), Actor::from);
         let source = Some(safety::Source { forgotten: record.forgotten });
         Origin { actor, scope: Scope::EVERY_CLUSTER, asked, source }
     }

@@ -25,6 +25,7 @@ pub(super) const MIGRATIONS: &[(i64, &str, &str)] = &[
     (8, "returned nodes and rehearsals", include_str!("../../migrations/0008_returned_nodes_and_rehearsals.sql")),
     (9, "network boot", include_str!("../../migrations/0009_network_boot.sql")),
     (10, "discovery and power", include_str!("../../migrations/0010_discovery_and_power.sql")),
+    (11, "audit and upgrades", include_str!("../../migrations/0011_audit_and_upgrades.sql")),
 ];
 
 /// With `synchronous = FULL`, a commit that was acknowledged survives a power cut. The cache is 256 KiB because every

@@ -10,8 +10,9 @@ mod events;
 mod feed;
 pub mod keys;
 mod lease;
-mod overview;
 mod precedence;
+#[cfg(test)]
+mod query_plans;
 mod rewrite;
 mod schema;
 #[cfg(test)]

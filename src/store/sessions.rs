@@ -14,9 +14,24 @@ pub struct Session {
     /// The SHA-256 of its secret.
     pub hash: String,
     pub kind: SessionKind,
-    pub token_name: Name,
-    pub token_id: Id,
+    #[serde(flatten)]
+    pub holder: Holder,
     pub expires_at: Timestamp,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Holder {
+    Token { token_name: Name, token_id: Id },
+    Person(Person),
+}
+
+/// As the identity provider described them when they signed on.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Person {
+    pub issuer: String,
+    pub name: String,
+    pub groups: Vec<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

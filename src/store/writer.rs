@@ -162,6 +162,7 @@ fn log(event: &Event) {
         cluster = event.cluster.as_ref().map(|cluster| cluster.as_str()),
         hostname = event.hostname.as_ref().map(|hostname| hostname.as_str()),
         actor = event.actor,
+        reason = event.reason,
         "{}",
         one_line(&event.message, 500)
     );

@@ -22,7 +22,9 @@ pub async fn changes(visit: Visit) -> Shown {
             let _ = tokio::time::timeout(HEARTBEAT, changes.next()).await;
         }
         let changes = visit.service.store.changes();
-        sessions::resume(&visit.service.store, visit.cookie.secret(), SessionKind::Cookie).await.ok()?;
+        sessions::resume(&visit.service.store, &visit.site.people, visit.cookie.secret(), SessionKind::Cookie)
+            .await
+            .ok()?;
         Some((sse::Event::default().data("changed"), (visit, Some(changes))))
     })))
 }

@@ -65,7 +65,7 @@ impl Cookie {
     }
 
     /// Lax, so that a link from a ticket opens its page; no GET changes anything.
-    fn set_on(&self, response: Response) -> Response {
+    pub fn set_on(&self, response: Response) -> Response {
         let cookie = cookie::Cookie::build((self.name.clone(), self.secret().to_owned()));
         let cookie = cookie.path("/").http_only(true).same_site(SameSite::Lax).secure(self.is_secure);
         (CookieJar::new().add(cookie), response).into_response()
@@ -78,10 +78,12 @@ struct Login<'a> {
     csrf: Hidden,
     form: &'a Form,
     problem: Option<&'a Problem>,
+    has_sign_on: bool,
 }
 
-fn page(place: &Place, cookie: &Cookie, form: &Form, problem: Option<&Problem>) -> Response {
-    let page = Frame::bare(place).show("Log in", &Login { csrf: cookie.csrf_field(), form, problem });
+pub fn page(site: &Site, place: &Place, cookie: &Cookie, form: &Form, problem: Option<&Problem>) -> Response {
+    let page = Frame::bare(place)
+        .show("Log in", &Login { csrf: cookie.csrf_field(), form, problem, has_sign_on: site.provider.is_some() });
     cookie.set_on(match problem {
         Some(problem) => problem.reply(page),
         None => page.into_response(),
@@ -89,7 +91,7 @@ fn page(place: &Place, cookie: &Cookie, form: &Form, problem: Option<&Problem>) 
 }
 
 pub async fn show(State(site): State<Arc<Site>>, request: Request) -> Response {
-    page(&Place::of(&request), &Cookie::of(&site, &request), &Form::of_query(request.uri()), None)
+    page(&site, &Place::of(&request), &Cookie::of(&site, &request), &Form::of_query(request.uri()), None)
 }
 
 pub async fn submit(State(site): State<Arc<Site>>, request: Request) -> Response {
@@ -100,21 +102,21 @@ pub async fn submit(State(site): State<Arc<Site>>, request: Request) -> Response
         let caller = site.gate.admit(&site.service.store, client, form.value("token").trim(), Way::LoginForm).await?;
         enter(&site, &caller, &cookie, place.go(own_page(form.value("then")))).await
     };
-    outcome.await.unwrap_or_else(|problem| page(&place, &cookie, &form, Some(&problem)))
+    outcome.await.unwrap_or_else(|problem| page(&site, &place, &cookie, &form, Some(&problem)))
 }
 
 /// Only the demo makes such links.
 pub async fn follow_link(State(site): State<Arc<Site>>, Path(link): Path<String>, request: Request) -> Response {
     let (place, cookie) = (Place::of(&request), Cookie::of(&site, &request));
     let outcome = async {
-        let caller = sessions::resume(&site.service.store, &link, SessionKind::Link).await?;
+        let caller = sessions::resume(&site.service.store, &site.people, &link, SessionKind::Link).await?;
         enter(&site, &caller, &cookie, place.go("")).await
     };
-    outcome.await.unwrap_or_else(|problem| page(&place, &cookie, &Form::default(), Some(&problem)))
+    outcome.await.unwrap_or_else(|problem| page(&site, &place, &cookie, &Form::default(), Some(&problem)))
 }
 
 /// With a new secret: someone else may have planted the old one.
-async fn enter(site: &Site, caller: &Caller, cookie: &Cookie, redirect: Response) -> Shown {
+pub async fn enter(site: &Site, caller: &Caller, cookie: &Cookie, redirect: Response) -> Shown {
     let secret = sessions::open(&site.service.store, caller, SessionKind::Cookie).await?;
     Ok(Cookie { secret, ..cookie.clone() }.set_on(redirect))
 }
@@ -125,7 +127,7 @@ pub async fn log_out(visit: Visit) -> Shown {
 }
 
 /// `url` if it can only be one of our pages, and otherwise the first page.
-fn own_page(url: &str) -> &str {
+pub fn own_page(url: &str) -> &str {
     let path = url.split('?').next().unwrap_or_default();
     let is_plain = |part: &str| part.starts_with(|c: char| c.is_ascii_alphanumeric()) && !part.contains(['\\', ':']);
     let is_own = (path.is_empty() || path.split('/').all(is_plain)) && url.bytes().all(|byte| byte.is_ascii_graphic());

@@ -9,6 +9,7 @@ mod login;
 mod pages;
 mod parts;
 mod routes;
+mod sign_on;
 mod visit;
 
 use std::sync::Arc;
@@ -20,9 +21,12 @@ use axum::routing::{get, on, post};
 use http::{HeaderName, HeaderValue};
 use tower_http::catch_panic::CatchPanicLayer;
 
+pub use self::sign_on::CALLBACK as SIGN_ON_CALLBACK;
 use crate::access::gate::Gate;
+use crate::access::people::People;
 use crate::edge::LOGIN_LIMIT;
 use crate::edge::intake::{self, Intake};
+use crate::oidc::Provider;
 use crate::registry::Service;
 
 const HEADERS: [(&str, &str); 4] = [
@@ -41,9 +45,12 @@ pub struct Site {
     pub gate: Arc<Gate>,
     pub intake: Arc<Intake>,
     pub is_tls: bool,
+    /// Set if people can sign on.
+    pub provider: Option<Provider>,
+    pub people: People,
     pub demo: Option<Demo>,
     /// Makes the document behind the API reference. It is too large to keep for a page that is seldom read.
-    pub openapi: fn() -> utoipa::openapi::OpenApi,
+    pub openapi: fn() -> serde_json::Value,
 }
 
 /// What the pages say when the rack is simulated.
@@ -70,6 +77,8 @@ pub fn router(site: Site) -> Router {
             post(login::submit).route_layer(from_fn(intake::unproven_body::<LOGIN_LIMIT>)).get(login::show),
         )
         .route("/login/{link}", get(login::follow_link))
+        .route("/sign-on", get(sign_on::begin))
+        .route(&format!("/{SIGN_ON_CALLBACK}"), get(sign_on::finish))
         .route("/assets/{file}", get(assets::serve))
         .route_layer(map_response(intake::public))
         .fallback(layout::no_such_page);

@@ -124,7 +124,8 @@ pub fn all() -> Vec<Route> {
         get("/tokens", Admin, tokens::list),
         post("/tokens", Admin, tokens::create),
         post("/tokens/{name}/revoke", Admin, tokens::revoke),
-        get("/activity", Viewer, activity::show).taking(&["people"]),
+        get("/activity", Viewer, activity::show).taking(activity::FILTERS),
+        get("/activity.csv", Viewer, activity::export).taking(activity::FILTERS),
         get("/reference", Viewer, reference::show),
     ]
 }

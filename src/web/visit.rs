@@ -41,7 +41,7 @@ pub struct Visit {
 
 pub async fn receive(site: Arc<Site>, route: Arc<Route>, request: Request) -> Response {
     let (place, cookie) = (Place::of(&request), Cookie::of(&site, &request));
-    let caller = match sessions::resume(&site.service.store, cookie.secret(), SessionKind::Cookie).await {
+    let caller = match sessions::resume(&site.service.store, &site.people, cookie.secret(), SessionKind::Cookie).await {
         Ok(caller) => caller,
         Err(Refusal::Unauthenticated(_)) if place.is_post || place.url.is_empty() => return place.go("login"),
         Err(Refusal::Unauthenticated(_)) => return place.go(&parts::link("login", &[("then", &place.url)])),
@@ -58,14 +58,15 @@ pub async fn receive(site: Arc<Site>, route: Arc<Route>, request: Request) -> Re
         if let Some((upload, turn)) = form.upload.as_mut().zip(turn.as_ref()) {
             upload.bytes = turn.tie(upload.bytes.clone());
         }
+        let mut caller = caller.clone();
         if may_change {
             cookie.check_csrf(&form)?;
+            caller.give_reason(form.value("reason"))?;
         } else {
             form.retain(|name| name == "cursor" || route.link_fields.contains(&name));
         }
         let (site, service, key) = (site.clone(), site.service.clone(), key.map(|Path(key)| key).unwrap_or_default());
-        let visit =
-            Visit { site, service, caller: caller.clone(), cookie: cookie.clone(), place: place.clone(), key, form };
+        let visit = Visit { site, service, caller, cookie: cookie.clone(), place: place.clone(), key, form };
         (route.handler)(visit).await
     };
     shown

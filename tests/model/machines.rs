@@ -92,7 +92,7 @@ impl World {
         let Some(mut machine) = self.idle_machine(age) else { return };
         let host = self.database.host_of(machine.id());
         let serial = self.own_serial(&machine).filter(|_| !by_name || host.is_none());
-        let (actor, scope, asked) = (String::new(), Scope::EVERY_CLUSTER, self.database.seq);
+        let (actor, scope, asked) = (Default::default(), Scope::EVERY_CLUSTER, self.database.seq);
         let terms = Terms { switch, hard: false, force: false, serial: serial.clone(), actor, scope, asked };
         let action = PowerAction::start(&mut machine, host, terms, SignedDuration::from_mins(5), self.now());
         let host = host.map(|host| (host.id.clone(), host.hostname.clone()));

@@ -34,7 +34,7 @@ impl World {
     }
 
     pub fn origin(&self, source: Option<Source>) -> Origin {
-        Origin { actor: String::new(), scope: Scope::EVERY_CLUSTER, asked: self.database.seq, source }
+        Origin { actor: Default::default(), scope: Scope::EVERY_CLUSTER, asked: self.database.seq, source }
     }
 
     pub fn accept(&mut self, enrollment: Enrollment, intent: Intent) -> Id {
@@ -121,7 +121,7 @@ impl World {
             return;
         }
         let terms = Terms {
-            actor: String::new(),
+            actor: Default::default(),
             scope: Scope::EVERY_CLUSTER,
             asked: self.database.seq,
             force: false,
@@ -205,7 +205,7 @@ impl World {
     pub fn cancel(&mut self, job: &Id) {
         let now = self.now();
         if let Some(mut removal) = self.database.removals.get(job).filter(|it| it.can_cancel()).cloned() {
-            removal.cancel("");
+            removal.cancel("".into());
             self.database.put_removal(removal);
         } else if let Some(mut enrollment) = self.database.enrollments.get(job).cloned()
             && enrollment.cancel("", now).is_ok()

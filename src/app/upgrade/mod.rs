@@ -47,7 +47,9 @@ pub async fn open(database: Database, key: Key, hook: Option<CommitHook>) -> Res
         rewrite.commit(hook.as_ref()).await?;
         tracing::info!("{summary}");
     }
-    Store::open(database, key, hook).await
+    let store = Store::open(database, key, hook).await?;
+    store.fill_in_events().await?;
+    Ok(store)
 }
 
 fn is_old(marker: Option<Marker>) -> Result<bool, StoreError> {

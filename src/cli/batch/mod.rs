@@ -149,7 +149,7 @@ pub async fn run(client: &Client, command: Command, json: bool) -> anyhow::Resul
 }
 
 async fn list(client: &Client, json: bool) -> anyhow::Result<()> {
-    let batches: Vec<BatchView> = client.list(&["batches"], &[]).await?;
+    let batches: Vec<BatchView> = client.list(&["batches"], &()).await?;
     if json {
         return output::print_json(&Page::whole(batches));
     }

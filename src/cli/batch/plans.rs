@@ -50,7 +50,7 @@ pub async fn carry_out(client: &Client, plan: PlanView, wishes: Wishes, json: bo
     }
     plan.notes.iter().for_each(|note| remark(format!("note: {note}")));
     let plan = progress::follow_plan(client, plan).await?;
-    let rows: Vec<RowView> = client.list(&["plans", plan.id.as_str(), "rows"], &[]).await?;
+    let rows: Vec<RowView> = client.list(&["plans", plan.id.as_str(), "rows"], &()).await?;
     if !json {
         print_plan(&plan, &rows)?;
     }

@@ -110,7 +110,7 @@ pub async fn run(client: &Client, command: Command, json: bool) -> anyhow::Resul
         }
         Command::Show { name } => {
             let source: SourceView = client.get(&["sources", name.as_str()]).await?;
-            let devices: Vec<DeviceView> = client.list(&["sources", name.as_str(), "devices"], &[]).await?;
+            let devices: Vec<DeviceView> = client.list(&["sources", name.as_str(), "devices"], &()).await?;
             if json {
                 return output::print_json(&json!({"source": source, "devices": devices}));
             }

@@ -59,7 +59,11 @@ impl Erasure {
     }
 
     pub fn devices(&self) -> Vec<String> {
-        self.with_result(DiskResult::Erasing).map(|it| it.disk.name.clone()).collect()
+        self.chosen_disks().map(|disk| disk.name.clone()).collect()
+    }
+
+    pub(super) fn chosen_disks(&self) -> impl Iterator<Item = &Disk> {
+        self.with_result(DiskResult::Erasing).map(|it| &it.disk)
     }
 
     fn with_result(&self, result: DiskResult) -> impl Iterator<Item = &ErasedDisk> {
@@ -104,7 +108,7 @@ impl Enrollment {
         enrollment.status.machine = Some(machine.id().clone());
         enrollment.events.clear();
         enrollment.note("enrollment.queued", message);
-        enrollment.credit(&actor);
+        enrollment.credit(actor);
         enrollment
     }
 
@@ -122,7 +126,7 @@ impl Enrollment {
         require(self.is_armed() && self.permit.is_none(), "it is not waiting for a live system")?;
         let erasure = self.status.erasure.as_mut().ok_or(Illegal("it is no erasure"))?;
         erasure.disks = disks;
-        let chosen = Vec::from_iter(erasure.with_result(DiskResult::Erasing).map(|it| &it.disk));
+        let chosen = Vec::from_iter(erasure.chosen_disks());
         let message = format!("erasing {}", listed(&chosen));
         self.status.permit = Some(Permit::new(Some(holder), approval.is_identified(), now));
         self.move_to(State::Installing, Step::Writing, &message, now);

@@ -23,6 +23,7 @@ use crate::hosts::takedown::{Stage, Takedown};
 use crate::live::check_in::Inspection;
 use crate::live::{Media, Permit};
 use crate::machines::Job;
+use crate::model::actor::Actor;
 use crate::model::batch::Queue;
 use crate::model::boot_method::BootMethod;
 use crate::model::cluster::CsrBinding;
@@ -43,7 +44,7 @@ use crate::model::secret::Secret;
 use crate::model::seq::Seq;
 use crate::model::state::{DiskState, State, Step};
 use crate::model::token::Scope;
-use crate::safety::{JobKind, NamedHost, Order, Source, Standing};
+use crate::safety::{JobKind, MachineRecord, NamedHost, Order, Source, Standing};
 use crate::store::{Commit, Stored};
 
 /// Too short for a server to be given other work.
@@ -68,7 +69,8 @@ pub struct Enrollment {
 /// Who asked, and at which commit.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Origin {
-    pub actor: String,
+    #[serde(flatten)]
+    pub actor: Actor,
     pub scope: Scope,
     pub asked: Seq,
     pub source: Option<Source>,
@@ -346,15 +348,30 @@ impl Enrollment {
         (self.batch.is_some() && (self.state == State::Failed || was_abandoned)).then_some(self.state_since)
     }
 
+    /// For each disk that its permit covers. Whatever happens next, that disk has to be taken as erased.
+    pub fn note_erased_disks(&mut self, machine: &MachineRecord) {
+        let order = self.permit.as_ref().and_then(|permit| permit.holder.as_ref()).map(|holder| &holder.order);
+        let disks: Vec<_> = match (&self.erasure, order) {
+            (Some(erasure), _) => erasure.chosen_disks().map(Disk::to_string).collect(),
+            (None, Some(order)) => [&order.disk].into_iter().chain(&order.wipe_disks).map(Disk::to_string).collect(),
+            (None, None) => self.request.install_disk.iter().map(ToString::to_string).collect(),
+        };
+        let serial = machine.serial().map(str::to_owned);
+        let name = if machine.is_blank() { "a machine that was booted by hand".to_owned() } else { machine.name() };
+        for disk in disks {
+            let event = self.event("disk.erased", format!("permitted erasing {disk} in {name}")).by(self.actor());
+            self.events.push(Event { serial: serial.clone(), disk: Some(disk), ..event });
+        }
+    }
+
     fn note(&mut self, kind: &str, message: impl Into<String>) {
         self.events.push(self.event(kind, message.into()));
     }
 
     /// Names who caused the latest event.
-    fn credit(&mut self, actor: &str) {
-        if let Some(event) = self.events.last_mut() {
-            event.actor = Some(actor.to_owned());
-        }
+    fn credit(&mut self, actor: Actor) {
+        let latest = self.events.pop();
+        self.events.extend(latest.map(|event| event.by(actor)));
     }
 }
 
@@ -383,6 +400,10 @@ impl Job for Enrollment {
             source: self.origin.source,
             scope: self.origin.scope.clone(),
         }
+    }
+
+    fn actor(&self) -> Actor {
+        self.origin.actor.clone()
     }
 
     fn event(&self, kind: &str, message: String) -> Event {

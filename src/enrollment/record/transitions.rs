@@ -6,6 +6,7 @@ use super::{Enrollment, Illegal, Origin, PendingCleanup, Prepared, Progress, Rep
 use crate::hosts::Host;
 use crate::hosts::takedown::{Stage, Takedown};
 use crate::live::{Media, Permit, PermitHolder};
+use crate::model::actor::Actor;
 use crate::model::cluster::CsrBinding;
 use crate::model::code::Code;
 use crate::model::csr::Account;
@@ -59,7 +60,7 @@ impl Enrollment {
         let mut enrollment =
             Self { id, request, origin, limits, batch: None, created_at: now, updated_at: now, status, events };
         enrollment.note("enrollment.queued", Step::Waiting.describe());
-        enrollment.credit(&actor);
+        enrollment.credit(actor);
         enrollment
     }
 
@@ -260,7 +261,7 @@ impl Enrollment {
         require(self.state != State::Ready && (self.erasure.is_none() || self.state != State::Failed), "it has ended")
     }
 
-    pub fn cancel(&mut self, actor: &str, now: Timestamp) -> Transition {
+    pub fn cancel(&mut self, actor: impl Into<Actor>, now: Timestamp) -> Transition {
         self.may_cancel()?;
         // Whether the machine is still ours to stop is for the rule to say.
         self.status.cleanup.power_off |= self.may_have_started() && self.takedown().is_none();
@@ -274,7 +275,7 @@ impl Enrollment {
             let damage = self.takedown().and_then(Takedown::damage).map(|it| format!("; {it}")).unwrap_or_default();
             self.status.error = None;
             self.move_to(State::Cancelled, self.step, &format!("cancelled{damage}"), now);
-            self.credit(actor);
+            self.credit(actor.into());
         }
         Ok(())
     }
@@ -305,11 +306,11 @@ impl Enrollment {
     }
 
     /// Before the permit this starts over. After it, nothing is erased again: it only waits some more.
-    pub fn retry(&mut self, actor: &str, now: Timestamp) -> Transition {
+    pub fn retry(&mut self, actor: impl Into<Actor>, now: Timestamp) -> Transition {
         self.may_retry()?;
         self.hurry_cleanup();
         self.note("enrollment.retried", if self.permit.is_some() { "waiting again" } else { "starting over" });
-        self.credit(actor);
+        self.credit(actor.into());
         if self.permit.is_none() {
             self.status.needs_full_iso = false;
             self.forget_attempt(now);

@@ -5,6 +5,7 @@ pub mod store;
 
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 use utoipa::ToSchema;
 
 use super::Service;
@@ -13,6 +14,7 @@ use crate::access::{Caller, lookup};
 use crate::model::code::Code;
 use crate::model::event::Event;
 use crate::model::failure::{Explain, Failure};
+use crate::model::field_change::FieldChange;
 use crate::model::names::Name;
 use crate::model::text::FieldError;
 use crate::model::webhook::{SigningSecret, TypePattern, WebUrl, WebhookSpec};
@@ -71,7 +73,7 @@ pub async fn add(service: &Service, caller: &Caller, mut spec: WebhookSpec) -> R
     let last_seq = service.store.last_event_seq().await?;
     let webhook = Webhook { spec, old_secret: None, last_seq, delivered: 0, delivered_at: None, delay: None };
     let mut stored = Stored::new(webhook);
-    match service.store.begin().put(&mut stored).event(event.by(caller.name())).finish().await {
+    match service.store.begin().put(&mut stored).event(event.by(caller)).finish().await {
         Err(StoreError::Conflict) => {
             let message = format!("a webhook named {} already exists", stored.spec.name);
             Err(Refusal::conflict(Code::AlreadyExists, message, "Change that one, or pick another name."))
@@ -94,7 +96,7 @@ pub async fn change(
     }
     retry_on_conflict(|| async {
         let mut stored = find(service, name).await?;
-        let (old, new) = (stored.spec.clone(), change.clone());
+        let (before, old, new) = (stored.record.clone(), stored.spec.clone(), change.clone());
         if new.secret.is_some() && new.secret != old.secret {
             stored.old_secret = old.secret.clone().map(|secret| (secret, Timestamp::now() + OLD_SECRET_LIFE));
         }
@@ -109,10 +111,21 @@ pub async fn change(
         check(&stored.spec)?;
         (stored.last_seq, stored.delay) = (new.last_seq.unwrap_or(stored.last_seq), None);
         let event = Event::new("webhook.changed", format!("changed the webhook {}", stored.spec.name));
-        service.store.begin().put(&mut stored).event(event.by(caller.name())).finish().await?;
+        let event = event.with_changes(changes(&before, &stored));
+        service.store.begin().put(&mut stored).event(event.by(caller)).finish().await?;
         view(service, stored.record).await
     })
     .await
+}
+
+fn changes(old: &Webhook, new: &Webhook) -> impl Iterator<Item = FieldChange> {
+    let shown = |Webhook { spec, last_seq, .. }: &Webhook| {
+        let WebhookSpec { url, types, clusters, enabled, .. } = spec;
+        json!({"origin": url.origin(), "types": types, "clusters": clusters, "enabled": enabled, "last_seq": last_seq})
+    };
+    let url = FieldChange::of_secret("url", Some(&old.spec.url), Some(&new.spec.url));
+    let secret = FieldChange::of_secret("secret", old.spec.secret.as_ref(), new.spec.secret.as_ref());
+    FieldChange::between(&shown(old), &shown(new)).into_iter().chain(url).chain(secret)
 }
 
 pub async fn remove(service: &Service, caller: &Caller, name: &str) -> Result<(), Refusal> {
@@ -120,7 +133,7 @@ pub async fn remove(service: &Service, caller: &Caller, name: &str) -> Result<()
     retry_on_conflict(|| async {
         let stored = find(service, name).await?;
         let event = Event::new("webhook.removed", format!("removed the webhook {}", stored.spec.name));
-        Ok(service.store.begin().delete(&stored).event(event.by(caller.name())).finish().await?)
+        Ok(service.store.begin().delete(&stored).event(event.by(caller)).finish().await?)
     })
     .await
 }
@@ -129,7 +142,7 @@ pub async fn remove(service: &Service, caller: &Caller, name: &str) -> Result<()
 pub async fn test(service: &Service, caller: &Caller, name: &str) -> Result<(), Refusal> {
     caller.require_whole_admin()?;
     let webhook = find(service, name).await?;
-    let event = Event::new("webhook.test", format!("a test of the webhook {}", webhook.spec.name)).by(caller.name());
+    let event = Event::new("webhook.test", format!("a test of the webhook {}", webhook.spec.name)).by(caller);
     let outcome = async { outbox::send(&Sender::new(&service.outbound)?, &webhook, &event).await };
     outcome.await.map_err(|error| Refusal::Conflict(error.failure()))
 }

@@ -54,7 +54,7 @@ async fn round(service: &Service, sender: &OnceCell<Sender>, name: &str) -> Resu
         return Ok(Next::at(retry_at, Timestamp::now()));
     }
     let newest = service.store.last_event_seq().await?;
-    let filter = EventFilter { enrollment: None, clusters: webhook.spec.clusters.clone(), after: webhook.last_seq };
+    let filter = EventFilter { clusters: webhook.spec.clusters.clone(), after: webhook.last_seq, ..Default::default() };
     let page = service.store.events(&filter, EVENTS_PER_ROUND).await?;
     let (started, mut commit) = (Instant::now(), service.store.begin());
     let mut caught_up = page.next.is_none();

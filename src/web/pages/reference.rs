@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use askama::Template;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::web::layout::Section;
 use crate::web::parts;
@@ -154,7 +154,7 @@ fn schema(name: &str, schema: &Value) -> Schema {
 }
 
 pub async fn show(visit: Visit) -> Shown {
-    let document = json!((visit.site.openapi)());
+    let document = (visit.site.openapi)();
     let mut operations: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for (path, item) in entries(&document["paths"]) {
         for (method, it) in

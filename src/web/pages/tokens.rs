@@ -24,8 +24,11 @@ struct List<'a> {
 
 impl List<'_> {
     fn revoke_question(&self, token: &TokenView) -> String {
-        let own =
-            if token.name == self.visit.caller.token().name { " It is yours, so you will be logged out." } else { "" };
+        let own = if token.name.as_str() == self.visit.caller.name() {
+            " It is yours, so you will be logged out."
+        } else {
+            ""
+        };
         format!("Revoke {}? Whatever uses it stops working at once.{own}", token.name)
     }
 }

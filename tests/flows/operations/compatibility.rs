@@ -144,7 +144,7 @@ async fn the_backup_of_each_release_restores() {
 
 #[test]
 fn the_openapi_document_is_its_snapshot() {
-    let (path, mut document) = (fixtures().join("openapi.json"), json!(rackjoin::api::openapi()));
+    let (path, mut document) = (fixtures().join("openapi.json"), rackjoin::api::openapi());
     document["info"]["version"].take();
     if is_updating() {
         std::fs::write(&path, format!("{document:#}\n")).unwrap();

@@ -11,7 +11,16 @@ use super::browser::{Browser, token};
 use crate::rig::{Rig, TOKEN, request, server};
 
 const METHODS: [Method; 5] = [Method::GET, Method::POST, Method::PUT, Method::PATCH, Method::DELETE];
-const OPEN: [&str; 6] = ["/healthz", "/readyz", "/api/v1/openapi.json", "/login", "/login/{link}", "/assets/{file}"];
+const OPEN: [&str; 8] = [
+    "/sign-on",
+    "/sign-on/callback",
+    "/healthz",
+    "/readyz",
+    "/api/v1/openapi.json",
+    "/login",
+    "/login/{link}",
+    "/assets/{file}",
+];
 /// It takes a signature, so it refuses every token alike.
 const SIGNED: &str = "/api/v1/sources/{name}/webhook";
 /// What an operator may change, with or without `/api/v1`. Every other change is an admin's.
@@ -26,7 +35,7 @@ fn paths(rig: &Rig) -> BTreeSet<String> {
     let quoted = Regex::new(r#""(/[^"]*)""#).unwrap();
     let mut paths: BTreeSet<_> = quoted.captures_iter(&router).map(|found| found[1].to_owned()).collect();
     paths.retain(|path| !path.contains("{*"));
-    let documented = rackjoin::api::openapi().paths.paths.into_keys();
+    let documented = rackjoin::api::openapi()["paths"].as_object().unwrap().clone().into_iter().map(|(path, _)| path);
     for known in documented.chain(["/enroll".to_owned()]).chain(OPEN.map(str::to_owned)) {
         assert!(paths.contains(&known), "{known} was not found in the router");
     }
