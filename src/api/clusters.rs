@@ -28,8 +28,10 @@ pub fn routes() -> Routes {
 }
 
 /// Add a cluster
+///
+/// Refused, with a 409 that names the cause, unless its HostedCluster can be read and is on platform None or Agent.
 #[utoipa::path(post, path = "/api/v1/clusters", tag = "clusters", request_body = ClusterSpec,
-    responses((status = 201, description = "Stored; its status tells whether it works", body = ClusterView)))]
+    responses((status = 201, description = "Stored; its status tells whether it is healthy", body = ClusterView)))]
 async fn add_cluster(
     State(service): State<Arc<Service>>,
     Admin(caller): Admin,

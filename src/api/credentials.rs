@@ -6,15 +6,15 @@ use http::StatusCode;
 use utoipa_axum::routes;
 
 use super::Routes;
-use super::extract::{Admin, Body, Key, Viewer};
+use super::extract::{Admin, Body, Key, Operator, Viewer};
 use crate::edge::problem::Reply;
 use crate::model::credential::CredentialSpec;
 use crate::model::page::Page;
 use crate::registry::Service;
-use crate::registry::credentials::{self, CredentialChange, CredentialView};
+use crate::registry::credentials::{self, CredentialChange, CredentialTest, CredentialView, TestCredential};
 
 pub fn routes() -> Routes {
-    Routes::new().routes(routes!(add_credential, list_credentials)).routes(routes!(
+    Routes::new().routes(routes!(test_credential)).routes(routes!(add_credential, list_credentials)).routes(routes!(
         show_credential,
         change_credential,
         remove_credential
@@ -76,4 +76,18 @@ async fn remove_credential(
 ) -> Reply<StatusCode> {
     credentials::remove(&service, &caller, &name).await?;
     Ok(StatusCode::NO_CONTENT)
+}
+
+/// Test a credential
+///
+/// Logs in to one BMC, once. A failure is a 409 that names the cause, and a success lifts a suspension.
+#[utoipa::path(post, path = "/api/v1/credentials/{name}/test", tag = "credentials", params(("name" = String, Path)), request_body = TestCredential,
+    responses((status = 200, description = "The BMC accepted it", body = CredentialTest)))]
+async fn test_credential(
+    State(service): State<Arc<Service>>,
+    Operator(caller): Operator,
+    Key(name): Key,
+    Body(asked): Body<TestCredential>,
+) -> Reply<Json<CredentialTest>> {
+    Ok(Json(credentials::test(&service, &caller, &name, &asked).await?))
 }

@@ -11,8 +11,10 @@ use http::header::CONTENT_TYPE;
 use utoipa_axum::routes;
 
 use super::Routes;
-use super::extract::{Admin, Key, Viewer};
+use super::extract::{Admin, Body, Key, Operator, Viewer};
+use crate::edge::download;
 use crate::edge::problem::Reply;
+use crate::monitoring::bundle::{self, BundleRequest};
 use crate::monitoring::diagnosis::{self, Diagnosis};
 use crate::monitoring::{damage, metrics};
 use crate::registry::Service;
@@ -39,7 +41,11 @@ pub async fn ready(State(service): State<Arc<Service>>) -> (StatusCode, &'static
 }
 
 pub fn routes() -> Routes {
-    Routes::new().routes(routes!(read_metrics)).routes(routes!(diagnose)).routes(routes!(discard_damaged_record))
+    Routes::new()
+        .routes(routes!(read_metrics))
+        .routes(routes!(diagnose))
+        .routes(routes!(make_support_bundle))
+        .routes(routes!(discard_damaged_record))
 }
 
 /// Read the metrics
@@ -56,8 +62,25 @@ async fn read_metrics(State(service): State<Arc<Service>>, Viewer(caller): Viewe
 /// Asks every cluster, and changes nothing. `rackjoin doctor` prints this and reads the `probes`.
 #[utoipa::path(get, path = "/api/v1/diagnosis", tag = "service",
     responses((status = 200, description = "What this replica found", body = Diagnosis)))]
-async fn diagnose(State(service): State<Arc<Service>>, Admin(caller): Admin) -> Reply<Json<Diagnosis>> {
+async fn diagnose(State(service): State<Arc<Service>>, Operator(caller): Operator) -> Reply<Json<Diagnosis>> {
     Ok(Json(diagnosis::diagnose(&service, &caller).await?))
+}
+
+/// Make a support bundle
+///
+/// A host's requests, events and log, a recording of its BMC, the diagnosis and versions, with no secret.
+#[utoipa::path(post, path = "/api/v1/support-bundles", tag = "service", request_body = BundleRequest,
+    responses((status = 200, description = "A zip archive", content_type = "application/zip")))]
+async fn make_support_bundle(
+    State(service): State<Arc<Service>>,
+    Operator(caller): Operator,
+    Body(asked): Body<BundleRequest>,
+) -> Reply<impl IntoResponse> {
+    Ok(download(
+        &bundle::file_name(&asked.hostname),
+        bundle::CONTENT_TYPE,
+        bundle::make(&service, &caller, &asked).await?,
+    ))
 }
 
 /// Discard a damaged record

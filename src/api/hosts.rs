@@ -1,22 +1,28 @@
 use std::sync::Arc;
 
-use axum::Json;
-use axum::extract::State;
+use axum::extract::multipart::MultipartRejection;
+use axum::extract::{DefaultBodyLimit, Multipart, State};
+use axum::response::Response;
+use axum::{Extension, Json};
 use http::StatusCode;
 use serde::Deserialize;
 use utoipa::IntoParams;
 use utoipa_axum::routes;
 
 use super::extract::{Body, Key, Operator, Params, Viewer};
+use super::import_form::ImportForm;
 use super::{Located, Routes, located};
+use crate::edge::intake::Intake;
 use crate::edge::problem::Reply;
+use crate::edge::{UPLOAD_LIMIT, download};
 use crate::enrollment::checks::CheckReport;
 use crate::enrollment::reinstall::{self, Reinstall};
 use crate::enrollment::view::EnrollmentView;
 use crate::hosts::adopt::{self, Adopt};
+use crate::hosts::bulk::HostResults;
 use crate::hosts::edit::{self, HostChange, Replace};
 use crate::hosts::view::HostView;
-use crate::hosts::{self, HostQuery};
+use crate::hosts::{self, HostQuery, export};
 use crate::model::id::Id;
 use crate::model::names::{Hostname, Name};
 use crate::model::page::{Page, page_size};
@@ -25,6 +31,9 @@ use crate::removal::{self, RemovalView, Remove};
 
 pub fn routes() -> Routes {
     Routes::new()
+        .routes(routes!(adopt_file))
+        .layer(DefaultBodyLimit::max(UPLOAD_LIMIT))
+        .routes(routes!(export_hosts))
         .routes(routes!(list_hosts, adopt_host))
         .routes(routes!(show_host, edit_host))
         .routes(routes!(replace_hardware))
@@ -44,7 +53,7 @@ struct ListParams {
     /// Part of the hostname.
     search: Option<String>,
     node_pool: Option<Name>,
-    /// If true, only hosts that are known to lag their pool's version; 409 if one's cluster cannot be read.
+    /// If true, only hosts that are known to lag their pool; 409 if one's cluster cannot be read.
     lagging: Option<bool>,
     /// The `next` of the previous page.
     cursor: Option<Id>,
@@ -81,8 +90,44 @@ async fn adopt_host(
     Ok(located(StatusCode::CREATED, &format!("hosts/{}", view.id), view))
 }
 
+/// Adopt a file's nodes
+///
+/// Each row is adopted on its own, and one that is a host already is left as it is. A row needs only a hostname.
+#[utoipa::path(post, path = "/api/v1/adoptions", tag = "hosts", request_body(content = ImportForm, content_type = "multipart/form-data"),
+    responses((status = 200, description = "What became of each row", body = HostResults)))]
+async fn adopt_file(
+    State(service): State<Arc<Service>>,
+    Operator(caller): Operator,
+    Extension(intake): Extension<Arc<Intake>>,
+    form: Result<Multipart, MultipartRejection>,
+) -> Reply<Json<HostResults>> {
+    let ImportForm { file, options } = ImportForm::read(&intake, form).await?;
+    Ok(Json(adopt::adopt_file(&service, &caller, file.bytes, options).await?))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+struct ExportParams {
+    cluster: Option<Name>,
+    node_pool: Option<Name>,
+}
+
+/// Export the nodes
+///
+/// An inventory file that plans as unchanged, with no secret in it.
+#[utoipa::path(get, path = "/api/v1/hosts.yaml", tag = "hosts", params(ExportParams),
+    responses((status = 200, description = "A list of requests", body = String, content_type = "application/yaml")))]
+async fn export_hosts(
+    State(service): State<Arc<Service>>,
+    Viewer(caller): Viewer,
+    Params(ExportParams { cluster, node_pool }): Params<ExportParams>,
+) -> Reply<Response> {
+    Ok(download("hosts.yaml", export::CONTENT_TYPE, export::yaml(&service, &caller, cluster, node_pool).await?.into()))
+}
+
 /// Show a host
-#[utoipa::path(get, path = "/api/v1/hosts/{id}", tag = "hosts", params(("id" = String, Path)),
+#[utoipa::path(get, path = "/api/v1/hosts/{id}", tag = "hosts", params(("id" = String, Path, description = "Or its hostname")),
     responses((status = 200, description = "The host", body = HostView)))]
 async fn show_host(State(service): State<Arc<Service>>, Viewer(caller): Viewer, Key(id): Key) -> Reply<Json<HostView>> {
     Ok(Json(hosts::show(&service, &caller, &id).await?))

@@ -3,6 +3,7 @@
 mod batches;
 mod clusters;
 mod credentials;
+mod demo;
 mod discoveries;
 mod document;
 mod enrollments;
@@ -12,6 +13,7 @@ mod extract;
 mod health;
 mod hosts;
 mod images;
+mod import_form;
 mod machines;
 mod plans;
 mod reason;
@@ -33,7 +35,7 @@ use utoipa_axum::router::OpenApiRouter;
 
 use crate::access::gate::Gate;
 use crate::edge::problem::Problem;
-use crate::edge::{BODY_LIMIT, WEBHOOK_LIMIT, intake};
+use crate::edge::{BODY_LIMIT, RaiseVersion, WEBHOOK_LIMIT, intake};
 use crate::model::code::Code;
 use crate::registry::Service;
 
@@ -73,8 +75,9 @@ pub fn openapi() -> serde_json::Value {
 /// Anyone may ask for it, so all share one copy.
 static DOCUMENT: LazyLock<String> = LazyLock::new(|| openapi().to_string());
 
-pub fn router(service: Arc<Service>, gate: Arc<Gate>) -> Router {
+pub fn router(service: Arc<Service>, gate: Arc<Gate>, demo: Option<RaiseVersion>) -> Router {
     let guarded = Router::from(guarded_routes())
+        .merge(demo.map(demo::routes).unwrap_or_default())
         .route_layer(middleware::from_fn(reason::hand_to_caller))
         .route(
             "/api/{*unknown}",

@@ -1,28 +1,28 @@
 use std::sync::Arc;
 
-use axum::extract::multipart::{MultipartError, MultipartRejection};
+use axum::extract::multipart::MultipartRejection;
 use axum::extract::{DefaultBodyLimit, Multipart, State};
 use axum::{Extension, Json};
 use http::StatusCode;
 use serde::Deserialize;
-use utoipa::{IntoParams, ToSchema};
+use utoipa::IntoParams;
 use utoipa_axum::routes;
 
 use super::extract::{Body, Key, Operator, Params, Viewer};
+use super::import_form::ImportForm;
 use super::{Located, Routes, located};
 use crate::batches::apply::{self, Apply};
 use crate::batches::plans;
 use crate::batches::spares::{self, FromSpares};
+use crate::batches::update::{self, Update};
 use crate::batches::upgrade::{self, ReinstallPool};
 use crate::batches::view::{BatchView, PlanView, RowView};
+use crate::edge::UPLOAD_LIMIT;
 use crate::edge::intake::Intake;
-use crate::edge::problem::{Problem, Reply};
-use crate::edge::{BODY_LIMIT, UPLOAD_LIMIT, Upload, small_part};
-use crate::inventory::{Defaults, MAX_FILE_BYTES};
+use crate::edge::problem::Reply;
+use crate::hosts::bulk::HostResults;
 use crate::model::batch::Outcome;
-use crate::model::code::Code;
 use crate::model::page::{Page, page_size};
-use crate::model::text::{FieldError, from_json, one_line};
 use crate::registry::Service;
 
 pub fn routes() -> Routes {
@@ -34,59 +34,11 @@ pub fn routes() -> Routes {
         .routes(routes!(show_plan, discard_plan))
         .routes(routes!(list_plan_rows))
         .routes(routes!(apply_plan))
+        .routes(routes!(update_hosts))
 }
 
 fn created_plan(plan: PlanView) -> Located<PlanView> {
     located(StatusCode::CREATED, &format!("plans/{}", plan.id), plan)
-}
-
-#[derive(ToSchema)]
-struct ImportForm {
-    /// CSV, xlsx, JSON or YAML requests, BareMetalHosts or an install-config.
-    #[schema(value_type = String, format = Binary)]
-    file: Upload,
-    /// As JSON: what each host gets unless the file says otherwise.
-    #[schema(required = false)]
-    options: Defaults,
-}
-
-impl ImportForm {
-    async fn read(mut form: Multipart) -> Reply<Self> {
-        let (mut file, mut options) = (None, None);
-        while let Some(part) = form.next_field().await.map_err(unreadable)? {
-            let (field, name) = (one_line(part.name().unwrap_or_default(), 80), part.file_name().map(str::to_owned));
-            match field.as_str() {
-                "file" if file.is_none() => {
-                    file =
-                        Some(Upload { name: name.unwrap_or_default(), bytes: part.bytes().await.map_err(unreadable)? });
-                }
-                "options" if options.is_none() => {
-                    let bytes = small_part(part, &mut { BODY_LIMIT }).await.map_err(unreadable)?;
-                    let too_large = || FieldError::new("options", format!("give at most {BODY_LIMIT} bytes"));
-                    options = Some(read_options(&bytes.ok_or_else(too_large)?)?);
-                }
-                _ => return Err(FieldError::new(field, "the form takes one `file` and at most one `options`").into()),
-            }
-        }
-        let file = file.ok_or_else(|| FieldError::new("file", "this field is required"))?;
-        Ok(Self { file, options: options.unwrap_or_default() })
-    }
-}
-
-fn read_options(bytes: &[u8]) -> Result<Defaults, FieldError> {
-    let object: serde_json::Map<_, _> =
-        serde_json::from_slice(bytes).map_err(|_| FieldError::new("options", "give a JSON object"))?;
-    from_json(object.into()).map_err(|error| FieldError::new(format!("options.{}", error.field), error.message))
-}
-
-fn unreadable(error: MultipartError) -> Box<Problem> {
-    match error.status() {
-        status @ StatusCode::PAYLOAD_TOO_LARGE => {
-            let detail = format!("the file is over the limit of {} MiB", MAX_FILE_BYTES >> 20);
-            Problem::new(status, Code::BodyTooLarge, detail).hint("Split it.")
-        }
-        _ => Problem::new(StatusCode::BAD_REQUEST, Code::UnreadableBody, error.body_text()),
-    }
 }
 
 /// Plan to enroll a file's hosts
@@ -101,13 +53,8 @@ async fn plan_import(
     Extension(intake): Extension<Arc<Intake>>,
     form: Result<Multipart, MultipartRejection>,
 ) -> Reply<Located<PlanView>> {
-    let form = form.map_err(|_| {
-        Problem::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, Code::NotAForm, "the body must be multipart/form-data")
-            .hint("With curl: -F file=@rack.csv")
-    })?;
-    let turn = intake.upload_turn().await;
-    let ImportForm { file, options } = ImportForm::read(form).await?;
-    Ok(created_plan(plans::import(&service, &caller, &file.name, turn.tie(file.bytes), options).await?))
+    let ImportForm { file, options } = ImportForm::read(&intake, form).await?;
+    Ok(created_plan(plans::import(&service, &caller, &file.name, file.bytes, options).await?))
 }
 
 /// Plan to enroll spares
@@ -125,7 +72,7 @@ async fn plan_spares(
 
 /// Plan to reinstall a pool
 ///
-/// Changes no machine. Applying the plan upgrades the pool's nodes one at a time.
+/// Changes no machine. Applying the plan upgrades the nodes that lag, `max_unavailable` at a time.
 #[utoipa::path(post, path = "/api/v1/plans/reinstall", tag = "batches", request_body = ReinstallPool,
     responses((status = 201, description = "Being checked", body = PlanView)))]
 async fn plan_reinstall(
@@ -196,4 +143,18 @@ async fn apply_plan(
 ) -> Reply<Located<BatchView>> {
     let batch = apply::apply(&service, &caller, &id, &order).await?;
     Ok(located(StatusCode::CREATED, &format!("batches/{}", batch.id), batch))
+}
+
+/// Update a plan's enrolled hosts
+///
+/// Applies each difference that needs no reinstall. It erases, restarts and enrolls nothing.
+#[utoipa::path(post, path = "/api/v1/plans/{id}/update", tag = "batches", params(("id" = String, Path)), request_body = Update,
+    responses((status = 200, description = "What became of each host that differed", body = HostResults)))]
+async fn update_hosts(
+    State(service): State<Arc<Service>>,
+    Operator(caller): Operator,
+    Key(id): Key,
+    Body(asked): Body<Update>,
+) -> Reply<Json<HostResults>> {
+    Ok(Json(update::update(&service, &caller, &id, &asked).await?))
 }

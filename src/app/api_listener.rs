@@ -56,6 +56,9 @@ impl Api {
             openapi: api::openapi,
         };
         let ahead_of_workers = from_fn(|request: Request, next: Next| store::for_a_caller(next.run(request)));
-        api::router(service, gate).merge(web::router(site)).layer(ahead_of_workers).layer(axum::Extension(intake))
+        api::router(service, gate, self.demo.as_ref().map(|demo| demo.raise_version.clone()))
+            .merge(web::router(site))
+            .layer(ahead_of_workers)
+            .layer(axum::Extension(intake))
     }
 }

@@ -11,6 +11,7 @@ mod sign_on;
 pub mod storage;
 pub mod upgrade;
 
+use std::collections::HashSet;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
@@ -40,6 +41,8 @@ use crate::store::CommitHook;
 #[derive(Clone)]
 pub struct Timing {
     pub patience: Patience,
+    /// The BMCs that need no patience.
+    pub simulated_bmcs: HashSet<SocketAddr>,
     pub first_retry: Duration,
     pub installer_silence: jiff::SignedDuration,
     pub lease: Duration,
@@ -51,6 +54,7 @@ impl Default for Timing {
     fn default() -> Self {
         Self {
             patience: Patience::default(),
+            simulated_bmcs: HashSet::new(),
             first_retry: Duration::from_secs(1),
             // Four of a live system's beats. A real restart takes longer.
             installer_silence: jiff::SignedDuration::from_secs(45),
@@ -95,7 +99,7 @@ impl App {
             store,
             clusters: Default::default(),
             library,
-            bmcs: Bmcs::new(profiles, policy, timing.patience),
+            bmcs: Bmcs::new(profiles, policy, timing.patience).with_simulated(timing.simulated_bmcs),
             logins: Default::default(),
             outbound,
             authority,

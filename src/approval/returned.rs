@@ -57,7 +57,7 @@ pub async fn keep_out(
 fn banning<'a>(node: &NodeFacts, host: Option<&Host>, removals: impl Iterator<Item = &'a Removal>) -> Option<usize> {
     let shown = node.system_uuid.as_deref().and_then(uuid_key);
     let fits = |known: &Option<String>| known.as_ref().zip(shown.as_ref()).is_none_or(|(known, shown)| known == shown);
-    if host.is_some_and(|host| host.was_installed && fits(&host.node_uuid)) {
+    if node.has_machine || host.is_some_and(|host| host.was_installed && fits(&host.node_uuid)) {
         return None;
     }
     let (index, latest) = removals

@@ -38,8 +38,12 @@ pub async fn review(
         supervisor.wake(&joining.id);
     }
     let is_kept_out = returned::keep_out(service, &cluster, node, owner.as_ref().map(|it| &*it.host)).await?;
-    let mut held = Vec::new();
-    for csr in csrs.iter().filter(|csr| csr.status == CsrStatus::Pending) {
+    let (mut held, mut pending) =
+        (Vec::new(), Vec::from_iter(csrs.iter().filter(|csr| csr.status == CsrStatus::Pending)));
+    if !pending.is_empty() && is_for_others(&cluster, node, owner.is_some()).await {
+        pending.clear();
+    }
+    for csr in pending {
         match retry_on_conflict(|| decide(service, &cluster, csr, &csrs)).await? {
             Verdict::Approve => {
                 cluster.api.approve(csr, &format!("{node} is a host that rackjoin knows")).await?;
@@ -59,6 +63,13 @@ pub async fn review(
     }
     show_held(service, &cluster.spec.name, node, &held, enrollment).await?;
     Ok(held.len() + usize::from(is_kept_out))
+}
+
+/// Whether HyperShift's own approvers see to that name. A Node that Agent installs shows its Machine only once both its
+/// CSRs are approved, so there every name that is no host's is theirs.
+async fn is_for_others(cluster: &Registered, node: &str, is_host: bool) -> bool {
+    cluster.api.mirror().node(node).is_some_and(|node| node.has_machine)
+        || !is_host && cluster.api.describe().await.is_ok_and(|facts| facts.is_agent)
 }
 
 /// The host that has a name, and its latest enrollment.

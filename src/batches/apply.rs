@@ -29,12 +29,18 @@ pub struct Apply {
     /// Go ahead without the rows that conflict or failed a check.
     #[serde(default)]
     pub skip_problems: bool,
-    /// 20 unless given; always 1 for reinstalls.
+    /// 20 unless given. Not for reinstalls.
     #[serde(default)]
     pub max_in_flight: Option<u32>,
-    /// 3 unless given; always 1 for reinstalls. A rehearsal goes on to its end unless this is given.
+    /// 3 unless given, or 1 for reinstalls. A rehearsal goes on to its end unless this is given.
     #[serde(default)]
     pub max_failures: Option<u32>,
+    /// For reinstalls: how many nodes of a pool may be down, for any reason. 1 unless given.
+    #[serde(default)]
+    pub max_unavailable: Option<u32>,
+    /// Pause once, when this many hosts have been started and have ended.
+    #[serde(default)]
+    pub pause_after: Option<u32>,
     /// Rehearse each host and write nothing. The plan can be applied afterwards.
     #[serde(default)]
     pub rehearse: bool,
@@ -55,7 +61,8 @@ async fn create(service: &Service, caller: &Caller, plan: &str, order: &Apply) -
     }
     may_apply(&plan, &plans::count(service, &plan).await?, order)?;
     let mut batch = Stored::new(draft(&plan, order, caller));
-    PaceChange { max_in_flight: order.max_in_flight, max_failures: order.max_failures }.apply_to(&mut batch)?;
+    let Apply { max_in_flight, max_failures, max_unavailable, pause_after, .. } = *order;
+    PaceChange { max_in_flight, max_failures, max_unavailable, pause_after }.apply_to(&mut batch)?;
     let wanted = Outcome::erasing(plan.kind);
     if let Some(hostname) = store.overtaken_in_plan(&plan.id, wanted).await? {
         // A twin of this call may be what overtook it.
@@ -105,7 +112,7 @@ async fn earlier_batch(service: &Service, plan: &Plan, order: &Apply) -> Result<
     }
 }
 
-fn may_apply(plan: &Plan, counts: &PlanCounts, order: &Apply) -> Result<(), Refusal> {
+pub(super) fn require_checked(plan: &Plan, counts: &PlanCounts, skip_problems: bool) -> Result<(), Refusal> {
     if plan.state == PlanState::Checking {
         return Err(Refusal::conflict(
             Code::PlanNotReady,
@@ -113,10 +120,15 @@ fn may_apply(plan: &Plan, counts: &PlanCounts, order: &Apply) -> Result<(), Refu
             "Wait until it is ready.",
         ));
     }
-    if counts.problems() > 0 && !order.skip_problems {
+    if counts.problems() > 0 && !skip_problems {
         let hint = "Correct them and plan again, or leave those hosts out with `skip_problems`.";
         return Err(Refusal::conflict(Code::PlanHasProblems, format!("the plan has {}", counts.summary()), hint));
     }
+    Ok(())
+}
+
+fn may_apply(plan: &Plan, counts: &PlanCounts, order: &Apply) -> Result<(), Refusal> {
+    require_checked(plan, counts, order.skip_problems)?;
     match counts.to_erase() {
         0 => Err(Refusal::conflict(Code::NothingToDo, "the plan would change no host", "Read the plan's rows.")),
         hosts if hosts != order.confirm => {
@@ -142,6 +154,8 @@ fn draft(plan: &Plan, order: &Apply, caller: &Caller) -> Batch {
         mode: Mode::Running,
         max_in_flight,
         max_failures,
+        pause_after: None,
+        started: 0,
         excused_until: 0,
         created_at: Timestamp::now(),
         created_by: caller.name().to_owned(),

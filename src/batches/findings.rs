@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use super::upgrade;
 use crate::access::refusal::Refusal;
 use crate::enrollment::{Enrollment, Origin, checks, intake};
+use crate::hosts::drift::Drift;
 use crate::hosts::machine_lookup::resolve_machine;
 use crate::hosts::{Host, node_named, validation};
 use crate::model::batch::{Finding, Outcome, Plan, PlanRow};
@@ -29,10 +30,34 @@ pub(super) async fn for_row(service: &Service, plan: &Plan, row: &mut PlanRow) -
     match &row.host {
         Some(host) => upgrade::finding(service, plan, host, &mut row.request).await,
         None => match resolve_machine(&service.store, &plan.scope, &mut row.request).await {
-            Ok(()) => for_enrollment(service, plan, &row.request).await,
+            Ok(()) => with_differences(service, &row.request, for_enrollment(service, plan, &row.request).await?).await,
             Err(refusal) => refused(refusal),
         },
     }
+}
+
+async fn with_differences(
+    service: &Service,
+    row: &EnrollmentRequest,
+    mut finding: Finding,
+) -> Result<Finding, StoreError> {
+    let host = match finding.outcome {
+        Outcome::AlreadyEnrolled => service.store.host_named(&row.cluster, &row.hostname).await?,
+        _ => None,
+    };
+    let Some(host) = host.filter(|host| host.admitted) else { return Ok(finding) };
+    let compared = async {
+        let mut drift = Drift::read(service, host, row).await?;
+        let doubt = drift.node_error.as_ref().map(|error| format!("its Node was not compared: {}", error.message));
+        finding.warnings.extend(doubt);
+        finding.differences = drift.differences.clone();
+        if finding.would_update() { drift.check(service).await } else { Ok(()) }
+    };
+    match compared.await {
+        Err(Refusal::Store(error)) => return Err(error),
+        outcome => finding.warnings.extend(outcome.err().map(|refusal| format!("it cannot be updated: {refusal}"))),
+    }
+    Ok(finding)
 }
 
 /// A pool is unsettled after every change, which is just when plans are made. The time counts from the plan's start, so
@@ -73,7 +98,7 @@ async fn for_enrollment(service: &Service, plan: &Plan, request: &EnrollmentRequ
         // A wrong serial or login in the file is worth knowing about, whoever has the name.
         Some(_) if finding.outcome == Outcome::Failed => {}
         Some(holder) if holder.identity.is_some() && holder.identity == finding.identity => {
-            (finding.outcome, finding.error) = (Outcome::AlreadyEnrolled, None);
+            (finding.outcome, finding.error, finding.warnings) = (Outcome::AlreadyEnrolled, None, Vec::new());
         }
         Some(_) => (finding.outcome, finding.error) = (Outcome::Conflict, Some(name_in_use(request))),
         None if host.is_some_and(|host| host.admitted) => {
@@ -100,7 +125,7 @@ impl Holder {
             (None, known) => known.as_ref().is_none_or(|known| same_serial(known, serial)),
         };
         let has_identity = |identity: &String| self.identity.as_ref() == Some(identity);
-        request.bmc.as_ref().map(|bmc| &bmc.address) == self.bmc_address.as_ref()
+        request.bmc.as_ref().is_none_or(|bmc| Some(&bmc.address) == self.bmc_address.as_ref())
             && request.serial.as_ref().is_none_or(has_serial)
             && request.identity.as_ref().is_none_or(has_identity)
     }
@@ -166,6 +191,7 @@ pub(super) async fn examine(service: &Service, draft: Enrollment, if_sound: Outc
         node_pool: report.node_pool,
         forecast: report.forecast,
         error: report.error,
+        ..Finding::default()
     }
 }
 

@@ -2,11 +2,13 @@
 //! turns it into a batch, and `enrollment::admission` lets the batch's hosts start.
 
 pub mod apply;
+mod estimate;
 mod findings;
 pub mod plans;
 pub mod results;
 pub mod spares;
 mod survey;
+pub mod update;
 pub mod upgrade;
 mod upkeep;
 pub mod view;
@@ -23,8 +25,10 @@ use crate::access::{Caller, lookup};
 use crate::enrollment::EnrollmentFilter;
 use crate::model::batch::{Batch, Kind, Mode, Queue};
 use crate::model::code::Code;
+use crate::model::field_change::FieldChange;
 use crate::model::id::Id;
 use crate::model::page::Page;
+use crate::model::state::State;
 use crate::model::text::FieldError;
 use crate::model::token::Role;
 use crate::registry::Service;
@@ -35,30 +39,60 @@ pub async fn run(service: &Arc<Service>) {
     tokio::join!(survey::run(service), upkeep::run(service));
 }
 
-/// What is left out stays as it is. A batch of reinstalls takes only 1 for each.
+/// What is left out stays as it is.
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct PaceChange {
-    /// How many of its hosts may be in flight at once.
+    /// How many of its hosts may be in flight at once. Not for reinstalls.
     #[schema(minimum = 1, maximum = 25000)]
     pub max_in_flight: Option<u32>,
     /// It pauses when this many hosts have failed since it was started or resumed.
     #[schema(minimum = 1, maximum = 25000)]
     pub max_failures: Option<u32>,
+    /// For reinstalls: how many nodes of a pool may be down, for any reason.
+    #[schema(minimum = 1, maximum = 25000)]
+    pub max_unavailable: Option<u32>,
+    /// It pauses once, when it has started this many hosts in all and they have ended.
+    #[schema(minimum = 1, maximum = 25000)]
+    pub pause_after: Option<u32>,
 }
 
 impl PaceChange {
     fn apply_to(&self, batch: &mut Batch) -> Result<(), Refusal> {
-        let (most, advice) = match batch.kind {
-            Kind::Enroll | Kind::Rehearse => (plans::MAX_ROWS, format!("give 1 to {}", plans::MAX_ROWS)),
-            Kind::Reinstall => (1, "reinstalls run one at a time and pause at the first failure".to_owned()),
-        };
-        let given = [("max_in_flight", self.max_in_flight), ("max_failures", self.max_failures)];
-        let wrong = given.into_iter().filter(|(_, value)| value.is_some_and(|value| !(1..=most).contains(&value)));
-        Refusal::unless_empty(wrong.map(|(field, _)| FieldError::new(field, advice.as_str())).collect())?;
-        batch.max_in_flight = self.max_in_flight.unwrap_or(batch.max_in_flight);
-        batch.max_failures = self.max_failures.unwrap_or(batch.max_failures);
+        let Self { max_in_flight, max_failures, max_unavailable, pause_after } = *self;
+        let given = [
+            ("max_in_flight", max_in_flight),
+            ("max_failures", max_failures),
+            ("max_unavailable", max_unavailable),
+            ("pause_after", pause_after),
+        ];
+        let wrong = given.into_iter().filter(|(_, value)| value.is_some_and(|it| !(1..=plans::MAX_ROWS).contains(&it)));
+        let mut problems =
+            Vec::from_iter(wrong.map(|(field, _)| FieldError::new(field, format!("give 1 to {}", plans::MAX_ROWS))));
+        match batch.kind {
+            Kind::Reinstall if max_in_flight > Some(1) => {
+                problems.push(FieldError::new("max_in_flight", "reinstalls go by `max_unavailable`"));
+            }
+            Kind::Enroll | Kind::Rehearse if max_unavailable.is_some() => {
+                problems.push(FieldError::new("max_unavailable", "this is only for reinstalls; use `max_in_flight`"));
+            }
+            _ => {}
+        }
+        Refusal::unless_empty(problems)?;
+        batch.max_in_flight = max_unavailable.or(max_in_flight).unwrap_or(batch.max_in_flight);
+        batch.max_failures = max_failures.unwrap_or(batch.max_failures);
+        batch.pause_after = pause_after.or(batch.pause_after);
         Ok(())
+    }
+
+    fn of(batch: &Batch) -> Self {
+        let (at_once, is_upgrade) = (Some(batch.max_in_flight), batch.kind == Kind::Reinstall);
+        Self {
+            max_in_flight: at_once.filter(|_| !is_upgrade),
+            max_failures: Some(batch.max_failures),
+            max_unavailable: at_once.filter(|_| is_upgrade),
+            pause_after: batch.pause_after,
+        }
     }
 }
 
@@ -96,7 +130,7 @@ pub async fn pause(service: &Service, caller: &Caller, id: &str) -> Result<Batch
     retry_on_conflict(|| carry_out(service, caller, id, Command::Pause)).await
 }
 
-/// The failures so far no longer count.
+/// The failures so far no longer count, nor does a `pause_after` that has been reached.
 pub async fn resume(service: &Service, caller: &Caller, id: &str) -> Result<BatchView, Refusal> {
     retry_on_conflict(|| carry_out(service, caller, id, Command::Resume)).await
 }
@@ -113,12 +147,11 @@ pub async fn change(service: &Service, caller: &Caller, id: &str, limits: &PaceC
 async fn carry_out(service: &Service, caller: &Caller, id: &str, command: Command<'_>) -> Result<BatchView, Refusal> {
     caller.require(Role::Operator)?;
     let mut batch = find(service, caller, id).await?;
-    let before = describe(service, &batch).await?;
+    let (before, pace) = (describe(service, &batch).await?, PaceChange::of(&batch));
     let (kind, what) = match (command, before.state) {
         (Command::Change(limits), _) => {
             limits.apply_to(&mut batch)?;
-            let Batch { max_in_flight, max_failures, .. } = batch.record;
-            ("batch.changed", format!("{max_in_flight} in flight, pausing after {max_failures} failures"))
+            ("batch.changed", "changed its limits".to_owned())
         }
         (Command::Pause, BatchState::Running) => {
             let reason = format!("paused by {}", caller.name());
@@ -130,6 +163,9 @@ async fn carry_out(service: &Service, caller: &Caller, id: &str, command: Comman
             let latest = service.store.batch_failures(&batch.id, batch.excused_until, 1).await?.pop();
             batch.excused_until = latest.map_or(batch.excused_until, |(_, at)| at);
             batch.mode = Mode::Running;
+            if service.store.has_reached_its_pause(&batch).await? {
+                batch.pause_after = None;
+            }
             ("batch.resumed", "resumed".to_owned())
         }
         (Command::Cancel, BatchState::Running | BatchState::Paused | BatchState::Cancelling) => {
@@ -144,7 +180,7 @@ async fn carry_out(service: &Service, caller: &Caller, id: &str, command: Comman
             return Err(Refusal::conflict(Code::BatchOver, format!("the batch is {}", state.as_str()), hint));
         }
     };
-    let event = batch.event(kind, &what).by(caller);
+    let event = batch.event(kind, &what).by(caller).with_changes(FieldChange::between(&pace, &PaceChange::of(&batch)));
     service.store.begin().put(&mut batch).event(event).finish().await?;
     Ok(BatchView::new(&batch, before.counts))
 }
@@ -162,6 +198,9 @@ async fn describe(service: &Service, batch: &Batch) -> Result<BatchView, StoreEr
         let mut next = service.store.queued(&Queue::Retried(batch.id.clone()), 1).await?;
         next.extend(service.store.queued(&Queue::Batch(batch.id.clone()), 1).await?);
         view.delayed_by = next.into_iter().next().and_then(|next| next.delay.clone()).map(|delay| delay.failure);
+    }
+    if view.kind != Kind::Rehearse && matches!(view.state, BatchState::Running | BatchState::Paused) {
+        view.seconds_left = estimate::seconds_left(&service.store, batch, view.count(State::Queued)).await?;
     }
     Ok(view)
 }

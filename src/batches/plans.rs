@@ -5,15 +5,15 @@ use std::collections::BTreeSet;
 use bytes::Bytes;
 use jiff::{SignedDuration, Timestamp};
 
+use super::estimate;
 use super::view::{PlanCounts, PlanView, RowView};
 use crate::access::Caller;
 use crate::access::refusal::Refusal;
-use crate::inventory::{self, Defaults, Problem, Problems};
+use crate::hosts::file;
+use crate::inventory::Defaults;
 use crate::model::batch::{Finding, Kind, Outcome, Plan, PlanRow, PlanState};
-use crate::model::cluster::ClusterSpec;
 use crate::model::event::Event;
 use crate::model::id::Id;
-use crate::model::names::Name;
 use crate::model::page::Page;
 use crate::model::request::EnrollmentRequest;
 use crate::model::seq::Seq;
@@ -32,30 +32,14 @@ pub async fn import(
     caller: &Caller,
     file_name: &str,
     bytes: Bytes,
-    mut defaults: Defaults,
+    defaults: Defaults,
 ) -> Result<PlanView, Refusal> {
     caller.require(Role::Operator)?;
-    if defaults.cluster.is_none() {
-        defaults.cluster = only_cluster(service, caller).await?;
-    }
-    let parsed = tokio::task::spawn_blocking(move || inventory::parse(&bytes, &defaults)).await;
-    let parsed = parsed.map_err(|_| FieldError::new("file", "it could not be read"))?.map_err(refusal)?;
+    let parsed = file::read(service, caller, bytes, defaults).await?;
     let mut plan = draft(Kind::Enroll, file_name, caller, service.store.seq().await?);
     plan.notes = parsed.notes;
     let rows = parsed.entries.into_iter().map(|entry| (entry.place, entry.request, None));
     submit(service, caller, plan, rows.collect()).await
-}
-
-pub(super) async fn only_cluster(service: &Service, caller: &Caller) -> Result<Option<Name>, StoreError> {
-    let mut clusters = service.store.all::<ClusterSpec>().await?;
-    clusters.retain(|cluster| caller.sees(&cluster.name));
-    Ok(clusters.pop().filter(|_| clusters.is_empty()).map(|only| only.record.name))
-}
-
-fn refusal(Problems { problems, omitted }: Problems) -> Refusal {
-    let error = |problem: Problem| FieldError::new(problem.location().unwrap_or("file".to_owned()), problem.message);
-    let rest = (omitted > 0).then(|| FieldError::new("file", format!("{omitted} more problems")));
-    Refusal::Invalid(problems.into_iter().map(error).chain(rest).collect())
 }
 
 pub(super) fn draft(kind: Kind, title: &str, caller: &Caller, asked: Seq) -> Plan {
@@ -114,8 +98,8 @@ pub(super) async fn submit(
 
 pub async fn show(service: &Service, caller: &Caller, id: &str) -> Result<PlanView, Refusal> {
     let plan = find(service, caller, id).await?.record;
-    let counts = count(service, &plan).await?;
-    Ok(PlanView::new(plan, counts))
+    let (counts, each) = (count(service, &plan).await?, estimate::time_per_host(&service.store, &plan.clusters).await?);
+    Ok(PlanView { seconds_per_host: each.map(estimate::seconds), ..PlanView::new(plan, counts) })
 }
 
 /// In the file's order, from the row after number `cursor`.

@@ -16,7 +16,7 @@ use crate::cluster::Mirror;
 use crate::enrollment::Enrollment;
 use crate::hardware::view::{MachineState, MachineView};
 use crate::hardware::{self, MachineQuery};
-use crate::hosts::{HostFilter, validation};
+use crate::hosts::{HostFilter, file, validation};
 use crate::ignition;
 use crate::model::address_range::AddressRange;
 use crate::model::batch::Kind;
@@ -110,7 +110,7 @@ async fn template(service: &Service, caller: &Caller, asked: &FromSpares) -> Res
         return Err(FieldError::new("settings", format!("give at most {MAX_SETTINGS_BYTES} bytes")).into());
     }
     if !fields.contains_key("cluster") {
-        fields.extend(plans::only_cluster(service, caller).await?.map(|name| ("cluster".to_owned(), json!(name))));
+        fields.extend(file::only_cluster(service, caller).await?.map(|name| ("cluster".to_owned(), json!(name))));
     }
     fields.insert("hostname".to_owned(), json!("unnamed"));
     let request: EnrollmentRequest = from_json(fields.into()).map_err(in_settings)?;

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::model::batch::{Batch, Finding, Kind, Mode, Outcome, Plan, PlanRow, PlanState};
+use crate::model::batch::{Batch, Difference, Finding, Kind, Mode, Outcome, Plan, PlanRow, PlanState, Upgrade};
 use crate::model::bmc_address::BmcAddress;
 use crate::model::disk::DiskHints;
 use crate::model::failure::Failure;
@@ -24,6 +24,8 @@ pub struct PlanView {
     pub clusters: Vec<Name>,
     pub state: PlanState,
     pub counts: PlanCounts,
+    /// How long the latest hosts of its clusters took, from the queue to Ready.
+    pub seconds_per_host: Option<u64>,
     /// What was skipped or ignored in the file.
     pub notes: Vec<String>,
     /// The batch that it became.
@@ -39,7 +41,21 @@ impl PlanView {
     pub(super) fn new(plan: Plan, counts: PlanCounts) -> Self {
         let Plan { id, kind, title, clusters, state, notes, batch, created_at, created_by, expires_at, .. } = plan;
         let rehearsal = plan.rehearsal;
-        Self { id, kind, title, clusters, state, counts, notes, batch, rehearsal, created_at, created_by, expires_at }
+        Self {
+            id,
+            kind,
+            title,
+            clusters,
+            state,
+            counts,
+            seconds_per_host: None,
+            notes,
+            batch,
+            rehearsal,
+            created_at,
+            created_by,
+            expires_at,
+        }
     }
 }
 
@@ -53,11 +69,18 @@ pub struct PlanCounts {
     pub up_to_date: u32,
     pub conflict: u32,
     pub failed: u32,
+    /// Those of `already_enrolled` that differ from their rows in something that an update applies.
+    #[serde(default)]
+    pub would_update: u32,
+    /// Those of `already_enrolled` that differ in something that only a reinstall applies.
+    #[serde(default)]
+    pub needs_reinstall: u32,
 }
 
 impl PlanCounts {
     pub(super) fn new(by_name: &HashMap<String, i64>) -> Self {
-        let count = |outcome: Outcome| by_name.get(outcome.as_str()).map_or(0, |count| *count as u32);
+        let named = |name: &str| by_name.get(name).map_or(0, |count| *count as u32);
+        let count = |outcome: Outcome| named(outcome.as_str());
         Self {
             pending: count(Outcome::Pending),
             would_enroll: count(Outcome::WouldEnroll),
@@ -66,6 +89,8 @@ impl PlanCounts {
             up_to_date: count(Outcome::UpToDate),
             conflict: count(Outcome::Conflict),
             failed: count(Outcome::Failed),
+            would_update: named("would_update"),
+            needs_reinstall: named("needs_reinstall"),
         }
     }
 
@@ -83,15 +108,27 @@ impl PlanCounts {
 
     /// "10 would enroll, 2 in conflict".
     pub fn summary(&self) -> String {
+        let differing =
+            tally([(self.would_update.into(), "to update"), (self.needs_reinstall.into(), "in need of a reinstall")]);
+        let enrolled = format!("already enrolled ({differing})");
         tally([
             (self.would_enroll.into(), "would enroll"),
             (self.would_reinstall.into(), "would reinstall"),
-            (self.already_enrolled.into(), "already enrolled"),
+            (self.already_enrolled.into(), enrolled.trim_end_matches(" ()")),
             (self.up_to_date.into(), "up to date"),
             (self.conflict.into(), "in conflict"),
             (self.failed.into(), "failed a check"),
             (self.pending.into(), "still to check"),
         ])
+    }
+}
+
+/// "about 2 h 10 min".
+pub fn roughly(seconds: u64) -> String {
+    match seconds.div_ceil(60) {
+        _ if seconds < 90 => format!("about {seconds} s"),
+        minutes @ ..60 => format!("about {minutes} min"),
+        minutes => format!("about {} h {} min", minutes / 60, minutes % 60),
     }
 }
 
@@ -121,12 +158,18 @@ pub struct RowView {
     pub forecast: Forecast,
     pub error: Option<Failure>,
     pub warnings: Vec<String>,
+    /// For a node that would be reinstalled.
+    pub upgrade: Option<Upgrade>,
+    /// For a host that is already enrolled.
+    #[serde(default)]
+    pub differences: Vec<Difference>,
 }
 
 impl RowView {
     pub(super) fn new(row: PlanRow) -> Self {
         let PlanRow { number, place, request, finding, .. } = row;
-        let Finding { outcome, machine, identity, node_pool, forecast, error, warnings } = finding;
+        let Finding { outcome, machine, identity, node_pool, forecast, error, warnings, upgrade, differences } =
+            finding;
         Self {
             number,
             place,
@@ -141,6 +184,8 @@ impl RowView {
             forecast,
             error,
             warnings,
+            upgrade,
+            differences,
         }
     }
 
@@ -186,6 +231,12 @@ pub struct BatchView {
     pub delayed_by: Option<Failure>,
     pub max_in_flight: u32,
     pub max_failures: u32,
+    /// Only for reinstalls, where `max_in_flight` is the same.
+    pub max_unavailable: Option<u32>,
+    /// Null once it has been resumed from that pause.
+    pub pause_after: Option<u32>,
+    /// An estimate, from how long the latest hosts of its clusters took. It leaves out pauses and waits.
+    pub seconds_left: Option<u64>,
     pub total: i64,
     /// The number of its enrollments in each state.
     #[schema(value_type = BTreeMap<String, i64>)]
@@ -215,6 +266,9 @@ impl BatchView {
             delayed_by: None,
             max_in_flight: batch.max_in_flight,
             max_failures: batch.max_failures,
+            max_unavailable: (batch.kind == Kind::Reinstall).then_some(batch.max_in_flight),
+            pause_after: batch.pause_after,
+            seconds_left: None,
             total: counts.values().sum(),
             counts,
             created_at: batch.created_at,
@@ -225,6 +279,16 @@ impl BatchView {
 
     pub fn count(&self, state: State) -> i64 {
         self.counts.get(&state).copied().unwrap_or_default()
+    }
+
+    /// "at most 3 nodes down; pauses when 1 failed".
+    pub fn limits(&self) -> String {
+        let at_once = match self.max_unavailable {
+            Some(nodes) => format!("at most {nodes} of a pool's nodes down"),
+            None => format!("{} in flight", self.max_in_flight),
+        };
+        let canary = self.pause_after.map(|hosts| format!(", and after the first {hosts}")).unwrap_or_default();
+        format!("{at_once}; pauses when {} failed{canary}", self.max_failures)
     }
 
     /// The hosts that have started and not ended.

@@ -68,6 +68,9 @@ pub struct Settings {
     /// Where nodes' addresses may lie [default: the HostedCluster's machineNetwork]
     #[arg(long, value_name = "CIDR", value_delimiter = ',', value_parser = parse_network)]
     node_networks: Vec<IpNet>,
+    /// The pool for a host that names none, where several fit; "" clears it
+    #[arg(long, value_name = "NAME")]
+    default_pool: Option<String>,
     /// The default image, by file name or SHA-256; "" clears it
     #[arg(long)]
     image: Option<String>,
@@ -105,6 +108,7 @@ impl Settings {
         Ok(client::patch([
             ("hypershift", Some(hypershift)),
             ("node_networks", (!self.node_networks.is_empty()).then(|| json!(self.node_networks))),
+            ("default_pool", self.default_pool.map(or_cleared)),
             ("image", self.image.map(or_cleared)),
             ("pool_images", Some(pool_images.collect())),
             ("iso", self.iso.map(or_cleared)),
@@ -133,7 +137,7 @@ pub async fn run(client: &Client, command: Command, json: bool) -> anyhow::Resul
     show(client, cluster, facts, json).await?;
     if is_new && !is_usable {
         output::remark(format!(
-            "\nIt was added all the same; correct its settings with `rackjoin cluster change {name}`."
+            "\nIt was added, and takes hosts once that is mended; see `rackjoin cluster show {name}`."
         ));
     }
     Ok(())
@@ -172,6 +176,7 @@ async fn show(client: &Client, cluster: ClusterView, facts: ClusterFacts, json: 
         ("Health", Some(if facts.problem.is_none() { "ok" } else { "not usable" }.to_owned())),
         ("Node networks", Some(joined(networks))),
         ("Static subnets", Some(joined(spec.subnets.iter().map(|subnet| subnet.cidr)))),
+        ("Default pool", spec.default_pool.map(|pool| pool.to_string())),
         ("Image", spec.image),
         ("ISO", spec.iso.map(|iso| iso.to_string())),
         ("Pool images", Some(joined(spec.pool_images.iter().map(|(pool, image)| format!("{pool}={image}"))))),
@@ -181,7 +186,10 @@ async fn show(client: &Client, cluster: ClusterView, facts: ClusterFacts, json: 
     }
     if !facts.pools.is_empty() {
         let rows = facts.pools.into_iter().map(|pool| {
-            let health = pool.problem.map_or("ok".to_owned(), |problem| problem.message);
+            let health = match pool.has_machines {
+                true => "left to HyperShift, which installs its nodes".to_owned(),
+                false => pool.problem.map_or("ok".to_owned(), |problem| problem.message),
+            };
             vec![pool.name.to_string(), pool.architecture.to_string(), pool.version.unwrap_or_default(), health]
         });
         output::print("")?;

@@ -4,12 +4,13 @@ use ipnet::IpNet;
 
 use super::client::Client;
 use super::{input, output};
+use crate::model::bmc_address::BmcAddress;
 use crate::model::credential::CredentialSpec;
 use crate::model::names::Name;
 use crate::model::network::parse_network;
 use crate::model::page::Page;
 use crate::model::text::joined;
-use crate::registry::credentials::{CredentialChange, CredentialView};
+use crate::registry::credentials::{CredentialChange, CredentialTest, CredentialView, TestCredential, widens};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -24,7 +25,8 @@ pub enum Command {
         #[arg(long, required = true, value_name = "CIDR", value_delimiter = ',', value_parser = parse_network)]
         networks: Vec<IpNet>,
     },
-    /// Change a credential's password, read as for `add`, and whatever else is given. This lifts a suspension
+    /// Change a credential's password, read as for `add`, and whatever else is given. This lifts a suspension.
+    /// Networks alone need no password, unless they widen
     #[command(visible_alias = "edit", alias = "update")]
     Change {
         /// The credential's name
@@ -35,6 +37,14 @@ pub enum Command {
         /// The only addresses that it may be sent to
         #[arg(long, value_name = "CIDR", value_delimiter = ',', value_parser = parse_network)]
         networks: Option<Vec<IpNet>>,
+    },
+    /// Log in to one BMC with a credential. A success lifts a suspension
+    Test {
+        /// The credential's name
+        name: Name,
+        /// The BMC to try [default: the one that rejected it last, or else one that uses it]
+        #[arg(long, value_name = "ADDRESS")]
+        bmc: Option<BmcAddress>,
     },
     /// List credentials, without their passwords
     List,
@@ -53,8 +63,20 @@ pub async fn run(client: &Client, command: Command, json: bool) -> anyhow::Resul
                 .await?
         }
         Command::Change { name, username, networks } => {
-            let change = CredentialChange { username, password: Some(input::bmc_password()?), networks };
-            client.patch(&["credentials", name.as_str()], &change).await?
+            let path = ["credentials", name.as_str()];
+            let is_needed = match networks.as_ref().filter(|_| username.is_none()) {
+                Some(networks) => widens(&client.get::<CredentialView>(&path).await?.networks, networks),
+                None => true,
+            };
+            let password = if is_needed { Some(input::bmc_password()?) } else { input::unprompted_bmc_password()? };
+            client.patch(&path, &CredentialChange { username, password, networks }).await?
+        }
+        Command::Test { name, bmc: address } => {
+            let test: CredentialTest =
+                client.post(&["credentials", name.as_str(), "test"], &TestCredential { address }).await?;
+            let verdict =
+                format!("{} accepted the credential {name}. It is the BMC of {}.", test.address, test.machine);
+            return if json { output::print_json(&test) } else { output::print(verdict) };
         }
         Command::List => {
             let all: Page<CredentialView> = client.get(&["credentials"]).await?;
@@ -66,10 +88,7 @@ pub async fn run(client: &Client, command: Command, json: bool) -> anyhow::Resul
 }
 
 fn print_credentials(credentials: Vec<CredentialView>) -> anyhow::Result<()> {
-    let rows = credentials.into_iter().map(|it| {
-        let state =
-            if it.suspended { format!("suspended: rejected by {}", joined(&it.rejected_by)) } else { "usable".into() };
-        vec![it.name.to_string(), it.username, joined(it.networks), state]
-    });
+    let rows =
+        credentials.iter().map(|it| output::row([&it.name, &it.username, &joined(&it.networks), &it.standing()]));
     output::print_table(&["NAME", "USERNAME", "NETWORKS", "STATE"], rows)
 }

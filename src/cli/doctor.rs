@@ -31,9 +31,8 @@ pub async fn run(client: &Client, discard: Option<&str>, json: bool) -> anyhow::
             record.split_once('/').context("give the record as TABLE/ID, as `rackjoin doctor` names it")?;
         client.delete(&["damaged-records", table, id]).await?;
     }
-    let Diagnosis { mut findings, probes, ca } = client.get(&["diagnosis"]).await?;
-    let tls = trusting(&ca)?;
-    findings.extend(join_all(probes.iter().map(|probe| examine(probe, &tls))).await);
+    let diagnosis: Diagnosis = client.get(&["diagnosis"]).await?;
+    let findings = [diagnosis.findings.clone(), try_probes(&diagnosis).await?].concat();
     if json {
         output::print_json(&serde_json::json!({"findings": findings}))?;
     } else {
@@ -42,6 +41,12 @@ pub async fn run(client: &Client, discard: Option<&str>, json: bool) -> anyhow::
     let errors = findings.iter().filter(|finding| finding.severity == Severity::Error).count();
     ensure!(errors == 0, "{errors} of {} checks failed", findings.len());
     Ok(())
+}
+
+/// The view from this machine.
+pub async fn try_probes(diagnosis: &Diagnosis) -> anyhow::Result<Vec<Finding>> {
+    let tls = trusting(&diagnosis.ca)?;
+    Ok(join_all(diagnosis.probes.iter().map(|probe| examine(probe, &tls))).await)
 }
 
 fn print(Finding { subject, severity, message, hint }: &Finding) -> anyhow::Result<()> {

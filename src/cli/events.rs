@@ -50,7 +50,7 @@ pub async fn run(client: &Client, args: Args, json: bool) -> anyhow::Result<()> 
     let (kind, order) = ((!kinds.is_empty()).then(|| joined(kinds)), last.map(|_| EventOrder::Newest));
     let query = EventQuery { kind, cluster, hostname, actor, since, until, order, cursor: None, limit: last };
     if csv {
-        return output::print_csv(&client.exchange(client.request(Method::GET, &["events.csv"]).query(&query)).await?);
+        return output::print_file(&client.exchange(client.request(Method::GET, &["events.csv"]).query(&query)).await?);
     }
     let events: Vec<Event> = match last {
         Some(_) => client.send::<Page<Event>>(client.request(Method::GET, &["events"]).query(&query)).await?.items,

@@ -30,15 +30,22 @@ fn read_line() -> std::io::Result<String> {
 
 /// From the variable, a prompt, or else one line of standard input.
 pub fn bmc_password() -> anyhow::Result<Secret> {
+    let password = match can_ask() && std::env::var(PASSWORD_VARIABLE).is_err() {
+        true => Some(Secret::new(rpassword::prompt_password("BMC password: ")?)).filter(|it| !it.expose().is_empty()),
+        false => unprompted_bmc_password()?,
+    };
+    let missing = || Usage(format!("there is no BMC password: set {PASSWORD_VARIABLE}, or send it on standard input"));
+    Ok(password.ok_or_else(missing)?)
+}
+
+/// From the variable, or one line of standard input if that is no terminal.
+pub fn unprompted_bmc_password() -> anyhow::Result<Option<Secret>> {
     let password = match std::env::var(PASSWORD_VARIABLE) {
         Ok(password) => password,
-        Err(_) if can_ask() => rpassword::prompt_password("BMC password: ")?,
+        Err(_) if can_ask() => String::new(),
         Err(_) => read_line()?,
     };
-    if password.is_empty() {
-        bail!(Usage(format!("there is no BMC password: set {PASSWORD_VARIABLE}, or send it on standard input")));
-    }
-    Ok(Secret::new(password))
+    Ok((!password.is_empty()).then(|| Secret::new(password)))
 }
 
 /// Stops one byte past `limit`, which tells the caller that there was more.

@@ -26,6 +26,7 @@ mod output;
 mod progress;
 mod serve;
 mod source;
+mod support_bundle;
 mod token;
 mod unused;
 mod webhook;
@@ -100,6 +101,8 @@ enum Command {
         #[arg(long, value_name = "TABLE/ID")]
         discard: Option<String>,
     },
+    /// Write one archive, with no secret in it, of all that is known about a host
+    SupportBundle(support_bundle::Args),
     /// Say what an error code means and what to do about it; needs no service
     Explain {
         /// A code, such as host_powered_on
@@ -153,6 +156,9 @@ async fn run(matches: ArgMatches) -> anyhow::Result<()> {
     match cli.command {
         Command::Bmc(command) => bmc::run(*command, cli.json).await,
         Command::Serve(args) => serve::run(*args).await,
+        Command::Demo(demo::Args { raise_version: Some(pool), .. }) => {
+            demo::raise_version(&client()?, &pool, cli.json).await
+        }
         Command::Demo(args) => demo::run(args, cli.json).await,
         Command::Enroll(args) => enroll::run(&client()?, *args, cli.json).await,
         Command::List(args) => enrollments::list(&client()?, args, cli.json).await,
@@ -170,6 +176,7 @@ async fn run(matches: ArgMatches) -> anyhow::Result<()> {
         Command::Webhook(command) => webhook::run(&client()?, *command, cli.json).await,
         Command::Events(args) => events::run(&client()?, *args, cli.json).await,
         Command::Doctor { discard } => doctor::run(&client()?, discard.as_deref(), cli.json).await,
+        Command::SupportBundle(args) => support_bundle::run(&client()?, args, cli.json).await,
         Command::Explain { code } => explain::run(&code, cli.json),
         Command::Backup(args) => backup::backup(args, cli.json).await,
         Command::Restore(args) => backup::restore(args, cli.json).await,

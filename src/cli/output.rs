@@ -26,8 +26,8 @@ pub fn remark(text: impl std::fmt::Display) {
 }
 
 /// As it is: the service has made it safe.
-pub fn print_csv(csv: &[u8]) -> anyhow::Result<()> {
-    Ok(std::io::stdout().write_all(csv)?)
+pub fn print_file(bytes: &[u8]) -> anyhow::Result<()> {
+    Ok(std::io::stdout().write_all(bytes)?)
 }
 
 pub fn print_json(value: &impl serde::Serialize) -> anyhow::Result<()> {

@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 
 use super::client::{Client, Unreachable};
 use super::output::{printable, remark};
-use crate::batches::view::{BatchState, BatchView, PlanView};
+use crate::batches::view::{BatchState, BatchView, PlanView, roughly};
 use crate::enrollment::view::EnrollmentView;
 use crate::model::batch::PlanState;
 use crate::model::id::Id;
@@ -104,7 +104,7 @@ pub async fn follow_plan(client: &Client, mut plan: PlanView) -> anyhow::Result<
 pub async fn follow_batch(client: &Client, id: &Id) -> anyhow::Result<BatchView> {
     let mut board = Board::default();
     let totals = board.bars.add(ProgressBar::new_spinner());
-    let (mut started, mut failed) = (BTreeSet::new(), 0);
+    let (mut started, mut failed, mut delayed_by) = (BTreeSet::new(), 0, None);
     loop {
         let asked_at = Instant::now();
         let batch: BatchView = patiently(async || client.get(&["batches", id.as_str()]).await).await?;
@@ -126,7 +126,12 @@ pub async fn follow_batch(client: &Client, id: &Id) -> anyhow::Result<BatchView>
         let updates: Vec<EnrollmentView> = updates.into_values().collect();
         started.extend(updates.iter().filter(|it| State::STARTED.contains(&it.state)).map(|it| it.id.clone()));
         board.show(&updates);
-        totals.set_message(format!("{}: {}", batch.state.as_str(), batch.summary()));
+        let left = batch.seconds_left.map(|seconds| format!("; {} left", roughly(seconds))).unwrap_or_default();
+        let delay = batch.delayed_by.as_ref().map(|delay| delay.message.clone());
+        if delay != std::mem::replace(&mut delayed_by, delay.clone()) {
+            board.bars.suspend(|| delay.into_iter().for_each(super::output::remark));
+        }
+        totals.set_message(format!("{}: {}{left}", batch.state.as_str(), batch.summary()));
         totals.tick();
         if batch.state != BatchState::Running && batch.in_flight() == 0 && batch.state != BatchState::Cancelling {
             totals.finish_and_clear();

@@ -48,11 +48,13 @@ impl Given<'_> {
             ("server" | "token" | "server_ca", ["backup" | "restore" | "key", ..]) => {
                 "it works on the database itself; run it where the service runs, with its --data-dir or --database-url"
             }
+            ("server" | "token" | "server_ca", ["demo"]) if has("raise_version") => return None,
             ("token", ["serve"]) => "to set the service's own token, use RACKJOIN_ADMIN_TOKEN",
             ("server" | "token" | "server_ca", [name, ..]) if SELF_CONTAINED.contains(name) => "it calls no service",
             ("reason", [name, ..]) if SELF_CONTAINED.contains(name) => "it calls no service",
             ("reason", [.., "list" | "show" | "export" | "events" | "erasures"]) => "it changes nothing",
             ("json", ["serve"]) => "for logs in JSON, give --log-format json",
+            ("json", ["host", "export"]) => "it prints YAML; `rackjoin host list --json` prints JSON",
             ("json", ["completions"]) => "it prints a script",
             ("json", ["batch", "export"]) => "it prints CSV; `rackjoin batch show --json` prints JSON",
             ("json", ["machine", "list"] | ["events"]) if has("csv") => "--csv prints CSV",

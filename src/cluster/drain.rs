@@ -4,12 +4,14 @@ use std::collections::{BTreeSet, HashMap};
 
 use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::json;
 
 use super::api::{self, Endpoint};
 use super::call::Resource;
 use super::objects::Metadata;
 use super::{Cluster, ClusterError};
+use crate::model::text::joined;
 
 /// How long past its grace period we wait for a pod whose kubelet is not there to confirm that it ended.
 const DEAD_NODE_PATIENCE: SignedDuration = SignedDuration::from_secs(60);
@@ -18,6 +20,11 @@ impl Cluster {
     /// The uids of the pods that a drain that begins now has to move.
     pub async fn pods_to_drain(&self, node: &str) -> Result<BTreeSet<String>, ClusterError> {
         Ok(self.pods_to_move(node).await?.into_iter().map(|pod| pod.uid).collect())
+    }
+
+    /// The pods that a drain would lose something of, each as "namespace/name (why)".
+    pub async fn pods_at_risk(&self, node: &str) -> Result<Vec<String>, ClusterError> {
+        Ok(self.pods_on(node).await?.iter().filter_map(Pod::risk).collect())
     }
 
     /// One pass of a drain. Returns those of `found` that are still there, each as "namespace/name: why"; repeat until
@@ -58,13 +65,18 @@ impl Cluster {
     }
 
     async fn pods_to_move(&self, node: &str) -> Result<Vec<Metadata>, ClusterError> {
+        Ok(self.pods_on(node).await?.into_iter().map(|pod| pod.metadata).collect())
+    }
+
+    /// Those that a drain has to move.
+    async fn pods_on(&self, node: &str) -> Result<Vec<Pod>, ClusterError> {
         // An empty name would select the pods that wait for a node.
         if node.is_empty() {
             return Ok(Vec::new());
         }
         let call = Resource::PODS.list().query("fieldSelector", &format!("spec.nodeName={node}"));
         let pods = api::list::<Pod>(&*self.hosted, call).await?.items;
-        Ok(pods.into_iter().filter(Pod::must_move).map(|pod| pod.metadata).collect())
+        Ok(pods.into_iter().filter(Pod::must_move).collect())
     }
 
     /// The API server's reason, if the pod may not go yet.
@@ -91,7 +103,22 @@ impl Cluster {
 struct Pod {
     metadata: Metadata,
     #[serde(default)]
+    spec: PodSpec,
+    #[serde(default)]
     status: PodStatus,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct PodSpec {
+    volumes: Vec<Volume>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Volume {
+    empty_dir: Option<IgnoredAny>,
+    host_path: Option<IgnoredAny>,
 }
 
 #[derive(Default, Deserialize)]
@@ -101,6 +128,17 @@ struct PodStatus {
 }
 
 impl Pod {
+    fn risk(&self) -> Option<String> {
+        let (Metadata { namespace, name, owner_references, .. }, volumes) = (&self.metadata, &self.spec.volumes);
+        let risks = [
+            (!owner_references.iter().any(|owner| owner.controller), "no controller"),
+            (volumes.iter().any(|volume| volume.empty_dir.is_some()), "emptyDir"),
+            (volumes.iter().any(|volume| volume.host_path.is_some()), "hostPath"),
+        ];
+        let risks = joined(risks.into_iter().filter_map(|(holds, risk)| holds.then_some(risk)));
+        (!risks.is_empty()).then(|| format!("{namespace}/{name} ({risks})"))
+    }
+
     /// A DaemonSet's pod would come straight back, and a mirror pod only reflects a file on the host.
     fn must_move(&self) -> bool {
         let daemon = self.metadata.owner_references.iter().any(|owner| owner.controller && owner.kind == "DaemonSet");

@@ -139,7 +139,7 @@ impl Explain for ClusterError {
             Self::NotReady(_) => {
                 "Wait for the control plane to come up; `oc describe hostedcluster` shows its progress."
             }
-            Self::NoPool { .. } => "Choose one of the cluster's pools, or create a NodePool with platform None.",
+            Self::NoPool { .. } => "Choose one of the cluster's pools, or create a NodePool with `replicas: 0`.",
             Self::IgnitionUnavailable { .. } => {
                 "Check the NodePool's conditions, the ignition-server pods, and that rackjoin can reach the \
                  HostedCluster's status.ignitionEndpoint."

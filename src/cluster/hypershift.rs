@@ -161,6 +161,10 @@ struct Release {
 }
 
 impl HostedCluster {
+    pub fn is_agent(&self) -> bool {
+        self.spec.platform.r#type == "Agent"
+    }
+
     pub fn kubeconfig_secret(&self) -> Option<&str> {
         self.status.kubeconfig.as_ref().map(|secret| secret.name.as_str()).filter(|name| !name.is_empty())
     }
@@ -194,11 +198,15 @@ impl HostedCluster {
         let Metadata { name, namespace, .. } = &self.metadata;
         let subject = format!("HostedCluster {namespace}/{name}");
         let unsupported = |why: String| {
-            let hint = "rackjoin joins hosts only to hosted clusters on platform None that run an ignition server.";
+            let hint =
+                "rackjoin joins hosts only to hosted clusters on platform None or Agent that run an ignition server.";
             Some(Failure::new(Code::ClusterUnsupported, format!("{subject} {why}"), hint))
         };
-        if self.spec.platform.r#type != "None" {
-            return unsupported(format!("is on platform {}, not None", one_line(&self.spec.platform.r#type, 40)));
+        if self.spec.platform.r#type != "None" && !self.is_agent() {
+            return unsupported(format!(
+                "is on platform {}, not None or Agent",
+                one_line(&self.spec.platform.r#type, 40)
+            ));
         }
         if self.metadata.annotations.contains_key(NO_IGNITION_ANNOTATION) {
             return unsupported(format!("has the annotation {NO_IGNITION_ANNOTATION}"));
@@ -249,6 +257,8 @@ struct PoolSpec {
     cluster_name: String,
     arch: Option<String>,
     platform: Platform,
+    replicas: Option<u32>,
+    auto_scaling: Option<serde_json::Value>,
     node_labels: Labels,
     taints: Vec<TaintObject>,
 }
@@ -287,6 +297,14 @@ impl NodePool {
             )
         });
         let architecture = self.architecture().unwrap_or(Architecture::X86_64);
+        let (config, version, has_machines) = (self.hash().map(str::to_owned), self.version(), self.has_machines());
+        let problem = problem.map(|problem| match has_machines {
+            true => Failure {
+                hint: "Give rackjoin a NodePool of its own, with `replicas: 0` and no autoScaling.".into(),
+                ..problem
+            },
+            false => problem,
+        });
         let mut labels = self.spec.node_labels;
         // Pool names may be longer than a label's value.
         if name.len() <= 63 {
@@ -295,12 +313,23 @@ impl NodePool {
         Some(PoolFacts {
             name: name.parse().ok()?,
             architecture,
-            version: self.status.version.filter(|version| !version.is_empty()),
+            version,
+            config,
+            has_machines,
             labels,
             taints: self.spec.taints.into_iter().filter_map(TaintObject::into_taint).collect(),
             problem,
             settling: ailment.is_some_and(|ailment| ailment.is_passing),
         })
+    }
+
+    pub fn version(&self) -> Option<String> {
+        self.status.version.clone().filter(|version| !version.is_empty())
+    }
+
+    /// An Agent pool that asks for no nodes gets the same Secrets and annotation as a None pool, and no Machine.
+    fn has_machines(&self) -> bool {
+        self.spec.platform.r#type != "None" && (self.spec.replicas > Some(0) || self.spec.auto_scaling.is_some())
     }
 
     fn architecture(&self) -> Option<Architecture> {
@@ -311,9 +340,14 @@ impl NodePool {
         if self.metadata.deletion_timestamp.is_some() {
             return Some(Ailment::lasting("it is being deleted"));
         }
-        if self.spec.platform.r#type != "None" {
-            let platform = one_line(&self.spec.platform.r#type, 40);
-            return Some(Ailment::lasting(format!("it is on platform {platform}, not None")));
+        let platform = one_line(&self.spec.platform.r#type, 40);
+        if self.has_machines() {
+            return Some(Ailment::lasting(format!(
+                "it has replicas or autoScaling, so platform {platform} installs its nodes"
+            )));
+        }
+        if !["None", "Agent"].contains(&platform.as_str()) {
+            return Some(Ailment::lasting(format!("it is on platform {platform}, not None or Agent")));
         }
         let conditions = &self.status.conditions;
         let others = [

@@ -9,11 +9,11 @@ use parking_lot::Mutex;
 use tokio::sync::{broadcast, watch};
 use tokio_util::sync::CancellationToken;
 
-use super::ClusterError;
 use super::call::Resource;
 use super::link::Hosted;
 use super::objects::NodeObject;
 use super::watch::{Follower, follow};
+use super::{ClusterError, POOL_KEY};
 use crate::model::csr::{Csr, CsrObject};
 use crate::model::machine::uuid_key;
 use crate::model::node::NodeFacts;
@@ -67,6 +67,17 @@ impl Mirror {
         self.nodes.with_key(&address.to_canonical().to_string())
     }
 
+    /// Those with that pool's label.
+    pub fn nodes_of_pool(&self, pool: &str) -> Vec<NodeFacts> {
+        self.nodes.with_key(&format!("pool/{pool}"))
+    }
+
+    /// The names of those whose kubelet is from an OpenShift 4 release before that one.
+    pub fn nodes_older_than(&self, minor: u16) -> Vec<String> {
+        let keys = (release_key(0), String::new())..(release_key(minor), String::new());
+        self.nodes.rows.lock().by_key.range(keys).map(|(_, name)| name.clone()).collect()
+    }
+
     pub fn csr(&self, name: &str) -> Option<Csr> {
         self.csrs.get(name)
     }
@@ -85,6 +96,10 @@ impl Mirror {
     pub fn changes(&self) -> broadcast::Receiver<MirrorEvent> {
         self.changes.subscribe()
     }
+}
+
+fn release_key(minor: u16) -> String {
+    format!("release/{minor:05}")
 }
 
 fn oldest_first(mut csrs: Vec<Csr>) -> Vec<Csr> {
@@ -113,7 +128,9 @@ impl Row for NodeFacts {
 
     fn keys(&self) -> Vec<String> {
         let addresses = self.addresses.iter().map(|address| address.to_canonical().to_string());
-        addresses.chain(self.system_uuid.as_deref().and_then(uuid_key)).collect()
+        let pool = self.labels.get(POOL_KEY).map(|pool| format!("pool/{pool}"));
+        let release = self.openshift_minor().map(release_key);
+        addresses.chain(self.system_uuid.as_deref().and_then(uuid_key)).chain(pool).chain(release).collect()
     }
 
     fn change(&self) -> MirrorEvent {

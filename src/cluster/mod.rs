@@ -36,9 +36,9 @@ pub use self::hypershift::POOL_KEY;
 use self::link::{Hosted, Management};
 pub use self::mirror::{Mirror, MirrorEvent};
 use self::objects::{DataObject, NodeObject};
+pub use self::payload::PoolPayload;
 use self::payload::PoolSource;
 use self::shared::SharedRead;
-use crate::ignition::Payload;
 use crate::model::cluster::HyperShiftAccess;
 use crate::model::cluster_facts::ClusterFacts;
 use crate::model::machine::uuid_key;
@@ -46,7 +46,7 @@ use crate::model::names::Name;
 use crate::net::outbound::Outbound;
 
 /// How long a good answer is reused, so that a batch of hosts costs a few reads rather than a few each.
-const BRIEFLY: Duration = Duration::from_secs(1);
+pub const BRIEFLY: Duration = Duration::from_secs(1);
 const RESOLVE_TIMEOUT: Duration = Duration::from_secs(3);
 const RESOLVE_INTERVAL: Duration = Duration::from_secs(60);
 
@@ -85,14 +85,14 @@ impl Cluster {
     /// An unhealthy cluster or pool is an answer, not an error.
     pub async fn describe(&self) -> Result<ClusterFacts, ClusterError> {
         let lifetime = |facts: &ClusterFacts| {
-            let healthy = facts.problem.is_none() && facts.pools.iter().all(|pool| pool.problem.is_none());
+            let healthy = facts.problem.is_none() && facts.open_pools().all(|pool| pool.problem.is_none());
             if healthy && !facts.pools.is_empty() { BRIEFLY } else { Duration::ZERO }
         };
         self.facts.get(lifetime, self.read_facts().boxed()).await
     }
 
     /// The pool's Ignition config, which holds the cluster's secrets.
-    pub async fn payload(&self, pool: &Name) -> Result<Arc<Payload>, ClusterError> {
+    pub async fn payload(&self, pool: &Name) -> Result<Arc<PoolPayload>, ClusterError> {
         let payload = self.pool(pool).payload(&self.management).await;
         if matches!(payload, Err(ClusterError::NoPool { .. })) {
             self.pools.lock().remove(pool);
@@ -151,6 +151,7 @@ impl Cluster {
         api_addresses.dedup();
         Ok(ClusterFacts {
             version: cluster.version(),
+            is_agent: cluster.is_agent(),
             machine_networks: cluster.machine_networks(),
             api_addresses,
             problem: cluster.problem(),

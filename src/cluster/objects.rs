@@ -11,6 +11,9 @@ use crate::model::node::{Labels, NodeFacts, Taint};
 use crate::model::secret::Secret;
 use crate::model::text::one_line;
 
+/// Cluster API puts it on the Node of each Machine, a little after its provider has set `providerID`.
+const MACHINE_ANNOTATION: &str = "cluster.x-k8s.io/machine";
+
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct Metadata {
@@ -101,6 +104,8 @@ pub(super) struct NodeObject {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct NodeSpec {
+    #[serde(rename = "providerID")]
+    provider_id: String,
     unschedulable: bool,
     taints: Vec<TaintObject>,
 }
@@ -141,6 +146,8 @@ impl NodeObject {
             problems.push("the kubelet has not reported yet".into());
         }
         NodeFacts {
+            has_machine: spec.provider_id.starts_with("agent://")
+                || metadata.annotations.contains_key(MACHINE_ANNOTATION),
             name: metadata.name,
             uid: metadata.uid,
             system_uuid: system_uuid(&status.node_info.system_uuid),

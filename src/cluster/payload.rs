@@ -31,15 +31,30 @@ const RETRY_WINDOW: Duration = Duration::from_secs(5);
 
 pub(super) struct PoolSource {
     name: Name,
-    fetch: SharedRead<Arc<Payload>>,
+    fetch: SharedRead<Arc<PoolPayload>>,
     copy: Mutex<Option<Copy>>,
     os_stream: SharedRead<Option<String>>,
 }
 
+/// A payload, and what a host that installs it runs.
+#[derive(Debug)]
+pub struct PoolPayload {
+    payload: Payload,
+    pub version: Option<String>,
+    pub config: String,
+}
+
+impl std::ops::Deref for PoolPayload {
+    type Target = Payload;
+
+    fn deref(&self) -> &Payload {
+        &self.payload
+    }
+}
+
 struct Copy {
-    hash: String,
     fetched: Instant,
-    payload: Arc<Payload>,
+    payload: Arc<PoolPayload>,
 }
 
 impl PoolSource {
@@ -47,7 +62,7 @@ impl PoolSource {
         Self { name, fetch: SharedRead::default(), copy: Mutex::new(None), os_stream: SharedRead::default() }
     }
 
-    pub async fn payload(&self, management: &Management) -> Result<Arc<Payload>, ClusterError> {
+    pub async fn payload(&self, management: &Management) -> Result<Arc<PoolPayload>, ClusterError> {
         let fetch = async {
             let (started, mut pauses) = (Instant::now(), RETRY_PAUSES.into_iter());
             loop {
@@ -73,7 +88,7 @@ impl PoolSource {
         self.os_stream.get(|_| super::BRIEFLY, read.boxed()).await
     }
 
-    async fn attempt(&self, management: &Management) -> Result<Arc<Payload>, ClusterError> {
+    async fn attempt(&self, management: &Management) -> Result<Arc<PoolPayload>, ClusterError> {
         let pool = match self.pool(management).await {
             Err(error) if error.is_transient() => return self.fresh_copy(None).ok_or(error),
             pool => pool?,
@@ -97,14 +112,17 @@ impl PoolSource {
             Trouble::Passing(cause) => unavailable(&cause),
             Trouble::Lasting(cause) => unusable(cause),
         })?;
-        *self.copy.lock() = Some(Copy { hash: hash.to_owned(), fetched: Instant::now(), payload: payload.clone() });
+        let payload = Arc::new(PoolPayload { payload, version: pool.version(), config: hash.to_owned() });
+        *self.copy.lock() = Some(Copy { fetched: Instant::now(), payload: payload.clone() });
         Ok(payload)
     }
 
     /// `hash` is `None` when the pool cannot be read just now.
-    fn fresh_copy(&self, hash: Option<&str>) -> Option<Arc<Payload>> {
+    fn fresh_copy(&self, hash: Option<&str>) -> Option<Arc<PoolPayload>> {
         let mut copy = self.copy.lock();
-        copy.take_if(|copy| copy.fetched.elapsed() >= COPY_LIFETIME || hash.is_some_and(|hash| hash != copy.hash));
+        copy.take_if(|copy| {
+            copy.fetched.elapsed() >= COPY_LIFETIME || hash.is_some_and(|hash| hash != copy.payload.config)
+        });
         copy.as_ref().map(|copy| copy.payload.clone())
     }
 
@@ -168,7 +186,7 @@ impl Pointer {
         (!authorities.is_empty()).then_some(Self { source, headers, authorities })
     }
 
-    async fn fetch(self) -> Result<Arc<Payload>, Trouble> {
+    async fn fetch(self) -> Result<Payload, Trouble> {
         let server = format!("the ignition server at {}", self.source.origin().ascii_serialization());
         // A redirect would carry the token to wherever it leads.
         let client = client_trusting_only(&self.authorities)
@@ -196,6 +214,6 @@ impl Pointer {
             }
             BodyError::Broken(_) => Trouble::Passing(format!("{server}: {error}")),
         })?;
-        Payload::parse(&payload).map(Arc::new).map_err(|error| Trouble::Lasting(error.to_string()))
+        Payload::parse(&payload).map_err(|error| Trouble::Lasting(error.to_string()))
     }
 }

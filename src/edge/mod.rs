@@ -5,6 +5,7 @@ pub mod problem;
 
 use std::convert::Infallible;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::extract::multipart::{Field, MultipartError};
@@ -16,6 +17,7 @@ use futures::{Stream, StreamExt};
 use http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
 
 use crate::access::gate::Gate;
+use crate::access::refusal::Refusal;
 use crate::inventory::MAX_FILE_BYTES;
 use crate::model::spreadsheet;
 
@@ -27,6 +29,28 @@ pub const WEBHOOK_LIMIT: usize = 256 << 10;
 pub const UPLOAD_LIMIT: usize = MAX_FILE_BYTES + BODY_LIMIT;
 /// Shorter than the time after which proxies drop an idle connection.
 pub const HEARTBEAT: Duration = Duration::from_secs(15);
+
+/// The demo's way to take a simulated pool to its next version.
+#[derive(Clone)]
+pub struct RaiseVersion(pub Arc<Raise>);
+
+/// Returns the new version, or `None` if there is no such pool.
+type Raise = dyn Fn(&str) -> Option<String> + Send + Sync;
+
+impl RaiseVersion {
+    /// Returns once the service has forgotten the old version.
+    pub async fn raise(&self, pool: &str) -> Result<String, Refusal> {
+        let version = (self.0)(pool).ok_or_else(|| Refusal::not_found("simulated pool", pool))?;
+        tokio::time::sleep(crate::cluster::BRIEFLY).await;
+        Ok(version)
+    }
+}
+
+impl std::fmt::Debug for RaiseVersion {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str("RaiseVersion")
+    }
+}
 
 pub struct Upload {
     pub name: String,
@@ -59,6 +83,11 @@ pub fn event_stream(events: impl Stream<Item = sse::Event> + Send + 'static) -> 
 
 /// For the browser to save as `name`.csv.
 pub fn spreadsheet_file(name: &'static str, csv: Vec<u8>) -> Response {
-    let disposition = [(CONTENT_DISPOSITION, format!("attachment; filename={name}.csv"))];
-    ([(CONTENT_TYPE, spreadsheet::CONTENT_TYPE)], disposition, csv).into_response()
+    download(&format!("{name}.csv"), spreadsheet::CONTENT_TYPE, csv)
+}
+
+/// `name` must be fit for a header as it is.
+pub fn download(name: &str, content_type: &'static str, bytes: Vec<u8>) -> Response {
+    let disposition = [(CONTENT_DISPOSITION, format!("attachment; filename={name}"))];
+    ([(CONTENT_TYPE, content_type)], disposition, bytes).into_response()
 }

@@ -1,10 +1,9 @@
 //! Letting a batch's hosts start, within its limit and until too many have failed. Nothing here costs more for a
-//! longer queue.
+//! longer queue, save that an upgrade looks at its whole pool whenever it has room.
 
+use super::availability::{Availability, Wait};
 use super::record::Enrollment;
 use crate::model::batch::{Batch, Kind, Mode, Queue};
-use crate::model::code::Code;
-use crate::model::failure::Failure;
 use crate::model::id::Id;
 use crate::registry::Service;
 use crate::store::{Store, StoreError, Stored, retry_on_conflict};
@@ -13,25 +12,33 @@ const FAILURES_NAMED: usize = 3;
 /// A host that was next is still this near the head of its queue, since every retry brings a new round of admission.
 const QUEUE_HEAD: i64 = 16;
 
+/// What a round of admission did.
+#[derive(Default)]
+pub struct Admitted {
+    started: i64,
+    /// A host waits for something in its cluster, of which no commit will tell.
+    pub is_waiting: bool,
+}
+
 /// Starts at most `free` hosts, from the oldest batch first.
-pub async fn admit(service: &Service, mut free: i64) -> Result<(), StoreError> {
+pub async fn admit(service: &Service, free: i64) -> Result<Admitted, StoreError> {
+    let mut all = Admitted::default();
     for batch in service.store.batches_with_queues().await? {
-        match retry_on_conflict(|| admit_from(service, &batch, free)).await {
+        let admitted = match retry_on_conflict(|| admit_from(service, &batch, free - all.started)).await {
             // A damaged reinstall may have a node of the same pool down. Only such a batch has to wait.
-            Err(StoreError::Unreadable { .. }) => {}
-            started => free -= started?,
-        }
+            Err(StoreError::Unreadable { .. }) => continue,
+            admitted => admitted?,
+        };
+        all = Admitted { started: all.started + admitted.started, is_waiting: all.is_waiting || admitted.is_waiting };
     }
-    Ok(())
+    Ok(all)
 }
 
 /// The batch is written with the hosts that it starts, so none starts after a pause, or at a deposed leader's word.
-async fn admit_from(service: &Service, id: &Id, free: i64) -> Result<i64, StoreError> {
+async fn admit_from(service: &Service, id: &Id, free: i64) -> Result<Admitted, StoreError> {
     let store = &service.store;
-    let Some(mut batch) = store.get::<Batch>(id.as_str()).await? else { return Ok(0) };
-    if matches!(batch.mode, Mode::Cancelling { .. }) {
-        return Ok(0);
-    }
+    let batch = store.get::<Batch>(id.as_str()).await?.filter(|batch| !matches!(batch.mode, Mode::Cancelling { .. }));
+    let Some(mut batch) = batch else { return Ok(Admitted::default()) };
     // In this order, a host that made room by failing is seen among the failures, and a host that was then
     // retried is seen in its queue.
     let room = room(store, &batch).await?.min(free).max(0);
@@ -41,71 +48,71 @@ async fn admit_from(service: &Service, id: &Id, free: i64) -> Result<i64, StoreE
         waiting.extend(store.queued(&Queue::Batch(id.clone()), room.max(1)).await?);
     }
     let (mut starting, held): (Vec<_>, Vec<_>) = waiting.into_iter().partition(|it| !is_held(&batch, it, &failures));
-    if batch.kind == Kind::Reinstall {
-        clear_stale_waits(store, id, starting.first().map(|next| &next.id)).await?;
-    }
-    if let Some(next) = starting.first_mut()
-        && is_pool_busy(store, &batch, next).await?
-    {
-        starting.clear();
-    }
+    let retried = starting.iter().filter(|it| it.attempt > 1).count();
+    starting.truncate(batch.starts_left().map_or(usize::MAX, |left| retried + left as usize));
+    let pause = match &batch.mode {
+        Mode::Paused { .. } => None,
+        _ if !held.is_empty() => Some(pause_reason(&failures)),
+        Mode::Running if starting.is_empty() && store.has_reached_its_pause(&batch).await? => {
+            Some(format!("it was to pause after {}; check the hosts so far, then resume", batch.started))
+        }
+        _ => None,
+    };
+    starting.truncate(room as usize);
+    let is_waiting = batch.kind == Kind::Reinstall && keep_pool_available(service, &batch, &mut starting).await?;
     // A retry after the permit skips the queue, so such a host can have been neither in flight nor failed above.
-    starting.truncate(room.min(self::room(store, &batch).await?) as usize);
-
+    starting.truncate(self::room(store, &batch).await? as usize);
+    let admitted = Admitted { started: starting.len() as i64, is_waiting };
     let mut commit = store.begin();
-    if !held.is_empty() && !matches!(batch.mode, Mode::Paused { .. }) {
-        let reason = pause_reason(&failures);
+    if let Some(reason) = pause {
         commit.event(batch.event("batch.paused", &reason));
         batch.mode = Mode::Paused { reason };
     } else if starting.is_empty() {
-        return Ok(0);
+        return Ok(admitted);
     }
     batch.finished_at = None;
+    batch.started += starting.iter().filter(|it| it.attempt == 1).count() as u32;
     commit.put(&mut batch);
     for enrollment in &mut starting {
         enrollment.start(service.clock.now()).map_err(|_| StoreError::Conflict)?;
         commit.put_enrollment(enrollment);
     }
-    commit.finish().await?;
-    Ok(starting.len() as i64)
+    commit.finish().await.map(|()| admitted)
 }
 
-/// Whether starting `next` would take a second node of its pool down. Another batch's reinstall, or a person's, can
-/// take a day, so `next` is made to say that it waits for one.
-async fn is_pool_busy(store: &Store, batch: &Batch, next: &mut Stored<Enrollment>) -> Result<bool, StoreError> {
-    let Some(old) = &next.replaces else { return Ok(false) };
-    let mut running = store.running_reinstalls().await?;
-    running.retain(|other| other.replaces.as_ref().is_some_and(|other| other.may_share_pool_with(old)));
-    let cause = running.iter().find(|other| other.batch != next.batch).map(|other| pool_busy(other));
-    if cause.as_ref() != next.delay.as_ref().map(|delay| &delay.failure) {
-        let mut commit = store.begin();
-        if let Some(cause) = &cause {
-            commit.event(batch.event("batch.waiting", &cause.message));
+/// Leaves in `starting` only those whose pools can spare them. Another's reinstall or a dead node can take a day, so the
+/// first that has to wait is made to say what for. Returns whether there is such a one.
+async fn keep_pool_available(
+    service: &Service,
+    batch: &Batch,
+    starting: &mut Vec<Stored<Enrollment>>,
+) -> Result<bool, StoreError> {
+    let (store, mut pools, mut waiting) = (&service.store, Availability::read(service).await?, None);
+    for index in 0..starting.len() {
+        if let Some(wait) = pools.take_down(&starting[index], batch.max_in_flight).await? {
+            let next = starting.drain(index..).next();
+            waiting = next.zip(if let Wait::For(cause) = wait { Some(cause) } else { None });
+            break;
         }
-        next.wait_for(cause).map_err(|_| StoreError::Conflict)?;
-        commit.put_enrollment(next).finish().await?;
     }
-    Ok(!running.is_empty())
-}
-
-/// Only `next` waits for its pool. Any other host waits for a resume, or for a retried one that has gone ahead of it.
-async fn clear_stale_waits(store: &Store, batch: &Id, next: Option<&Id>) -> Result<(), StoreError> {
-    let mut queued = store.queued(&Queue::Retried(batch.clone()), QUEUE_HEAD).await?;
-    queued.extend(store.queued(&Queue::Batch(batch.clone()), 1).await?);
+    let mut queued = store.queued(&Queue::Retried(batch.id.clone()), QUEUE_HEAD).await?;
+    queued.extend(store.queued(&Queue::Batch(batch.id.clone()), QUEUE_HEAD).await?);
+    // Any other host waits for a resume, or for one that has gone ahead of it.
+    let is_ahead = |id: &Id| starting.iter().chain(waiting.as_ref().map(|(next, _)| next)).any(|it| it.id == *id);
     let mut commit = store.begin();
-    for stale in queued.iter_mut().filter(|it| it.delay.is_some() && Some(&it.id) != next) {
+    for stale in queued.iter_mut().filter(|it| it.delay.is_some() && !is_ahead(&it.id)) {
         stale.wait_for(None).map_err(|_| StoreError::Conflict)?;
         commit.put_enrollment(stale);
     }
-    commit.finish().await
-}
-
-fn pool_busy(other: &Enrollment) -> Failure {
-    Failure::new(
-        Code::PoolBusy,
-        format!("waiting for the reinstall of {} (enrollment {})", other.request.hostname, other.id),
-        "Only one node of a pool goes down at a time. Let that reinstall end, or cancel it.",
-    )
+    let is_waiting = waiting.is_some();
+    if let Some((mut next, cause)) =
+        waiting.filter(|(next, cause)| next.delay.as_ref().is_none_or(|it| it.failure != *cause))
+    {
+        commit.event(batch.event("batch.waiting", &cause.message));
+        next.wait_for(Some(cause)).map_err(|_| StoreError::Conflict)?;
+        commit.put_enrollment(&mut next);
+    }
+    commit.finish().await.map(|()| is_waiting)
 }
 
 async fn room(store: &Store, batch: &Batch) -> Result<i64, StoreError> {

@@ -255,16 +255,7 @@ impl Claim {
         host.leave_cluster();
         host.cluster = request.cluster.clone();
         host.hostname = request.hostname.clone();
-        host.settings = EnrollmentRequest {
-            machine: None,
-            bmc: None,
-            serial,
-            identity: None,
-            force_power_off: false,
-            labels: Default::default(),
-            taints: Vec::new(),
-            ..request.clone()
-        };
+        host.settings = EnrollmentRequest { serial, ..request.lasting_settings() };
         host.generation = Generation::next(Some(&enrollment.id));
         host.node_uuid = self.found.machine.uuid().map(str::to_owned);
         host.pool_marks = prepared.map(|prepared| prepared.pool_marks.clone()).unwrap_or_default();

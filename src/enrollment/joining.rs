@@ -10,6 +10,8 @@ use crate::store::Stored;
 /// The host has its client certificate, and so is a node.
 pub fn admit(enrollment: &Enrollment, host: &mut Host, machine: &mut MachineRecord) {
     host.admitted = true;
+    host.version = enrollment.prepared.as_ref().and_then(|prepared| prepared.pool_version.clone());
+    host.config = enrollment.prepared.as_ref().and_then(|prepared| prepared.pool_config.clone());
     host.disk = enrollment.disk().cloned();
     if is_its_machine(enrollment, machine) && was_identified(enrollment) {
         machine.note_join(&host.id);

@@ -1,6 +1,7 @@
 //! The life of an enrollment. `decide` says what comes next, `worker` does it, and `host_calls` answers the host.
 
 mod admission;
+pub mod availability;
 mod booting;
 pub mod checks;
 mod claim;

@@ -99,6 +99,7 @@ pub async fn prepare(
     let prepared = Prepared {
         pool_marks: pool.as_ref().map(Marks::of_pool).unwrap_or_default(),
         pool_version: pool.as_ref().and_then(|pool| pool.version.clone()),
+        pool_config: pool.as_ref().and_then(|pool| pool.config.clone()),
         pool: pool.map_or_else(|| enrollment.request.cluster.clone(), |pool| pool.name),
         image: image.sha256().to_owned(),
         iso: Some(iso),

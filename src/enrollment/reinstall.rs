@@ -10,7 +10,7 @@ use super::view::EnrollmentView;
 use crate::access::Caller;
 use crate::access::refusal::Refusal;
 use crate::hosts::takedown::{Reason, Takedown};
-use crate::hosts::{Host, find, require_confirmation, require_idle, validation};
+use crate::hosts::{Host, find, require_confirmation, require_idle, require_no_machine, validation};
 use crate::model::bmc::BmcRequest;
 use crate::model::boot_method::BootMethod;
 use crate::model::check_name::IgnorableCheck;
@@ -97,6 +97,7 @@ async fn find_to_reinstall(service: &Service, caller: &Caller, id: &str, asked: 
 /// the queue: the Node's labels are read when it is drained, and it fails if the host has been changed meanwhile.
 pub async fn draft(service: &Service, host: &Host, asked: &Reinstall, origin: Origin) -> Result<Enrollment, Refusal> {
     require_idle(&service.store, host).await?;
+    require_no_machine(service, host).await?;
     let machine = service.store.machine(&host.machine).await?;
     let (request, replaces) = resolve(host, &machine, asked);
     let mut found = validation::problems(service, &request).await?;

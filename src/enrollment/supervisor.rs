@@ -81,22 +81,30 @@ impl Enroller {
     }
 
     async fn fill_vacancies(&self) {
+        let pause = self.service.tuning.first_retry;
         loop {
             self.vacancy.notified().await;
-            while let Err(error) = self.admit().await {
-                tracing::warn!(%error, "cannot start queued enrollments");
-                tokio::time::sleep(self.service.tuning.first_retry).await;
+            loop {
+                match self.admit().await {
+                    Ok(false) => break,
+                    Ok(true) => drop(tokio::time::timeout(pause * 2, self.vacancy.notified()).await),
+                    Err(error) => {
+                        tracing::warn!(%error, "cannot start queued enrollments");
+                        tokio::time::sleep(pause).await;
+                    }
+                }
             }
         }
     }
 
-    async fn admit(&self) -> Result<(), StoreError> {
+    /// Returns whether to look again soon, unasked.
+    async fn admit(&self) -> Result<bool, StoreError> {
         let (service, store) = (&*self.service, &self.service.store);
         let free = i64::from(service.tuning.max_in_flight) - store.in_flight().await?;
         let start = |current: &mut Enrollment| current.start(service.clock.now());
         // Someone who enrolls one host should not wait behind a whole rack.
         let singles = store.queued(&Queue::Single, free).await?;
         try_join_all(singles.iter().map(|enrollment| amend(service, enrollment, start))).await?;
-        admission::admit(service, free - singles.len() as i64).await
+        Ok(admission::admit(service, free - singles.len() as i64).await?.is_waiting)
     }
 }

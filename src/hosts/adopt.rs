@@ -1,24 +1,30 @@
 //! Taking charge of a node that joined without us. Neither the Node nor the machine is touched.
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::bulk::{HostResult, HostResults};
 use super::edit::{declare_addresses, require_free_addresses, require_valid};
+use super::machine_lookup::resolve_machine;
 use super::view::HostView;
-use super::{Host, event, show, validation};
+use super::{Host, event, file, has_machine, show, validation};
 use crate::access::Caller;
 use crate::access::refusal::Refusal;
 use crate::cluster::POOL_KEY;
+use crate::inventory::{Defaults, Entry, Parsed};
 use crate::machines::identify;
 use crate::model::bmc::BmcRequest;
 use crate::model::check_name::IgnorableCheck;
 use crate::model::cluster_facts::PoolFacts;
 use crate::model::code::Code;
 use crate::model::disk::DiskHints;
+use crate::model::id::Id;
 use crate::model::marks::Marks;
 use crate::model::names::{Hostname, Name};
 use crate::model::network::{HostAddress, Network};
 use crate::model::node::NodeFacts;
+use crate::model::request::EnrollmentRequest;
 use crate::model::text::FieldError;
 use crate::model::token::Role;
 use crate::registry::Service;
@@ -58,14 +64,45 @@ impl Adopt {
 }
 
 pub async fn adopt(service: &Service, caller: &Caller, asked: Adopt) -> Result<HostView, Refusal> {
+    let Adopt { cluster, hostname, bmc, addresses, node_pool, install_disk, network, ignore_checks } = asked;
+    let blank = EnrollmentRequest::new(cluster, hostname);
+    let settings = EnrollmentRequest { bmc, addresses, node_pool, install_disk, network, ignore_checks, ..blank };
+    show(service, caller, adopt_with(service, caller, settings).await?.as_str()).await
+}
+
+/// Adopts each host of an inventory file that is not a host yet, with its row as the settings for a later reinstall.
+pub async fn adopt_file(
+    service: &Service,
+    caller: &Caller,
+    bytes: Bytes,
+    defaults: Defaults,
+) -> Result<HostResults, Refusal> {
+    caller.require(Role::Operator)?;
+    let defaults = Defaults { without_bmc: true, include_active: true, ..defaults };
+    let Parsed { entries, notes } = file::read(service, caller, bytes, defaults).await?;
+    entries.iter().try_for_each(|entry| caller.require_cluster(&entry.request.cluster))?;
+    let mut results = Vec::new();
+    for Entry { place, request } in entries {
+        let outcome = async {
+            if service.store.host_named(&request.cluster, &request.hostname).await?.is_some_and(|host| host.admitted) {
+                return Ok(false);
+            }
+            let mut request = request.clone();
+            resolve_machine(&service.store, &caller.scope(), &mut request).await?;
+            adopt_with(service, caller, request).await.map(|_| true)
+        };
+        results.push(HostResult::of(&place, &request, outcome.await)?);
+    }
+    Ok(HostResults::new(results, notes))
+}
+
+async fn adopt_with(service: &Service, caller: &Caller, asked: EnrollmentRequest) -> Result<Id, Refusal> {
     caller.require(Role::Operator)?;
     caller.require_cluster(&asked.cluster)?;
     let blank = Stored::new(MachineRecord::blank());
-    let mut host = Host::adopted(asked.cluster, asked.hostname, blank.id(), service.clock.now());
-    let settings = &mut host.settings;
-    (settings.addresses, settings.install_disk, settings.network) =
-        (asked.addresses, asked.install_disk, asked.network);
-    settings.ignore_checks = asked.ignore_checks;
+    let mut host = Host::adopted(asked.cluster.clone(), asked.hostname.clone(), blank.id(), service.clock.now());
+    // A serial is consent to cut the power, which a list of running nodes does not give.
+    host.settings = EnrollmentRequest { node_pool: None, serial: None, ..asked.lasting_settings() };
     require_valid(service, &host, asked.bmc.as_ref()).await?;
     declare_addresses(service, &mut host).await?;
 
@@ -74,6 +111,9 @@ pub async fn adopt(service: &Service, caller: &Caller, asked: Adopt) -> Result<H
         let message = format!("the cluster {} has no Node named {}", host.cluster, host.hostname);
         Refusal::conflict(Code::NodeNotFound, message, "Compare with `oc get nodes`. To install a machine, enroll it.")
     })?;
+    if node.has_machine {
+        return Err(Refusal::Conflict(has_machine(&node.name)));
+    }
     let pool = pool_of(&node, &pools, asked.node_pool.as_ref())?;
     let seen = Sighting::as_node(&node);
     host.node_uuid = seen.uuid.clone();
@@ -95,12 +135,12 @@ pub async fn adopt(service: &Service, caller: &Caller, asked: Adopt) -> Result<H
         Ok::<_, Refusal>(service.store.begin().put_host(&mut host).put(&mut machine).event(event).finish().await?)
     })
     .await?;
-    show(service, caller, host.id.as_str()).await
+    Ok(host.id)
 }
 
 async fn look(service: &Service, host: &Host) -> Result<(Option<NodeFacts>, Vec<PoolFacts>), WorkError> {
     let api = service.cluster(&host.cluster).await?.api;
-    Ok((api.node(host.hostname.as_str()).await?, api.describe().await?.pools))
+    Ok((api.node(host.hostname.as_str()).await?, api.describe().await?.open_pools().cloned().collect()))
 }
 
 fn pool_of<'a>(
@@ -110,7 +150,7 @@ fn pool_of<'a>(
 ) -> Result<Option<&'a PoolFacts>, FieldError> {
     let find = |name: &str| pools.iter().find(|pool| pool.name.as_str() == name);
     if let Some(name) = named {
-        let missing = || FieldError::new("node_pool", format!("the cluster has no NodePool {name}"));
+        let missing = || FieldError::new("node_pool", format!("the cluster has no NodePool {name} that takes hosts"));
         return find(name.as_str()).map(Some).ok_or_else(missing);
     }
     Ok(node.labels.get(POOL_KEY).and_then(|name| find(name)).or(pools.first().filter(|_| pools.len() == 1)))

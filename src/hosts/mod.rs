@@ -1,7 +1,12 @@
 //! Hosts: their records, their settings, and taking their nodes down. `docs/hosts.md` is the manual.
 
 pub mod adopt;
+pub mod bulk;
+pub mod drift;
 pub mod edit;
+pub mod export;
+pub mod file;
+pub mod lag;
 pub mod machine_lookup;
 mod record;
 mod store;
@@ -16,6 +21,7 @@ use crate::access::refusal::Refusal;
 use crate::access::{Caller, lookup};
 use crate::model::code::Code;
 use crate::model::event::Event;
+use crate::model::failure::Failure;
 use crate::model::id::Id;
 use crate::model::names::{Hostname, Name};
 use crate::model::node::NodeFacts;
@@ -25,9 +31,6 @@ use crate::registry::Service;
 use crate::runtime::error::WorkError;
 use crate::store::{Store, Stored};
 
-/// Hosts read at a time, when most of them may be filtered out.
-const SCAN_SIZE: u32 = 200;
-
 #[derive(Debug, Clone, Default)]
 pub struct HostQuery {
     pub cluster: Option<Name>,
@@ -35,7 +38,7 @@ pub struct HostQuery {
     /// Part of the hostname.
     pub search: Option<String>,
     pub node_pool: Option<Name>,
-    /// Only those known to lag their pool's version.
+    /// Only those known to lag their pool.
     pub lagging: bool,
 }
 
@@ -48,28 +51,26 @@ pub async fn list(
     size: u32,
 ) -> Result<Page<HostView>, Refusal> {
     let HostQuery { cluster, hostname, search, node_pool, lagging } = query.clone();
-    let filter = HostFilter { clusters: caller.narrow(cluster)?, hostname, search };
-    let scan = if lagging || node_pool.is_some() { SCAN_SIZE } else { size + 1 };
-    let (mut views, mut readings, mut cursor) = (Vec::new(), ClusterReadings::default(), cursor.map(Id::to_string));
-    loop {
-        let mut page = service.store.hosts(&filter, cursor.as_deref(), scan).await?;
-        page.items.retain(|host| node_pool.is_none() || host.node_pool == node_pool);
-        let found = readings.views(service, &page.items).await?;
-        // Leaving out what cannot be judged would pass for "nothing lags".
-        if let Some(failure) = found.iter().find_map(|view| view.cluster_error.clone()).filter(|_| lagging) {
-            let message = format!("cannot tell which hosts lag: {}", failure.message);
-            return Err(Refusal::conflict(failure.code, message, failure.hint));
-        }
-        views.extend(found.into_iter().filter(|view| !lagging || view.lags == Some(true)));
-        cursor = page.next;
-        if cursor.is_none() || views.len() > size as usize {
-            return Ok(Page::cut(views, size, |view| view.id.to_string()));
-        }
-    }
+    let filter = HostFilter { clusters: caller.narrow(cluster)?, hostname, search, node_pool };
+    let (mut readings, cursor) = (ClusterReadings::default(), cursor.map(Id::as_str));
+    let page = match lagging {
+        true => lag::lagging(service, &mut readings, &filter, cursor, size).await?,
+        false => service.store.hosts(&filter, cursor, size).await?,
+    };
+    let mut items = readings.views(service, &page.items).await?;
+    // An old kubelet under an adopted host's name may be another machine's.
+    items.retain(|view| !lagging || view.lags == Some(true));
+    Ok(Page { items, next: page.next })
 }
 
+/// By its id, or by a hostname that is one host's alone.
 pub async fn show(service: &Service, caller: &Caller, id: &str) -> Result<HostView, Refusal> {
-    let host = find(service, caller, id).await?;
+    let host = match id.parse::<Hostname>().ok().filter(|_| id.parse::<Id>().is_err()) {
+        Some(hostname) => {
+            find_named(service, caller, hostname, None).await?.ok_or_else(|| Refusal::not_found("host", id))?
+        }
+        None => find(service, caller, id).await?,
+    };
     let views = ClusterReadings::default().views(service, &[host]).await?;
     views.into_iter().next().ok_or_else(|| Refusal::not_found("host", id))
 }
@@ -77,6 +78,35 @@ pub async fn show(service: &Service, caller: &Caller, id: &str) -> Result<HostVi
 /// One in a cluster that the caller may not see is as good as absent.
 pub async fn find(service: &Service, caller: &Caller, id: &str) -> Result<Stored<Host>, Refusal> {
     lookup::by_id(&service.store, "host", id, |host: &Host| caller.sees(&host.cluster)).await
+}
+
+pub async fn find_named(
+    service: &Service,
+    caller: &Caller,
+    hostname: Hostname,
+    cluster: Option<Name>,
+) -> Result<Option<Stored<Host>>, Refusal> {
+    let filter = HostFilter { clusters: caller.narrow(cluster)?, hostname: Some(hostname), ..HostFilter::default() };
+    let mut hosts = service.store.hosts(&filter, None, 2).await?.items;
+    if let [one, other] = hosts.as_slice() {
+        let message = format!("both {} and {} have a {}", one.cluster, other.cluster, one.hostname);
+        return Err(Refusal::conflict(Code::HostAmbiguous, message, "Name its cluster too, or use its id."));
+    }
+    Ok(hosts.pop())
+}
+
+/// A cluster that cannot be read does not stand in the way here: the take-down and the rule look again.
+pub async fn require_no_machine(service: &Service, host: &Host) -> Result<(), Refusal> {
+    let node = service.cluster(&host.cluster).await.ok().and_then(|it| it.api.mirror().node(host.hostname.as_str()));
+    node.filter(|node| node.has_machine).map_or(Ok(()), |node| Err(Refusal::Conflict(has_machine(&node.name))))
+}
+
+pub fn has_machine(node: &str) -> Failure {
+    Failure::new(
+        Code::NodeHasMachine,
+        format!("a Machine of HyperShift's owns the Node {node}"),
+        "Manage it through its NodePool. To forget a host of that name, remove it with `keep_node` (--keep-node).",
+    )
 }
 
 pub fn require_confirmation(host: &Host, given: &str) -> Result<(), FieldError> {

@@ -54,6 +54,11 @@ pub struct Host {
     pub pool_marks: Marks,
     /// Its pool's version when it was installed. Unknown for an adopted host.
     pub version: Option<String>,
+    /// The hash of its pool's configuration then. Release 0.1.0 did not record it.
+    pub config: Option<String>,
+    /// It has been a node and was taken down, so its pool misses it until it joins again.
+    #[serde(default)]
+    pub has_left: bool,
     /// It joined without us, and has not been reinstalled since.
     pub adopted: bool,
     /// Set while its removal runs, so that nothing can claim it.
@@ -103,6 +108,8 @@ impl Host {
             marks: Marks::default(),
             pool_marks: Marks::default(),
             version: None,
+            config: None,
+            has_left: false,
             adopted: false,
             removing: false,
         }
@@ -172,6 +179,7 @@ impl Host {
     /// Whether a Node of its name is its own. The UUIDs decide where both are known.
     pub fn owns(&self, node: &NodeFacts) -> bool {
         match node.system_uuid.as_deref().and_then(uuid_key).zip(self.node_uuid.as_ref()) {
+            _ if node.has_machine => false,
             Some((shown, known)) => shown == *known,
             None => self.admitted,
         }
@@ -185,6 +193,7 @@ impl Host {
 
     /// It is no node until it joins again.
     pub fn leave_cluster(&mut self) {
+        self.has_left |= self.admitted;
         self.admitted = false;
         self.adopted = false;
         self.has_former_node = false;
@@ -214,18 +223,8 @@ impl Host {
         new
     }
 
-    /// Whether a reinstall would give it another version. `None` when that cannot be told.
-    pub fn lags(&self, pool_version: Option<&str>, node: Option<&NodeFacts>) -> Option<bool> {
-        let wanted = pool_version.filter(|_| self.admitted)?;
-        match &self.version {
-            Some(installed) => Some(installed != wanted),
-            None => kubelet_is_older(node?.kubelet_version.as_deref()?, wanted)?.then_some(true),
-        }
+    /// It is no node, and never was: its first enrollment is running, or has failed.
+    pub fn is_new(&self) -> bool {
+        !self.admitted && !self.has_left
     }
-}
-
-/// OpenShift 4.y carries Kubernetes 1.(y + 13). The patch levels have no such rule.
-fn kubelet_is_older(kubelet: &str, openshift: &str) -> Option<bool> {
-    let minor = |version: &str, major| version.strip_prefix(major)?.split('.').next()?.parse::<u16>().ok();
-    Some(minor(kubelet, "v1.")?.saturating_sub(13) < minor(openshift, "4.")?)
 }

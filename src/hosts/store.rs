@@ -23,16 +23,30 @@ impl Record for Host {
     }
 
     fn columns(&self) -> Vec<(&'static str, Value)> {
-        vec![
+        let own = [
             ("cluster", Value::text(&self.cluster)),
             ("hostname", Value::text(&self.hostname)),
             ("machine_id", Value::text(&self.machine)),
-        ]
+        ];
+        own.into_iter().chain(pool_columns(self)).collect()
     }
 
     fn seqs_mut(&mut self) -> Vec<&mut Seq> {
         vec![&mut self.generation.seq]
     }
+}
+
+fn pool_columns(host: &Host) -> [(&'static str, Value); 3] {
+    let standing = match host {
+        _ if host.is_new() => "new",
+        Host { admitted: true, removing: false, .. } => "node",
+        _ => "out",
+    };
+    [
+        ("node_pool", Value::optional(host.node_pool.as_ref())),
+        ("standing", Value::text(standing)),
+        ("software", Value::optional(super::lag::software(host))),
+    ]
 }
 
 /// An empty list or `None` allows everything.
@@ -42,6 +56,7 @@ pub struct HostFilter {
     pub hostname: Option<Hostname>,
     /// Part of the hostname.
     pub search: Option<String>,
+    pub node_pool: Option<Name>,
 }
 
 impl Commit<'_> {
@@ -71,9 +86,36 @@ impl Store {
             select
                 .and_among("cluster", &filter.clusters)
                 .and_equal("hostname", filter.hostname.as_ref())
+                .and_equal("node_pool", filter.node_pool.as_ref())
                 .and_containing("hostname", filter.search.as_deref())
         };
         self.page(narrow, Order::Ascending, cursor, size).await
+    }
+
+    /// Gives the hosts that were stored before those columns existed their pool, standing and software.
+    pub async fn fill_in_hosts(&self) -> Result<(), StoreError> {
+        let hosts = self.sound_records::<Host>(|select| select.push("AND standing IS NULL", [])).await?;
+        for some in hosts.chunks(VALUES_PER_QUERY) {
+            let mut commit = self.begin();
+            for host in some {
+                let values = pool_columns(host).map(|(_, value)| value);
+                let update = Sql::new("UPDATE hosts").push("SET node_pool = ?, standing = ?, software = ?", values);
+                commit.execute(update.push("WHERE id = ? AND standing IS NULL", [Value::text(&host.id)]));
+            }
+            commit.finish().await?;
+        }
+        Ok(())
+    }
+
+    /// The name of each host that is or was a node of the pool, and whether we know it to be out of service. A pool
+    /// that is not known could be any.
+    pub async fn pool_members(&self, cluster: &Name, pool: Option<&Name>) -> Result<Vec<(String, bool)>, StoreError> {
+        let is_out = "standing = 'out' OR machine_id IN (SELECT machine_id FROM power_actions WHERE running = 1)";
+        let sql = Sql::new(format!("SELECT hostname, CASE WHEN {is_out} THEN 'out' ELSE '' END FROM hosts"))
+            .push("WHERE cluster = ? AND COALESCE(standing, '') <> 'new'", [Value::text(cluster)]);
+        let in_pool = |sql: Sql, pool| sql.push("AND (node_pool = ? OR node_pool IS NULL)", [Value::text(pool)]);
+        let rows = self.rows(pool.into_iter().fold(sql, in_pool)).await?;
+        rows.iter().map(|row| Ok((row.try_get(0)?, row.try_get::<String, _>(1)? == "out"))).collect()
     }
 
     pub async fn host_named(&self, cluster: &Name, hostname: &Hostname) -> Result<Option<Stored<Host>>, StoreError> {

@@ -148,8 +148,9 @@ impl Takedown {
             Stage::ShutDown => (self.reason == Reason::Removal, Some(NOT_POWERED_OFF)),
             Stage::DeleteNode | Stage::Done => (true, Some("the Node was not deleted")),
         };
-        // Our own database's fault says nothing of the BMC or the cluster.
-        if !self.force || !may_skip || error.is_conflict() || error.failure.code == Code::DatabaseUnavailable {
+        // Neither says that the BMC or the cluster is gone.
+        let is_no_excuse = matches!(error.failure.code, Code::DatabaseUnavailable | Code::NodeHasMachine);
+        if !self.force || !may_skip || error.is_conflict() || is_no_excuse {
             return Err(error);
         }
         let same = earlier.filter(|earlier| earlier.failure.code == error.failure.code);
@@ -185,6 +186,9 @@ impl Takedown {
     async fn drain(&mut self, service: &Service, host: &Host) -> Result<bool, WorkError> {
         let api = service.cluster(&host.cluster).await?.api;
         let Some(node) = api.node(host.hostname.as_str()).await? else { return Ok(true) };
+        if node.has_machine {
+            return Err(super::has_machine(&node.name).into());
+        }
         match (host.owns(&node), host.admitted) {
             (true, _) => {}
             (false, false) => return Ok(true),

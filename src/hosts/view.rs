@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::Host;
+use super::lag::{Lag, LagReason};
 use crate::cluster::Mirror;
 use crate::model::bmc::{BmcRequest, BmcTls, Fingerprint};
 use crate::model::bmc_address::BmcAddress;
@@ -46,8 +47,9 @@ pub struct HostView {
     pub version: Option<String>,
     /// The version that a reinstall would give it.
     pub pool_version: Option<String>,
-    /// Whether the two differ. Null when that cannot be told.
+    /// Whether a reinstall would give it another version or configuration. Null when that cannot be told.
     pub lags: Option<bool>,
+    pub lags_reason: Option<LagReason>,
     /// Null when it has no Node, or `cluster_error` is set.
     pub node: Option<NodeView>,
     /// Why its cluster cannot be read.
@@ -69,6 +71,16 @@ pub struct HostView {
     /// The one that is running, or else the last that claimed it.
     pub enrollment: Option<Id>,
     pub created_at: Timestamp,
+}
+
+impl HostView {
+    /// Such as "lags 4.21.4".
+    pub fn lag_in_words(&self) -> Option<String> {
+        Some(match self.lags_reason? {
+            LagReason::Version => format!("lags {}", self.pool_version.as_ref()?),
+            LagReason::Configuration => "lags its pool's configuration".to_owned(),
+        })
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -160,11 +172,21 @@ struct ClusterReading {
 }
 
 impl ClusterReadings {
-    pub async fn views(&mut self, service: &Service, hosts: &[Stored<Host>]) -> Result<Vec<HostView>, StoreError> {
-        let unread: BTreeSet<_> =
-            hosts.iter().map(|host| host.cluster.clone()).filter(|name| !self.0.contains_key(name)).collect();
+    pub async fn read(&mut self, service: &Service, clusters: impl IntoIterator<Item = Name>) {
+        let unread: BTreeSet<_> = clusters.into_iter().filter(|name| !self.0.contains_key(name)).collect();
         let readings = join_all(unread.iter().map(|name| ClusterReading::of(service, name))).await;
         self.0.extend(unread.into_iter().zip(readings));
+    }
+
+    /// The pools and Nodes of a cluster that has been read.
+    pub fn of(&self, cluster: &Name) -> Result<(&[PoolFacts], &Mirror), Failure> {
+        let ClusterReading { pools, nodes } = &self.0[cluster];
+        let failure = |error: &WorkError| error.failure.clone();
+        Ok((pools.as_ref().map_err(failure)?, nodes.as_ref().map_err(failure)?))
+    }
+
+    pub async fn views(&mut self, service: &Service, hosts: &[Stored<Host>]) -> Result<Vec<HostView>, StoreError> {
+        self.read(service, Vec::from_iter(hosts.iter().map(|host| host.cluster.clone()))).await;
         let ids: Vec<_> = hosts.iter().map(|host| &host.id).collect();
         let running = service.store.active_enrollments_of(&ids).await?;
         let machines = service.store.machines_by_id(&Vec::from_iter(hosts.iter().map(|host| &host.machine))).await?;
@@ -192,7 +214,7 @@ impl ClusterReading {
         let node = self.nodes.as_ref().ok().and_then(|nodes| nodes.node(host.hostname.as_str()));
         let node = node.filter(|node| host.owns(node));
         let pool = self.pools.iter().flatten().find(|pool| host.node_pool.as_ref() == Some(&pool.name));
-        let pool_version = pool.and_then(|pool| pool.version.clone());
+        let (pool_version, lag) = (pool.and_then(|pool| pool.version.clone()), Lag::of(host, pool, node.as_ref()));
         HostView {
             id: host.id.clone(),
             hostname: host.hostname.clone(),
@@ -206,7 +228,8 @@ impl ClusterReading {
             },
             adopted: host.adopted,
             version: host.version.clone().filter(|_| host.admitted),
-            lags: host.lags(pool_version.as_deref(), node.as_ref()),
+            lags: lag.is_behind(),
+            lags_reason: lag.reason(),
             pool_version,
             node: node.map(|NodeFacts { ready, unschedulable, problem, kubelet_version, addresses, .. }| NodeView {
                 ready,
@@ -229,7 +252,7 @@ impl ClusterReading {
     }
 }
 
-async fn in_time<T>(cluster: &Name, read: impl Future<Output = Result<T, WorkError>>) -> Result<T, WorkError> {
+pub async fn in_time<T>(cluster: &Name, read: impl Future<Output = Result<T, WorkError>>) -> Result<T, WorkError> {
     tokio::time::timeout(CLUSTER_PATIENCE, read).await.unwrap_or_else(|_| {
         let message = format!("the cluster {cluster} did not answer in {} s", CLUSTER_PATIENCE.as_secs());
         Err(WorkError::transient(Code::ClusterUnreachable, message, "See `rackjoin cluster show`."))

@@ -46,7 +46,9 @@ pub async fn search_nodes(
 async fn search(order: &Order, cluster: &Registered, is_management: bool, uuid: &str) -> NodeSearch {
     let name = &cluster.spec.name;
     let host = order.host.as_ref().filter(|host| host.cluster == *name);
-    let is_own = |node: &str| !is_management && host.is_some_and(|host| host.hostname.as_str() == node);
+    let has_machine = |node: &str| cluster.api.mirror().node(node).is_some_and(|node| node.has_machine);
+    let is_own =
+        |node: &str| !is_management && host.is_some_and(|host| host.hostname.as_str() == node) && !has_machine(node);
     let lookup = async {
         if is_management {
             return Ok(cluster.api.management_node_with_uuid(uuid).await?);

@@ -8,6 +8,7 @@ use super::busy_with;
 use crate::model::bmc_address::BmcAddress;
 use crate::model::failure::Failure;
 use crate::model::id::Id;
+use crate::model::names::Name;
 use crate::model::page::{MAX_PAGE_SIZE, Page};
 use crate::model::seq::Seq;
 use crate::safety::{JobKind, MachineRecord, Sighting};
@@ -99,6 +100,14 @@ impl Store {
     /// Those whose BMC has that host and port.
     pub async fn machines_at(&self, address: &BmcAddress) -> Result<Vec<Stored<MachineRecord>>, StoreError> {
         self.records(Self::select::<MachineRecord>().and_equal("bmc", Some(address.authority()))).await
+    }
+
+    /// A few of those whose BMC uses that credential.
+    pub async fn machines_using(&self, credential: &Name) -> Result<Vec<Stored<MachineRecord>>, StoreError> {
+        self.sound_records(|select| {
+            select.and_equal("credential", Some(credential)).push("ORDER BY id DESC LIMIT 20", [])
+        })
+        .await
     }
 
     /// Those that have a UUID, a serial or a bare address in common with the sighting.

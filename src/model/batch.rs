@@ -6,6 +6,7 @@ use utoipa::ToSchema;
 
 use super::event::Event;
 use super::failure::Failure;
+use super::field_change::FieldChange;
 use super::forecast::Forecast;
 use super::id::Id;
 use super::names::Name;
@@ -41,7 +42,7 @@ pub struct Plan {
     pub clusters: Vec<Name>,
     pub state: PlanState,
     pub notes: Vec<String>,
-    /// Whether a reinstall takes nodes that already run their pool's version too.
+    /// Whether a reinstall takes nodes that do not lag too.
     pub includes_current: bool,
     /// Its machines were chosen as spares, and have to be so still when it is applied.
     #[serde(default)]
@@ -99,9 +100,50 @@ pub struct Finding {
     pub forecast: Forecast,
     pub error: Option<Failure>,
     pub warnings: Vec<String>,
+    pub upgrade: Option<Upgrade>,
+    #[serde(default)]
+    pub differences: Vec<Difference>,
+}
+
+/// What a reinstall would change, and what it would cost.
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct Upgrade {
+    /// For an adopted node, its kubelet's.
+    pub from_version: Option<String>,
+    pub to_version: Option<String>,
+    /// Whether the pool's configuration alone has changed.
+    pub configuration_only: bool,
+    /// The pods that nothing would make again, and those with data on the node.
+    pub pods_at_risk: Vec<String>,
+}
+
+impl std::fmt::Display for Upgrade {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let [from, to] = [&self.from_version, &self.to_version].map(|version| version.as_deref().unwrap_or("unknown"));
+        write!(formatter, "{from} → {to}{}", if self.configuration_only { ", new configuration" } else { "" })
+    }
+}
+
+/// How an enrolled host differs from its row. `old` is the host's value, and `new` is the file's.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Difference {
+    #[serde(flatten)]
+    pub change: FieldChange,
+    /// If not, updating the plan's hosts applies it.
+    pub needs_reinstall: bool,
+}
+
+impl std::fmt::Display for Difference {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "{}{}", self.change, if self.needs_reinstall { " (needs a reinstall)" } else { "" })
+    }
 }
 
 impl Finding {
+    pub fn would_update(&self) -> bool {
+        self.differences.iter().any(|difference| !difference.needs_reinstall)
+    }
+
     pub fn of(outcome: Outcome) -> Self {
         Self { outcome, ..Self::default() }
     }
@@ -168,8 +210,14 @@ pub struct Batch {
     pub title: String,
     pub clusters: Vec<Name>,
     pub mode: Mode,
+    /// For reinstalls this is also how many nodes of a pool may be down.
     pub max_in_flight: u32,
     pub max_failures: u32,
+    /// It pauses once it has started this many hosts and they have ended.
+    pub pause_after: Option<u32>,
+    /// Not counting retries.
+    #[serde(default)]
+    pub started: u32,
     /// Failures up to this time, in Unix milliseconds, were known to whoever resumed it.
     pub excused_until: i64,
     pub created_at: Timestamp,
@@ -192,6 +240,11 @@ pub enum Mode {
 }
 
 impl Batch {
+    /// How many more of its hosts may start before it pauses for a look at the first.
+    pub fn starts_left(&self) -> Option<u32> {
+        self.pause_after.map(|limit| limit.saturating_sub(self.started))
+    }
+
     /// Tokens limited to some clusters see the event only if the batch lies within one.
     pub fn event(&self, kind: &str, what: &str) -> Event {
         let event = Event::new(kind, format!("batch {} ({}): {what}", self.id, self.title));

@@ -20,6 +20,9 @@ pub struct ClusterSpec {
     #[serde(default)]
     #[schema(value_type = Vec<String>)]
     pub node_networks: Vec<IpNet>,
+    /// The pool for a host that names none, where several fit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub default_pool: Option<Name>,
     /// The default image, by file name or SHA-256.
     #[serde(default)]
     pub image: Option<String>,

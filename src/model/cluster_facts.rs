@@ -15,6 +15,9 @@ use super::node::{Labels, Taint};
 pub struct ClusterFacts {
     /// The control plane's OpenShift version.
     pub version: Option<String>,
+    /// Whether it is on platform Agent, where others install nodes too.
+    #[serde(default)]
+    pub is_agent: bool,
     #[schema(value_type = Vec<String>)]
     pub machine_networks: Vec<IpNet>,
     /// Where the API server answers, from outside and inside the cluster. No node's certificate may name these.
@@ -34,6 +37,11 @@ pub struct PoolFacts {
     pub architecture: Architecture,
     /// The OpenShift version that a host installed now would get.
     pub version: Option<String>,
+    /// HyperShift's hash of the configuration that such a host would get.
+    pub config: Option<String>,
+    /// Whether HyperShift installs its nodes, so that rackjoin leaves it alone.
+    #[serde(default)]
+    pub has_machines: bool,
     /// The pool's `nodeLabels`, and `hypershift.openshift.io/nodePool`.
     #[schema(value_type = std::collections::BTreeMap<String, String>)]
     pub labels: Labels,
@@ -43,4 +51,11 @@ pub struct PoolFacts {
     /// Whether the problem tends to pass by itself, so that an enrollment waits for it.
     #[serde(default)]
     pub settling: bool,
+}
+
+impl ClusterFacts {
+    /// Those whose nodes are rackjoin's to install.
+    pub fn open_pools(&self) -> impl Iterator<Item = &PoolFacts> {
+        self.pools.iter().filter(|pool| !pool.has_machines)
+    }
 }

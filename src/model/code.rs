@@ -123,8 +123,8 @@ codes! {
         UnknownCluster "unknown_cluster" "The cluster is no longer registered" "Add it",
         UnknownCredential "unknown_credential" "The credential no longer exists" "Add it",
         BmcLoginMissing "bmc_login_missing" "The BMC has neither a login nor a credential" "Give it one",
-        CredentialSuspended "credential_suspended" "BMCs rejected the credential, so it is not tried on more, which could lock them" "Correct it, or pass a dry run with it on one host",
-        PoolAmbiguous "pool_ambiguous" "Several pools fit" "Name one with `--pool` (`node_pool`)",
+        CredentialSuspended "credential_suspended" "BMCs rejected the credential, so it is not tried on more, which could lock them" "Correct it, or pass `rackjoin credential test`",
+        PoolAmbiguous "pool_ambiguous" "Several pools fit" "Name one with `--pool` (`node_pool`), or give the cluster a `default_pool`",
         WrongArchitecture "wrong_architecture" "The machine's architecture is not the pool's" "Name another pool",
         NoImage "no_image" "No image fits, and the cluster names none" "Put a live ISO in the ISO folder, or `rackjoin image add`",
         NodeExists "node_exists" "The cluster has a Node of that name" "Pick another name, reinstall that host, or delete a stale Node",
@@ -180,7 +180,7 @@ codes! {
         ClusterRequestFailed "cluster_request_failed" "An API server answered with another error" "Check its health and admission webhooks",
         ClusterReplyInvalid "cluster_reply_invalid" "The answer was too large, or not what Kubernetes sends" "Check the kubeconfig's server",
         HostedClusterNotFound "hosted_cluster_not_found" "There is no such HostedCluster" "Check the namespace and name, and that the kubeconfig is the management cluster's",
-        ClusterUnsupported "cluster_unsupported" "The platform is not `None`, or there is no ignition server" "Use that platform's own way to add nodes",
+        ClusterUnsupported "cluster_unsupported" "The platform is neither `None` nor `Agent`, or there is no ignition server" "Use that platform's own way to add nodes",
         ClusterUnhealthy "cluster_unhealthy" "A condition of the HostedCluster is bad" "Act on its message",
         ClusterNotReady "cluster_not_ready" "The hosted cluster has no kubeconfig yet, or has not listed its Nodes and CSRs" "Wait",
         PoolNotFound "pool_not_found" "The HostedCluster has no such NodePool" "Choose one of its pools, or create one",
@@ -256,6 +256,8 @@ codes! {
         HostChanged "host_changed" "The host or its machine was installed, changed or replaced after this enrollment or its plan was asked for" "Start a new reinstall or enrollment",
         HostRemoved "host_removed" "The host was removed under an enrollment, or a source reached a removed host" "Enroll it afresh" see "netbox.md#what-is-enrolled",
         NodeNotFound "node_not_found" "There is no Node to adopt" "Check the name and the cluster",
+        NodeHasMachine "node_has_machine" "A Machine of HyperShift's owns the Node, as on platform Agent" "Manage it through its NodePool" see "clusters.md#beside-agent",
+        HostAmbiguous "host_ambiguous" "Several clusters have a host of that name" "Name the cluster, or use the host's id",
         AddressTaken "address_taken" "Another host has declared that address" "Change one of them",
     }
     "Machines" {
@@ -274,7 +276,7 @@ codes! {
         BatchOver "batch_over" "The batch has ended" "Retry single hosts, or make a new plan",
         DuplicateMachine "duplicate_machine" "Another row reaches the same machine, perhaps by another address. Neither goes ahead" "Correct a BMC address, or drop one row",
         MayStillJoin "may_still_join" "An earlier enrollment wrote its disk and then missed its deadline" "Retry that one, or cancel it to erase again",
-        PoolBusy "pool_busy" "Another reinstall is running in the pool" "Wait, or see to the reinstall that the message names",
+        PoolBusy "pool_busy" "As many nodes of the pool are down as `max_unavailable` allows" "Wait, mend the nodes that the message names, or raise the limit" see "batches.md#upgrading-a-pool",
     }
     "NetBox" {
         NetboxUnreachable "netbox_unreachable" "No connection, or a server error" "Check NetBox, the proxy settings and that rackjoin trusts NetBox's CA",

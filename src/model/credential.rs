@@ -36,15 +36,45 @@ pub struct Credential {
     pub rejected_by: Vec<String>,
     /// Counts its changes. Each is a reason to try a rejected login again.
     pub changes: u32,
+    /// The latest BMC to have given another answer than the one before it.
+    pub last_login: Option<Login>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Login {
+    /// Its host and port.
+    pub bmc: String,
+    pub was_rejected: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum CredentialState {
+    /// No BMC has been sent this username and password.
+    Untried,
+    Accepted,
+    Rejected,
 }
 
 impl Credential {
     pub fn new(spec: CredentialSpec) -> Self {
-        Self { spec, accepted: false, rejected_by: Vec::new(), changes: 0 }
+        Self { spec, accepted: false, rejected_by: Vec::new(), changes: 0, last_login: None }
     }
 
     pub fn change(&mut self, spec: CredentialSpec) {
-        *self = Self { changes: self.changes.wrapping_add(1), ..Self::new(spec) };
+        let is_same_login = (&spec.username, &spec.password) == (&self.spec.username, &self.spec.password);
+        let last_login = self.last_login.take().filter(|_| is_same_login);
+        *self = Self { changes: self.changes.wrapping_add(1), last_login, ..Self::new(spec) };
+    }
+
+    /// What the BMC that was asked last made of it.
+    pub fn state(&self) -> CredentialState {
+        let by_count = (self.accepted || !self.rejected_by.is_empty()).then_some(!self.rejected_by.is_empty());
+        match self.last_login.as_ref().map(|login| login.was_rejected).or(by_count) {
+            None => CredentialState::Untried,
+            Some(false) => CredentialState::Accepted,
+            Some(true) => CredentialState::Rejected,
+        }
     }
 
     /// BMCs lock an account after failed logins, so a login that looks wrong is not tried on further ones.

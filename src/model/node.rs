@@ -29,6 +29,24 @@ pub struct NodeFacts {
     pub taints: Vec<Taint>,
     pub unschedulable: bool,
     pub created: Timestamp,
+    /// A Machine of Cluster API owns it, so it is never ours.
+    pub has_machine: bool,
+}
+
+impl NodeFacts {
+    /// The OpenShift release that its kubelet is from: 4.y carries Kubernetes 1.(y + 13). Patch levels have no such rule.
+    pub fn openshift_minor(&self) -> Option<u16> {
+        Some(minor(self.kubelet_version.as_deref()?, "v1.")?.saturating_sub(13))
+    }
+}
+
+/// The 21 of OpenShift 4.21.3.
+pub fn openshift_minor(version: &str) -> Option<u16> {
+    minor(version, "4.")
+}
+
+fn minor(version: &str, major: &str) -> Option<u16> {
+    version.strip_prefix(major)?.split('.').next()?.parse().ok()
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]

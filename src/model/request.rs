@@ -86,6 +86,12 @@ impl EnrollmentRequest {
         self.machine.as_ref()?.parse().ok()
     }
 
+    /// What its host keeps as settings. The BMC is the machine's, and labels and taints are the Node's.
+    pub fn lasting_settings(&self) -> Self {
+        let (labels, taints) = Default::default();
+        Self { machine: None, bmc: None, identity: None, force_power_off: false, labels, taints, ..self.clone() }
+    }
+
     pub fn new(cluster: Name, hostname: Hostname) -> Self {
         Self {
             cluster,

@@ -11,11 +11,13 @@ use super::expiry::Expiry;
 use crate::access::Caller;
 use crate::access::refusal::Refusal;
 use crate::model::cluster_facts::PoolFacts;
-use crate::model::credential::Credential;
+use crate::model::credential::{Credential, CredentialState};
 use crate::model::failure::{Explain, Failure};
 use crate::model::held_csr::HeldCsr;
 use crate::model::secret::Secret;
+use crate::model::token::Role;
 use crate::registry::clusters::{self, Registered};
+use crate::registry::credentials::CredentialView;
 use crate::registry::webhooks::store::Webhook;
 use crate::registry::{Service, images};
 use crate::removal::Removal;
@@ -50,7 +52,7 @@ pub struct Finding {
     pub hint: Option<String>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Severity {
     Ok,
@@ -83,11 +85,15 @@ impl Service {
     }
 }
 
+/// A caller who is limited to some clusters hears only of those, and of what all clusters share.
 pub async fn diagnose(service: &Service, caller: &Caller) -> Result<Diagnosis, Refusal> {
-    caller.require_whole_admin()?;
-    let clusters = service.all_clusters().await?;
+    caller.require(Role::Operator)?;
+    let (mut clusters, sees_all) = (service.all_clusters().await?, caller.scope().is_every_cluster());
+    clusters.retain(|cluster| caller.sees(&cluster.spec.name));
     let mut findings = storage(service).await?;
-    findings.extend(super::damage::findings(service).await?);
+    if sees_all {
+        findings.extend(super::damage::findings(service).await?);
+    }
     findings.extend(base_images(service).await);
     if clusters.is_empty() {
         findings.push(Finding::warning("clusters", "none is registered", "Add one with `rackjoin cluster add`."));
@@ -97,8 +103,19 @@ pub async fn diagnose(service: &Service, caller: &Caller) -> Result<Diagnosis, R
     }
     let specs: Vec<_> = clusters.into_iter().map(|cluster| cluster.spec).collect();
     findings.extend(service.expiries(&specs).into_iter().map(expiry));
-    findings.extend(stuck_work(service).await?);
-    findings.extend(service.store.returned_removals().await?.iter().map(|removal| returned(removal)));
+    findings.extend(credentials(service).await?);
+    if sees_all {
+        findings.extend(stuck_work(service).await?);
+    }
+    findings.extend(
+        service
+            .store
+            .returned_removals()
+            .await?
+            .iter()
+            .filter(|it| caller.sees(&it.cluster))
+            .map(|removal| returned(removal)),
+    );
     if service.boot_urls.is_none() {
         let hint = "Start `rackjoin serve` with --advertise and the address at which BMCs and hosts reach it.";
         findings.push(Finding::error("boot listeners", "they are closed, so no host can be enrolled", hint));
@@ -152,18 +169,21 @@ async fn base_images(service: &Service) -> Vec<Finding> {
 async fn cluster(service: &Service, caller: &Caller, cluster: &Registered) -> Result<Vec<Finding>, Refusal> {
     let (name, subject) = (&cluster.spec.name, format!("cluster {}", cluster.spec.name));
     let facts = clusters::status(service, caller, name.as_str()).await?;
+    let pools = Vec::from_iter(facts.open_pools().cloned());
     let mut findings = vec![match facts.problem {
         Some(failure) => return Ok(vec![Finding::of(subject, failure)]),
-        None if facts.pools.is_empty() => {
-            Finding::error(&subject, "it has no NodePool", "Create one on platform None; hosts get its ignition.")
-        }
+        None if pools.is_empty() => Finding::error(
+            &subject,
+            "it has no NodePool for rackjoin",
+            "Create one with `replicas: 0`; hosts get its ignition.",
+        ),
         None => Finding::ok(&subject, "healthy, and its Nodes and CSRs can be watched"),
     }];
     // Every enrollment searches them, whichever cluster it is for.
     if let Err(error) = cluster.api.management_nodes().await {
         findings.push(Finding::of(&subject, error.failure()));
     }
-    findings.extend(join_all(facts.pools.into_iter().map(|facts| pool(cluster, facts))).await);
+    findings.extend(join_all(pools.into_iter().map(|facts| pool(cluster, facts))).await);
     let held = service.store.count::<HeldCsr>("cluster", name.as_str()).await?;
     if held > 0 {
         let hint = format!("`rackjoin cluster show {name}` says why.");
@@ -201,13 +221,22 @@ fn expiry(Expiry { what, cluster, at }: Expiry) -> Finding {
     }
 }
 
+async fn credentials(service: &Service) -> Result<Vec<Finding>, StoreError> {
+    let all = service.store.all::<Credential>().await?.into_iter().map(|stored| CredentialView::from(stored.record));
+    let finding = |it: CredentialView| {
+        let (subject, hint) =
+            (format!("credential {}", it.name), "Correct it, or pass `rackjoin credential test` with it.");
+        match (it.suspended, it.state) {
+            (true, _) => Some(Finding::error(subject, it.standing(), hint)),
+            (false, CredentialState::Rejected) => Some(Finding::warning(subject, it.standing(), hint)),
+            _ => None,
+        }
+    };
+    Ok(all.filter_map(finding).collect())
+}
+
 async fn stuck_work(service: &Service) -> Result<Vec<Finding>, StoreError> {
     let mut findings = Vec::new();
-    for credential in service.store.all::<Credential>().await?.iter().filter(|it| it.is_suspended()) {
-        let message = format!("suspended, as it was rejected by {}", credential.rejected_by.join(", "));
-        let hint = "Correct the credential, or pass a dry run with it on one host.";
-        findings.push(Finding::error(format!("credential {}", credential.spec.name), message, hint));
-    }
     for source in service.store.all::<Source>().await? {
         let subject = format!("source {}", source.spec.name);
         findings.extend(source.record.delay.map(|delay| Finding::of(subject, delay.failure)));

@@ -33,6 +33,8 @@ mod tls;
 mod wire;
 mod write;
 
+use std::collections::HashSet;
+use std::net::SocketAddr;
 use std::time::Instant;
 
 use ipnet::IpNet;
@@ -103,6 +105,7 @@ pub struct Bmcs {
     profiles: Profiles,
     policy: AddressPolicy,
     patience: Patience,
+    simulated: HashSet<SocketAddr>,
     turns: Turns,
     error_counts: ErrorCounts,
 }
@@ -133,7 +136,19 @@ pub struct Bmc {
 
 impl Bmcs {
     pub fn new(profiles: Profiles, policy: AddressPolicy, patience: Patience) -> Self {
-        Self { profiles, policy, patience, turns: Turns::default(), error_counts: ErrorCounts::default() }
+        Self {
+            profiles,
+            policy,
+            patience,
+            simulated: HashSet::new(),
+            turns: Turns::default(),
+            error_counts: ErrorCounts::default(),
+        }
+    }
+
+    /// These answer at once, so they are waited for only briefly.
+    pub fn with_simulated(self, simulated: HashSet<SocketAddr>) -> Self {
+        Self { simulated, ..self }
     }
 
     pub fn policy(&self) -> &AddressPolicy {
@@ -223,8 +238,9 @@ impl Bmcs {
         let profile = self.profiles.choose(target, &Facts::default())?;
         let mut unreachable = BmcError::new(Cause::Unreachable, format!("{} has no address", target.address.host()));
         for socket in reach::resolve(target, &self.policy).await? {
-            let wire = Wire::new(target, socket, self.patience, self.turns.wait(socket).await)?;
-            let mut client = Client::new(wire, target, profile.clone(), self.patience);
+            let patience = if self.simulated.contains(&socket) { Patience::brief() } else { self.patience };
+            let wire = Wire::new(target, socket, patience, self.turns.wait(socket).await)?;
+            let mut client = Client::new(wire, target, profile.clone(), patience);
             match client.root().await {
                 Ok(root) => {
                     // The root is all there is to go by until the login, which the profile may have to shape.

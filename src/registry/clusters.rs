@@ -91,6 +91,9 @@ pub async fn add(service: &Service, caller: &Caller, spec: ClusterSpec) -> Resul
     caller.require(Role::Admin)?;
     caller.require_every_cluster()?;
     Refusal::unless_empty(problems(&spec))?;
+    if service.store.get::<ClusterSpec>(spec.name.as_str()).await?.is_none() {
+        require_usable(service, &spec.hypershift).await?;
+    }
     let event = Event::new("cluster.added", format!("added the cluster {}", spec.name));
     let event = event.by(caller).in_cluster(&spec.name);
     match service.store.begin().put(&mut Stored::new(spec.clone())).event(event).finish().await {
@@ -124,6 +127,9 @@ pub async fn change(
             caller.require_every_cluster()?;
         }
         Refusal::unless_empty(problems(&spec))?;
+        if spec.hypershift != stored.hypershift {
+            require_usable(service, &spec.hypershift).await?;
+        }
         let event = Event::new("cluster.changed", format!("changed the cluster {}", stored.name));
         let event = event.with_changes(changes(&stored, &spec));
         stored.record = spec;
@@ -132,6 +138,16 @@ pub async fn change(
         Ok(ClusterView::of(stored.record))
     })
     .await
+}
+
+/// A cluster that cannot be read holds up the enrollments of every other. One that is merely not up yet is taken.
+async fn require_usable(service: &Service, access: &HyperShiftAccess) -> Result<(), Refusal> {
+    let facts = Cluster::new(access.clone(), service.outbound.clone()).describe().await;
+    let problem = match facts {
+        Ok(facts) => facts.problem.filter(|problem| problem.code == Code::ClusterUnsupported),
+        Err(error) => Some(error.failure()),
+    };
+    problem.map_or(Ok(()), |it| Err(Refusal::conflict(it.code, it.message, format!("{} Nothing was stored.", it.hint))))
 }
 
 fn changes(old: &ClusterSpec, new: &ClusterSpec) -> impl Iterator<Item = FieldChange> {

@@ -5,14 +5,19 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::Service;
+use super::logins::Purpose;
 use crate::access::refusal::Refusal;
 use crate::access::{Caller, lookup};
+use crate::model::bmc::BmcRequest;
+use crate::model::bmc_address::BmcAddress;
 use crate::model::code::Code;
-use crate::model::credential::{Credential, CredentialSpec};
+use crate::model::credential::{Credential, CredentialSpec, CredentialState};
 use crate::model::event::Event;
+use crate::model::field_change::FieldChange;
 use crate::model::names::Name;
 use crate::model::secret::Secret;
-use crate::model::text::FieldError;
+use crate::model::text::{FieldError, joined};
+use crate::model::token::Role;
 use crate::store::{StoreError, Stored, retry_on_conflict};
 
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
@@ -21,6 +26,10 @@ pub struct CredentialView {
     pub username: String,
     #[schema(value_type = Vec<String>)]
     pub networks: Vec<IpNet>,
+    /// What the BMC that was asked last made of it.
+    pub state: CredentialState,
+    /// That BMC, if it rejected it.
+    pub last_rejected_by: Option<String>,
     /// Enrollments do not use it until it is changed, or a check with it passes.
     pub suspended: bool,
     /// The BMCs that have rejected it since one last accepted it.
@@ -29,10 +38,39 @@ pub struct CredentialView {
 
 impl From<Credential> for CredentialView {
     fn from(credential: Credential) -> Self {
-        let suspended = credential.is_suspended();
+        let (suspended, state) = (credential.is_suspended(), credential.state());
+        let last = credential.last_login.map(|login| login.bmc).or(credential.rejected_by.last().cloned());
+        let last_rejected_by = last.filter(|_| state == CredentialState::Rejected);
         let CredentialSpec { name, username, networks, .. } = credential.spec;
-        Self { name, username, networks, suspended, rejected_by: credential.rejected_by }
+        Self { name, username, networks, state, last_rejected_by, suspended, rejected_by: credential.rejected_by }
     }
+}
+
+impl CredentialView {
+    /// Such as "rejected by 192.0.2.1:443".
+    pub fn standing(&self) -> String {
+        match (self.suspended, self.state) {
+            (true, _) => format!("suspended: rejected by {}", joined(&self.rejected_by)),
+            (_, CredentialState::Rejected) => format!("rejected by {}", joined(&self.last_rejected_by)),
+            (_, CredentialState::Accepted) => "accepted".to_owned(),
+            (_, CredentialState::Untried) => "untried".to_owned(),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct TestCredential {
+    /// Unless given, the BMC that rejected it last, or else one on record that uses it.
+    pub address: Option<BmcAddress>,
+}
+
+/// A BMC's acceptance of a credential.
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct CredentialTest {
+    pub address: BmcAddress,
+    /// The machine that answered, in words.
+    pub machine: String,
 }
 
 /// What is left out stays as it is. Any change lifts a suspension.
@@ -41,7 +79,7 @@ impl From<Credential> for CredentialView {
 pub struct CredentialChange {
     pub username: Option<String>,
     pub password: Option<Secret>,
-    /// Needs `password` too: whoever does not know it may not send it somewhere new.
+    /// Needs `password` too if they widen: whoever does not know it may not send it somewhere new.
     #[schema(value_type = Option<Vec<String>>)]
     pub networks: Option<Vec<IpNet>>,
 }
@@ -70,9 +108,9 @@ pub async fn change(
     caller.require_whole_admin()?;
     retry_on_conflict(|| async {
         let mut stored = find(service, name).await?;
-        let (old, new) = (stored.spec.clone(), change.clone());
-        if new.password.is_none() && new.networks.as_ref().is_some_and(|networks| *networks != old.networks) {
-            return Err(FieldError::new("password", "give the password again to change where it may be sent").into());
+        let (before, old, new) = (stored.spec.clone(), stored.spec.clone(), change.clone());
+        if new.password.is_none() && new.networks.as_ref().is_some_and(|networks| widens(&old.networks, networks)) {
+            return Err(FieldError::new("password", "give the password again to widen where it may be sent").into());
         }
         stored.change(CredentialSpec {
             name: old.name,
@@ -82,10 +120,61 @@ pub async fn change(
         });
         Refusal::unless_empty(problems(&stored.spec))?;
         let event = Event::new("credential.changed", format!("changed the credential {}", stored.spec.name));
+        let shown = |spec: &CredentialSpec| serde_json::json!({"username": spec.username, "networks": spec.networks});
+        let password = FieldChange::of_secret("password", Some(&before.password), Some(&stored.spec.password));
+        let event =
+            event.with_changes(FieldChange::between(&shown(&before), &shown(&stored.spec)).into_iter().chain(password));
         service.store.begin().put(&mut stored).event(event.by(caller)).finish().await?;
         Ok(stored.record.into())
     })
     .await
+}
+
+pub fn widens(old: &[IpNet], new: &[IpNet]) -> bool {
+    let allowed = IpNet::aggregate(&old.to_vec());
+    !new.iter().all(|network| allowed.iter().any(|allowed| allowed.contains(network)))
+}
+
+/// Logs in to one BMC once, and changes nothing there. An acceptance lifts a suspension.
+pub async fn test(
+    service: &Service,
+    caller: &Caller,
+    name: &str,
+    asked: &TestCredential,
+) -> Result<CredentialTest, Refusal> {
+    caller.require(Role::Operator)?;
+    let credential = find(service, name).await?.record;
+    let bmc = bmc_to_try(service, caller, &credential, asked.address.as_ref()).await?;
+    let login = service.try_login(&bmc, Some(&credential), Purpose::Test).await;
+    let conversation = login.and_then(|login| Ok(login?)).map_err(|error| Refusal::Conflict(error.failure))?;
+    let machine = conversation.machine().describe();
+    conversation.close().await;
+    Ok(CredentialTest { address: bmc.address, machine })
+}
+
+/// One that is on record is reached with its own settings, so that its certificate is held to them.
+async fn bmc_to_try(
+    service: &Service,
+    caller: &Caller,
+    credential: &Credential,
+    address: Option<&BmcAddress>,
+) -> Result<BmcRequest, Refusal> {
+    let (store, name) = (&service.store, &credential.spec.name);
+    let rejected_by = CredentialView::from(credential.clone()).last_rejected_by;
+    let address = address.cloned().or_else(|| rejected_by?.parse().ok());
+    let known = match &address {
+        Some(address) => store.machines_at(address).await?,
+        None if caller.scope().is_every_cluster() => store.machines_using(name).await?,
+        None => Vec::new(),
+    };
+    let known = known.iter().filter(|machine| !machine.is_retired()).max_by_key(|machine| machine.seen_at());
+    let bmc = match (address, known.and_then(|machine| machine.bmc().cloned())) {
+        (Some(address), Some(known)) if address.system_path().is_some() => BmcRequest { address, ..known },
+        (_, Some(known)) => known,
+        (Some(address), None) => BmcRequest::at(address),
+        (None, None) => return Err(FieldError::new("address", "no BMC is known to use it yet; name one").into()),
+    };
+    Ok(BmcRequest { credential: Some(name.clone()), username: None, password: None, ..bmc })
 }
 
 pub async fn remove(service: &Service, caller: &Caller, name: &str) -> Result<(), Refusal> {

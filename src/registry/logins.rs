@@ -11,11 +11,11 @@ use super::Service;
 use crate::model::bmc::{BmcRequest, BmcTls};
 use crate::model::boot_method::BootMethod;
 use crate::model::code::Code;
-use crate::model::credential::Credential;
+use crate::model::credential::{Credential, Login};
 use crate::model::event::Event;
 use crate::model::failure::Explain;
 use crate::model::names::Name;
-use crate::redfish::{Bmc, BmcError, Target};
+use crate::redfish::{Bmc, BmcError, Recording, Target};
 use crate::runtime::error::WorkError;
 use crate::store::tables::Pin;
 use crate::store::{StoreError, Stored, retry_on_conflict};
@@ -37,6 +37,8 @@ pub enum Purpose {
     Known,
     /// The same, when nothing is to be booted.
     PowerOnly,
+    /// A person tests a credential: pins nothing, and needs no way to boot.
+    Test,
     /// To put a machine on record. The caller paces the logins, and calls `note_verdict`.
     Inventory,
 }
@@ -66,7 +68,7 @@ impl Turns {
         match purpose {
             Purpose::Survey => !credential.is_proven() || accepted_at.is_none_or(|at| at.elapsed() > PROOF_LIFE),
             Purpose::Enroll => !credential.is_proven(),
-            Purpose::Check | Purpose::Known | Purpose::PowerOnly | Purpose::Inventory => false,
+            Purpose::Check | Purpose::Test | Purpose::Known | Purpose::PowerOnly | Purpose::Inventory => false,
         }
     }
 }
@@ -128,7 +130,9 @@ impl Service {
         let target = target(request, credential, pin.as_deref())?;
         let outcome = match purpose {
             // With no method to look for, a BMC of several Systems names them all.
-            Purpose::Inventory => self.bmcs.connect_without_media(&Target { boot: BootMethod::Manual, ..target }).await,
+            Purpose::Inventory | Purpose::Test => {
+                self.bmcs.connect_without_media(&Target { boot: BootMethod::Manual, ..target }).await
+            }
             Purpose::PowerOnly => self.bmcs.connect_without_media(&target).await,
             _ => self.bmcs.connect(&target).await,
         };
@@ -137,7 +141,7 @@ impl Service {
         }
         let Ok(bmc) = outcome else { return Ok(outcome) };
         let is_pinning = matches!(request.tls, BmcTls::Pin | BmcTls::Fingerprint(_))
-            && !matches!(purpose, Purpose::Check | Purpose::Survey);
+            && !matches!(purpose, Purpose::Check | Purpose::Survey | Purpose::Test);
         if let Some(fingerprint) = bmc.machine().fingerprint.clone().filter(|_| is_pinning) {
             self.keep_pin(pin, Pin { authority, fingerprint }).await?;
         }
@@ -166,21 +170,45 @@ impl Service {
         }
         // A BMC that accepted it earlier says nothing about the ones that have not seen it.
         let should_record = match error {
-            None => !tried.is_proven() && matches!(purpose, Purpose::Check | Purpose::Survey | Purpose::Enroll),
-            Some(_) => rejected && !matches!(purpose, Purpose::Check | Purpose::Inventory),
+            None => {
+                !tried.is_proven()
+                    && matches!(purpose, Purpose::Check | Purpose::Survey | Purpose::Enroll | Purpose::Test)
+            }
+            Some(_) => rejected && !matches!(purpose, Purpose::Check | Purpose::Inventory | Purpose::Test),
         };
-        if should_record { self.note_verdict(tried, bmc, rejected).await } else { Ok(()) }
+        if should_record {
+            return self.note_verdict(tried, bmc, rejected).await;
+        }
+        let is_news = match &tried.last_login {
+            Some(last) => last.was_rejected != rejected || rejected && last.bmc != bmc,
+            None => true,
+        };
+        if is_news && (rejected || error.is_none()) {
+            self.note_login(tried, bmc, rejected, false).await
+        } else {
+            Ok(())
+        }
     }
 
     /// An acceptance lifts a suspension, and enough rejections bring one about.
     pub async fn note_verdict(&self, tried: &Credential, bmc: &str, rejected: bool) -> Result<(), StoreError> {
+        self.note_login(tried, bmc, rejected, true).await
+    }
+
+    async fn note_login(&self, tried: &Credential, bmc: &str, rejected: bool, counts: bool) -> Result<(), StoreError> {
         retry_on_conflict(|| async {
             let current = self.store.get::<Credential>(tried.spec.name.as_str()).await?;
             let Some(mut current) = current.filter(|current| current.spec == tried.spec) else { return Ok(()) };
+            // A rack's first logins all bring the same news.
+            let was_accepted = current.last_login.as_ref().is_some_and(|last| !last.was_rejected);
+            if !rejected && was_accepted && (!counts || current.is_proven()) {
+                return Ok(());
+            }
             let mut commit = self.store.begin();
-            if !rejected {
+            current.last_login = Some(Login { bmc: bmc.to_owned(), was_rejected: rejected });
+            if counts && !rejected {
                 (current.accepted, current.rejected_by) = (true, Vec::new());
-            } else if !current.is_suspended() && !current.rejected_by.iter().any(|known| known == bmc) {
+            } else if counts && !current.is_suspended() && !current.rejected_by.iter().any(|known| known == bmc) {
                 current.rejected_by.push(bmc.to_owned());
                 if current.is_suspended() {
                     commit.event(Event::new("credential.suspended", suspended(&current).failure.message));
@@ -189,6 +217,19 @@ impl Service {
             commit.put(&mut current).finish().await
         })
         .await
+    }
+
+    /// The BMC's resources, with identifiers masked. A login that looks wrong is not tried, since BMCs lock accounts.
+    pub async fn record_bmc(&self, request: &BmcRequest) -> Result<Recording, WorkError> {
+        let credential = match &request.credential {
+            Some(name) => Some(self.credential(name).await?.record),
+            None => None,
+        };
+        if let Some(credential) = credential.as_ref().filter(|credential| credential.is_suspended()) {
+            return Err(suspended(credential));
+        }
+        let pin = self.store.get::<Pin>(&request.address.authority()).await?;
+        Ok(self.bmcs.record(&target(request, credential.as_ref(), pin.as_deref())?).await?)
     }
 }
 
@@ -216,6 +257,6 @@ pub fn suspended(credential: &Credential) -> WorkError {
     WorkError::permanent(
         Code::CredentialSuspended,
         format!("the credential {name} was rejected by {bmcs}, so it is not being tried on other BMCs"),
-        "Correct the credential, or pass a dry run or a `machine add` with it on one BMC; then retry.",
+        "Correct the credential, or pass `rackjoin credential test` with it; then retry.",
     )
 }

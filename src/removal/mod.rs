@@ -13,7 +13,7 @@ pub use self::worker::{after_restore, run};
 use crate::access::refusal::Refusal;
 use crate::access::{Caller, lookup};
 use crate::enrollment::{Erasure, erasure};
-use crate::hosts::{Host, being_enrolled, find, require_confirmation};
+use crate::hosts::{Host, being_enrolled, find, require_confirmation, require_no_machine};
 use crate::ignition;
 use crate::model::cluster::ClusterSpec;
 use crate::model::code::Code;
@@ -120,6 +120,9 @@ pub async fn start(service: &Service, caller: &Caller, id: &str, asked: &Remove)
         };
         let mut host = find(service, caller, id).await?;
         require_confirmation(&host, &asked.confirm)?;
+        if !asked.keep_node {
+            require_no_machine(service, &host).await?;
+        }
         let (mut commit, mut inherits_cordon) = (store.begin(), false);
         for mut enrollment in store.unfinished_enrollments_of(&host.id).await? {
             inherits_cordon |= enrollment.has_cordoned();

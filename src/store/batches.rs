@@ -9,6 +9,7 @@ use super::tables::{Order, table};
 use super::{Commit, Record, Sql, Store, StoreError, Stored, Value};
 use crate::model::batch::{Batch, Outcome, Plan, PlanRow};
 use crate::model::id::Id;
+use crate::model::names::Name;
 use crate::model::page::Page;
 use crate::model::state::State;
 
@@ -25,8 +26,14 @@ table!(PlanRow, "plan_rows", |row| row_key(&row.plan, row.number),
     "cluster" => Value::text(&row.request.cluster),
     "hostname" => Value::text(&row.request.hostname),
     "identity" => Value::optional(row.finding.identity.as_ref()),
+    "would_update" => Value::Integer(row.finding.would_update().into()),
+    "needs_reinstall" => Value::Integer(row.finding.differences.iter().any(|it| it.needs_reinstall).into()),
 );
 table!(Batch, "batches", |batch| batch.id, "is_open" => Value::Integer(batch.finished_at.is_none().into()));
+
+fn started_at(enrollment: &str) -> String {
+    format!("(SELECT MAX(at) FROM events WHERE enrollment_id = {enrollment} AND kind || '' = 'enrollment.checking')")
+}
 
 fn row_key(plan: &Id, number: u32) -> String {
     format!("{plan}/{number:010}")
@@ -75,10 +82,14 @@ impl Store {
         Ok(page)
     }
 
-    /// By the name of each outcome that occurs.
+    /// By the name of each outcome that occurs, and under `would_update` and `needs_reinstall`.
     pub async fn count_plan_rows(&self, plan: &Id) -> Result<HashMap<String, i64>, StoreError> {
-        let sql = Sql::new("SELECT outcome, COUNT(*) FROM plan_rows")
+        let mut sql = Sql::new("SELECT outcome, COUNT(*) FROM plan_rows")
             .push("WHERE plan_id = ? GROUP BY outcome", [Value::text(plan)]);
+        for flag in ["would_update", "needs_reinstall"] {
+            let count = format!("UNION ALL SELECT '{flag}', COUNT(*) FROM plan_rows WHERE plan_id = ? AND {flag} = 1");
+            sql = sql.push(&count, [Value::text(plan)]);
+        }
         self.rows(sql).await?.iter().map(|row| Ok((row.try_get(0)?, row.try_get(1)?))).collect()
     }
 
@@ -117,6 +128,30 @@ impl Store {
     pub async fn batch_has_any(&self, batch: &Id, states: &[State]) -> Result<bool, StoreError> {
         let sql = Sql::new("SELECT state FROM enrollments WHERE 1 = 1").and_equal("batch_id", Some(batch));
         Ok(!self.texts(sql.and_among("state", states).push("LIMIT 1", [])).await?.is_empty())
+    }
+
+    /// Whether the hosts that were to go before its `pause_after` have all ended.
+    pub async fn has_reached_its_pause(&self, batch: &Batch) -> Result<bool, StoreError> {
+        Ok(batch.starts_left() == Some(0) && !self.batch_has_any(&batch.id, &State::STARTED).await?)
+    }
+
+    /// How long each of the clusters' latest enrollments took from the queue to Ready, in milliseconds.
+    pub async fn latest_durations(&self, clusters: &[Name], count: u32) -> Result<Vec<i64>, StoreError> {
+        let sql = Sql::new(format!("SELECT done.at - {} FROM events done", started_at("done.enrollment_id")))
+            .push("WHERE done.kind = 'enrollment.ready'", [])
+            .and_among("done.cluster", clusters);
+        self.numbers(sql.push("ORDER BY done.seq DESC LIMIT ?", [Value::Integer(count.into())])).await
+    }
+
+    /// When each of the batch's hosts in flight left the queue, in Unix milliseconds.
+    pub async fn starts_in_flight(&self, batch: &Id) -> Result<Vec<i64>, StoreError> {
+        let sql = Sql::new(format!("SELECT {} FROM enrollments WHERE in_flight = 1", started_at("enrollments.id")));
+        self.numbers(sql.and_equal("batch_id || ''", Some(batch))).await
+    }
+
+    /// Nulls are left out.
+    async fn numbers(&self, sql: Sql) -> Result<Vec<i64>, StoreError> {
+        Ok(self.rows(sql).await?.iter().filter_map(|row| row.try_get::<Option<i64>, _>(0).ok()?).collect())
     }
 
     /// The batch's latest failures after `since`, newest first, each as its hostname and time in Unix milliseconds.

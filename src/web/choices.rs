@@ -32,7 +32,7 @@ impl Choices {
         let clusters = survey(visit).await?;
         let mut pools = vec![Choice::new("", "The one that fits")];
         for Surveyed { spec, facts } in &clusters {
-            pools.extend(facts.iter().flat_map(|facts| &facts.pools).map(|pool| {
+            pools.extend(facts.iter().flat_map(ClusterFacts::open_pools).map(|pool| {
                 let place = if clusters.len() > 1 { format!("{} / ", spec.name) } else { String::new() };
                 let label = format!("{place}{} ({})", pool.name, pool.architecture);
                 Choice { cluster: Some(spec.name.to_string()), ..Choice::new(&pool.name, label) }
@@ -50,6 +50,15 @@ impl Choices {
             boot_methods: BootMethod::ALL.map(|method| Choice::new(method, describe(method))).into(),
             logins: logins.chain([Choice::new("", "Type a username and password")]).collect(),
         })
+    }
+
+    /// For a form in which a file may say otherwise.
+    pub fn beside_a_file(mut self) -> Self {
+        for list in [&mut self.clusters, &mut self.logins] {
+            list.retain(|choice| !choice.value.is_empty());
+            list.insert(0, Choice::new("", "As the file says"));
+        }
+        self
     }
 }
 

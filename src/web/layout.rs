@@ -55,6 +55,7 @@ pub enum Section {
     Webhooks,
     Tokens,
     Activity,
+    Health,
     Reference,
 }
 
@@ -84,6 +85,7 @@ fn menu(caller: &Caller) -> Vec<Vec<Entry>> {
         ],
         vec![
             (Section::Activity, "activity", "Activity", true),
+            (Section::Health, "health", "Health", may_operate),
             (Section::Tokens, "tokens", "Tokens", caller.require_whole_admin().is_ok()),
             (Section::Reference, "reference", "API", true),
         ],

@@ -24,8 +24,8 @@ use tower_http::catch_panic::CatchPanicLayer;
 pub use self::sign_on::CALLBACK as SIGN_ON_CALLBACK;
 use crate::access::gate::Gate;
 use crate::access::people::People;
-use crate::edge::LOGIN_LIMIT;
 use crate::edge::intake::{self, Intake};
+use crate::edge::{LOGIN_LIMIT, RaiseVersion};
 use crate::oidc::Provider;
 use crate::registry::Service;
 
@@ -56,6 +56,7 @@ pub struct Site {
 /// What the pages say when the rack is simulated.
 #[derive(Debug, Clone)]
 pub struct Demo {
+    pub raise_version: RaiseVersion,
     pub spares: Vec<Spare>,
     /// The network and the port of their BMCs.
     pub subnet: Option<(String, u16)>,

@@ -4,8 +4,8 @@ use axum::routing::MethodFilter;
 use futures::future::BoxFuture;
 
 use super::pages::{
-    activity, batches, clusters, credentials, enroll, enrollments, fleet, hosts, images, machines, plans, reference,
-    setup, sources, tokens, webhooks,
+    activity, batches, clusters, credentials, enroll, enrollments, fleet, health, hosts, images, machines, plans,
+    reference, setup, sources, tokens, webhooks,
 };
 use super::visit::{Shown, Visit};
 use super::{live, login};
@@ -50,8 +50,11 @@ pub fn all() -> Vec<Route> {
         post("/enrollments/{id}/cancel", Operator, enrollments::cancel),
         post("/enrollments/{id}/retry", Operator, enrollments::retry),
         get("/hosts", Viewer, hosts::list).taking(&["search", "cluster", "lagging"]),
+        get("/adopt/file", Operator, hosts::adopt_file),
         get("/adopt", Operator, hosts::adopt_form),
         post("/adopt", Operator, hosts::adopt),
+        Route { body_limit: UPLOAD_LIMIT, ..post("/adopt/file", Operator, hosts::adopt_file) },
+        get("/hosts.yaml", Viewer, hosts::export).taking(&["cluster"]),
         get("/hosts/{id}", Viewer, hosts::show),
         get("/hosts/{id}/edit", Operator, hosts::changes::edit),
         post("/hosts/{id}/edit", Operator, hosts::changes::edit),
@@ -88,6 +91,7 @@ pub fn all() -> Vec<Route> {
         post("/upgrade", Operator, plans::upgrade),
         get("/plans/{id}", Viewer, plans::show).taking(&["outcome"]),
         post("/plans/{id}", Operator, plans::apply),
+        post("/plans/{id}/update", Operator, plans::update),
         post("/plans/{id}/discard", Operator, plans::discard),
         get("/batches", Viewer, batches::list),
         get("/batches/{id}", Viewer, batches::show).taking(&["state"]),
@@ -101,6 +105,7 @@ pub fn all() -> Vec<Route> {
         get("/clusters/{name}", Viewer, clusters::show),
         post("/clusters/{name}", Admin, clusters::change),
         post("/clusters/{name}/remove", Admin, clusters::remove),
+        post("/demo/pools/{name}/raise", Operator, clusters::raise_version),
         get("/images", Viewer, images::list),
         post("/images", Admin, images::add),
         post("/images/{sha256}/remove", Admin, images::remove),
@@ -108,6 +113,8 @@ pub fn all() -> Vec<Route> {
         post("/credentials", Admin, credentials::add),
         get("/credentials/{name}", Admin, credentials::edit),
         post("/credentials/{name}", Admin, credentials::change),
+        get("/credentials/{name}/test", Operator, credentials::test),
+        post("/credentials/{name}/test", Operator, credentials::test),
         post("/credentials/{name}/remove", Admin, credentials::remove),
         get("/sources", Viewer, sources::list),
         post("/sources", Admin, sources::add),
@@ -126,6 +133,8 @@ pub fn all() -> Vec<Route> {
         post("/tokens/{name}/revoke", Admin, tokens::revoke),
         get("/activity", Viewer, activity::show).taking(activity::FILTERS),
         get("/activity.csv", Viewer, activity::export).taking(activity::FILTERS),
+        get("/health", Operator, health::show),
+        post("/support-bundles", Operator, health::support_bundle),
         get("/reference", Viewer, reference::show),
     ]
 }

@@ -50,7 +50,7 @@ async fn every_command_calls_the_server_that_it_is_given_or_refuses_the_flag() {
     assert!(all.len() > 60, "{all:?}");
     for words in &all {
         let rest = match words.split(' ').take(2).collect::<Vec<_>>()[..] {
-            ["enroll" | "restore", _] => "a",
+            ["enroll" | "restore", _] | ["host", "adopt"] => "a",
             ["batch", "change"] => "--max-failures 1",
             ["host", "change"] => "--pool a",
             ["machine", "change"] => "a --spare",

@@ -98,7 +98,7 @@ impl Rig {
             installer_silence: SignedDuration::ZERO,
             lease: Duration::from_secs(3),
             clock: Clock::new(move || Timestamp::now() + *offset.lock()),
-            commit_hook: None,
+            ..Timing::default()
         };
         let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).pool_max_idle_per_host(0);
         let http = http.redirect(reqwest::redirect::Policy::none()).build().unwrap();

@@ -172,6 +172,7 @@ impl Rack {
 
     pub fn node(&self, name: &Hostname) -> Option<NodeFacts> {
         Some(NodeFacts {
+            has_machine: false,
             name: name.to_string(),
             uid: String::new(),
             system_uuid: Some(self.servers[*self.nodes.get(name)?].uuid.clone()),

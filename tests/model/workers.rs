@@ -382,6 +382,7 @@ fn prepared(enrollment: &Enrollment, hardware: Option<Machine>, boot: BootMethod
     let setup = setup(enrollment.request.hostname.clone());
     Prepared {
         pool: enrollment.request.cluster.clone(),
+        pool_config: None,
         pool_version: None,
         pool_marks: Default::default(),
         image: String::new(),

@@ -55,6 +55,7 @@ fn host(host: &old::Host, old: &Old, timeline: &Timeline, machine: &MachineRecor
         "has_former_node": has_former_node,
         "admitted": host.admitted,
         "was_installed": was_installed,
+        "has_left": old.enrollments_of(&host.id).any(|it| it.replaces.is_some()),
         "disk": host.disk,
         "enrollment": host.enrollment,
         "marks": host.marks,

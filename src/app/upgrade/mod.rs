@@ -49,6 +49,7 @@ pub async fn open(database: Database, key: Key, hook: Option<CommitHook>) -> Res
     }
     let store = Store::open(database, key, hook).await?;
     store.fill_in_events().await?;
+    store.fill_in_hosts().await?;
     Ok(store)
 }
 

@@ -13,11 +13,11 @@ use super::progress;
 use crate::batches::PaceChange;
 use crate::batches::plans::MAX_ROWS;
 use crate::batches::upgrade::ReinstallPool;
-use crate::batches::view::{BatchState, BatchView};
+use crate::batches::view::{BatchState, BatchView, roughly};
 use crate::enrollment::view::EnrollmentView;
 use crate::model::batch::Kind;
 use crate::model::id::Id;
-use crate::model::names::Name;
+use crate::model::names::{Hostname, Name};
 use crate::model::page::Page;
 use crate::model::state::State;
 use crate::model::text::{joined, one_line};
@@ -62,7 +62,7 @@ pub enum Command {
         #[arg(long)]
         wait: bool,
     },
-    /// Upgrade a pool by reinstalling its nodes, one at a time
+    /// Upgrade a pool by reinstalling the nodes that lag it
     Reinstall(ReinstallArgs),
 }
 
@@ -76,13 +76,17 @@ pub struct Target {
 }
 
 #[derive(clap::Args)]
+#[command(mut_arg("max_in_flight", |arg| arg.hide(true)))]
 pub struct ReinstallArgs {
     #[command(flatten)]
     cluster: ClusterArg,
     /// The pool to upgrade [default: every pool of the cluster]
     #[arg(long, visible_alias = "node-pool", value_name = "NAME")]
     pool: Option<Name>,
-    /// Also the nodes that already run their pool's version
+    /// Only these hosts, in this order [default: all, by name]
+    #[arg(long, value_name = "HOSTNAME", value_delimiter = ',')]
+    host: Vec<Hostname>,
+    /// Also the nodes that do not lag their pool
     #[arg(long)]
     all: bool,
     /// Show the plan and change nothing
@@ -90,6 +94,8 @@ pub struct ReinstallArgs {
     dry_run: bool,
     #[command(flatten)]
     consent: Consent,
+    #[command(flatten)]
+    limits: Limits,
     /// Show progress until every host is Ready (status 0), or the batch pauses or ends otherwise (status 1)
     #[arg(long)]
     wait: bool,
@@ -105,14 +111,20 @@ pub struct Consent {
     skip_problems: bool,
 }
 
-#[derive(clap::Args, Default)]
+#[derive(clap::Args, Clone, Copy)]
 pub struct Limits {
     /// How many of the batch's hosts may be in flight at once [default for a new batch: 20]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=i64::from(MAX_ROWS)))]
     max_in_flight: Option<u32>,
-    /// Pause the batch when this many hosts have failed [default for a new batch: 3]
+    /// Pause the batch when this many hosts have failed [default for a new batch: 3, or 1 for reinstalls]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=i64::from(MAX_ROWS)))]
     max_failures: Option<u32>,
+    /// For reinstalls: how many nodes of a pool may be down, for any reason [default for a new batch: 1]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=i64::from(MAX_ROWS)))]
+    max_unavailable: Option<u32>,
+    /// Pause once, after the first N hosts, so that you can check them
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=i64::from(MAX_ROWS)))]
+    pause_after: Option<u32>,
 }
 
 pub async fn run(client: &Client, command: Command, json: bool) -> anyhow::Result<()> {
@@ -122,28 +134,36 @@ pub async fn run(client: &Client, command: Command, json: bool) -> anyhow::Resul
         Command::Pause(target) => act(client, target, "pause", json).await,
         Command::Resume(target) => act(client, target, "resume", json).await,
         Command::Cancel(target) => act(client, target, "cancel", json).await,
-        Command::Change { batch, limits: Limits { max_in_flight, max_failures } } => {
-            let batch = client.patch(&["batches", batch.as_str()], &PaceChange { max_in_flight, max_failures }).await?;
+        Command::Change { batch, limits: Limits { max_in_flight, max_failures, max_unavailable, pause_after } } => {
+            let batch = client
+                .patch(
+                    &["batches", batch.as_str()],
+                    &PaceChange { max_in_flight, max_failures, max_unavailable, pause_after },
+                )
+                .await?;
             if json { output::print_json(&batch) } else { print_batch(&batch) }
         }
         Command::Export { batch } => {
             let csv = client.exchange(client.request(Method::GET, &["batches", batch.as_str(), "results.csv"])).await?;
-            output::print_csv(&csv)
+            output::print_file(&csv)
         }
         Command::Apply { plan, rehearse, consent, limits, wait } => {
             let plan = client.get(&["plans", plan.as_str()]).await?;
             plans::carry_out(client, plan, Wishes { dry_run: false, rehearse, wait, consent, limits }, json).await
         }
-        Command::Reinstall(ReinstallArgs { cluster, pool: node_pool, all, dry_run, consent, wait }) => {
+        Command::Reinstall(ReinstallArgs {
+            cluster,
+            pool: node_pool,
+            host: hosts,
+            all,
+            dry_run,
+            consent,
+            limits,
+            wait,
+        }) => {
             let cluster = cluster.or_the_only_one(client).await?;
-            let plan = client.post(&["plans", "reinstall"], &ReinstallPool { cluster, node_pool, all }).await?;
-            plans::carry_out(
-                client,
-                plan,
-                Wishes { dry_run, rehearse: false, wait, consent, limits: Limits::default() },
-                json,
-            )
-            .await
+            let plan = client.post(&["plans", "reinstall"], &ReinstallPool { cluster, node_pool, hosts, all }).await?;
+            plans::carry_out(client, plan, Wishes { dry_run, rehearse: false, wait, consent, limits }, json).await
         }
     }
 }
@@ -193,7 +213,8 @@ fn print_batch(it: &BatchView) -> anyhow::Result<()> {
         ("State", Some(state)),
         ("Delayed by", it.delayed_by.as_ref().map(|delay| delay.message.clone())),
         ("Hosts", Some(it.summary())),
-        ("Limits", Some(format!("{} in flight; pauses when {} failed", it.max_in_flight, it.max_failures))),
+        ("Limits", Some(it.limits())),
+        ("Time left", it.seconds_left.map(roughly)),
         ("Created", Some(format!("{} by {}", local_time(it.created_at), it.created_by))),
         ("Finished", it.finished_at.map(local_time)),
     ])
@@ -234,7 +255,7 @@ async fn conclude(client: &Client, mut batch: BatchView, wait: bool, json: bool)
         _ if !wait => Ok(()),
         (_, 0) => Ok(()),
         (None, missing) if is_rehearsal => bail!("{missing} of {} hosts did not pass", batch.total),
-        (Some(reason), _) if is_rehearsal => {
+        (Some(reason), _) if is_rehearsal || batch.count(State::Failed) == 0 => {
             bail!("the batch is paused: {reason}\nhint: Go on with `rackjoin batch resume {id}`.")
         }
         (Some(reason), _) => {

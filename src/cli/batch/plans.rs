@@ -3,17 +3,20 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use anyhow::{anyhow, bail};
+use anyhow::{anyhow, bail, ensure};
 use reqwest::Method;
 use reqwest::multipart::{Form, Part};
+use serde::de::DeserializeOwned;
 use serde_json::json;
 
 use super::{Consent, Limits, conclude};
 use crate::batches::apply::Apply;
-use crate::batches::view::{PlanView, RowView};
+use crate::batches::update::Update;
+use crate::batches::view::{PlanCounts, PlanView, RowView, roughly};
 use crate::cli::client::Client;
 use crate::cli::output::{self, Usage, remark};
 use crate::cli::{input, progress};
+use crate::hosts::bulk::HostResults;
 use crate::inventory::Defaults;
 use crate::model::batch::{Kind, Outcome};
 use crate::model::text::joined;
@@ -29,13 +32,19 @@ pub struct Wishes {
     pub limits: Limits,
 }
 
-pub async fn import(client: &Client, path: &Path, defaults: &Defaults) -> anyhow::Result<PlanView> {
+/// Sends an inventory file to a route that takes one.
+pub async fn upload<T: DeserializeOwned>(
+    client: &Client,
+    route: &[&str],
+    path: &Path,
+    defaults: &Defaults,
+) -> anyhow::Result<T> {
     let bytes = input::read_inventory(path)?;
     let name =
         path.file_name().filter(|name| *name != "-").map_or("standard input".into(), |name| name.to_string_lossy());
     let file = Part::bytes(bytes).file_name(name.replace(|c: char| c.is_control() || matches!(c, '"' | '\\'), "_"));
     let form = Form::new().text("options", serde_json::to_string(defaults)?).part("file", file);
-    let sent = client.send(client.request(Method::POST, &["plans", "import"]).multipart(form)).await;
+    let sent = client.send(client.request(Method::POST, route).multipart(form)).await;
     sent.map_err(|error| match format!("{error:#}").strip_prefix("file: ") {
         Some(problem) => anyhow!("{name}: {problem}"),
         None => error.context(name.into_owned()),
@@ -48,19 +57,13 @@ pub async fn carry_out(client: &Client, plan: PlanView, wishes: Wishes, json: bo
         remark("That plan was applied already.");
         return conclude(client, client.get(&["batches", batch.as_str()]).await?, wishes.wait, json).await;
     }
-    plan.notes.iter().for_each(|note| remark(format!("note: {note}")));
-    let plan = progress::follow_plan(client, plan).await?;
-    let rows: Vec<RowView> = client.list(&["plans", plan.id.as_str(), "rows"], &()).await?;
+    let (plan, rows) = show(client, plan, json).await?;
     if !json {
-        print_plan(&plan, &rows)?;
+        print_duration(&plan, &wishes)?;
     }
     let decision = decide(&plan, &wishes, json);
     if !matches!(decision, Ok(true)) {
-        if json {
-            let mut document = json!(plan);
-            document["rows"] = json!(rows);
-            output::print_json(&document)?;
-        }
+        print_document(&plan, &rows, json)?;
         return decision.map(drop);
     }
     let order = Apply {
@@ -68,6 +71,8 @@ pub async fn carry_out(client: &Client, plan: PlanView, wishes: Wishes, json: bo
         skip_problems: wishes.consent.skip_problems,
         max_in_flight: wishes.limits.max_in_flight,
         max_failures: wishes.limits.max_failures,
+        max_unavailable: wishes.limits.max_unavailable,
+        pause_after: wishes.limits.pause_after,
         rehearse: wishes.rehearse,
     };
     // Applying twice gives one batch, so a lost reply is safe to ask for again.
@@ -78,6 +83,70 @@ pub async fn carry_out(client: &Client, plan: PlanView, wishes: Wishes, json: bo
         remark(format!("Nothing was written. For a day, `rackjoin batch apply {}{skip}` enrolls them.", plan.id));
     }
     outcome
+}
+
+/// Applies the differences that need no reinstall. With `json` it prints their results, or else the plan.
+pub async fn update(client: &Client, plan: PlanView, wishes: Wishes, json: bool) -> anyhow::Result<()> {
+    let (plan, rows) = show(client, plan, json).await?;
+    let PlanCounts { would_update, would_enroll, needs_reinstall, .. } = plan.counts;
+    if would_enroll + needs_reinstall > 0 {
+        remark("--update erases nothing, so it enrolls no new host and applies nothing that needs a reinstall.");
+    }
+    if wishes.dry_run {
+        return print_document(&plan, &rows, json);
+    }
+    if would_update > 0 && !wishes.consent.yes {
+        if json || !input::can_ask() {
+            print_document(&plan, &rows, json)?;
+            bail!(Usage("nothing was changed, because updating needs --yes or a terminal".into()));
+        }
+        if !["y", "yes"].contains(&input::ask(&format!("Update {would_update} hosts? [y/N]"))?.to_lowercase().as_str())
+        {
+            bail!("not confirmed, so nothing was changed");
+        }
+    }
+    let asked = Update { skip_problems: wishes.consent.skip_problems };
+    print_results(&client.post(&["plans", plan.id.as_str(), "update"], &asked).await?, "updated", json)
+}
+
+/// Fails if any host did. `done` is what happened to the others, such as "adopted".
+pub fn print_results(results: &HostResults, done: &str, json: bool) -> anyhow::Result<()> {
+    results.notes.iter().for_each(|note| remark(format!("note: {note}")));
+    if json {
+        output::print_json(results)?;
+    } else {
+        for host in &results.hosts {
+            let error = host.error.as_ref().map(|error| format!(": {error}")).unwrap_or_default();
+            output::print(format!("{} ({}) {}{error}", host.hostname, host.place, host.outcome(done)))?;
+        }
+        output::print(format!("{}.", results.summary(done)))?;
+    }
+    ensure!(results.failed == 0, "{} of {} hosts were not {done}", results.failed, results.hosts.len());
+    Ok(())
+}
+
+/// Waits for its checks, and prints it unless the output is JSON.
+async fn show(client: &Client, plan: PlanView, json: bool) -> anyhow::Result<(PlanView, Vec<RowView>)> {
+    plan.notes.iter().for_each(|note| remark(format!("note: {note}")));
+    let plan = progress::follow_plan(client, plan).await?;
+    let rows: Vec<RowView> = client.list(&["plans", plan.id.as_str(), "rows"], &()).await?;
+    if !json {
+        print_plan(&plan, &rows)?;
+    }
+    Ok((plan, rows))
+}
+
+fn print_document(plan: &PlanView, rows: &[RowView], json: bool) -> anyhow::Result<()> {
+    let mut document = json!(plan);
+    document["rows"] = json!(rows);
+    if json { output::print_json(&document) } else { Ok(()) }
+}
+
+fn print_duration(plan: &PlanView, wishes: &Wishes) -> anyhow::Result<()> {
+    let (hosts, at_once) = (plan.counts.would_reinstall, wishes.limits.max_unavailable.unwrap_or(1));
+    let Some(each) = plan.seconds_per_host.filter(|_| hosts > 0) else { return Ok(()) };
+    let all = roughly(u64::from(hosts.div_ceil(at_once)) * each);
+    output::print(format!("With --max-unavailable {at_once}, that takes {all}, going by the latest hosts."))
 }
 
 /// Whether to apply it.
@@ -97,7 +166,8 @@ fn decide(plan: &PlanView, wishes: &Wishes, json: bool) -> anyhow::Result<bool> 
     }
     let later = format!("`{apply}{}`", if problems > 0 { " --skip-problems" } else { "" });
     if hosts == 0 {
-        remark("There is nothing to do.");
+        let differ = "No host is to be enrolled. To apply the differences that need no reinstall, add --update.";
+        remark(if plan.counts.would_update > 0 { differ } else { "There is nothing to do." });
         return Ok(false);
     }
     if wishes.dry_run {
@@ -113,7 +183,7 @@ fn decide(plan: &PlanView, wishes: &Wishes, json: bool) -> anyhow::Result<bool> 
     let what = match if wishes.rehearse { Kind::Rehearse } else { plan.kind } {
         Kind::Rehearse => "boots each machine that would enroll, writes nothing, and leaves it off",
         Kind::Enroll => "ERASES the install disk of each machine that would enroll",
-        Kind::Reinstall => "drains and ERASES each node that would reinstall, one at a time",
+        Kind::Reinstall => "drains and ERASES each node that would reinstall",
     };
     if input::ask(&format!("This {what}. Type their number ({hosts}) to go on:"))? != hosts.to_string() {
         bail!("not confirmed, so nothing was changed");
@@ -128,10 +198,17 @@ fn print_plan(plan: &PlanView, rows: &[RowView]) -> anyhow::Result<()> {
         let (disk, network) = (if_erased(&row.forecast.disk), if_erased(&row.forecast.network));
         let bmc = row.bmc_address.as_ref().map_or("none".to_owned(), ToString::to_string);
         let detail = row.error.as_ref().map_or_else(|| row.summary(), |error| error.code.to_string());
+        let upgrade = row.upgrade.as_ref().filter(|_| row.error.is_none()).map(|upgrade| format!("{upgrade}; "));
+        let detail = upgrade.unwrap_or_default() + &detail;
         vec![row.hostname.to_string(), bmc, row.outcome.as_str().replace('_', " "), disk, network, detail]
     });
     output::print_table(&["HOSTNAME", "BMC", "PLAN", "DISK TO ERASE", "NETWORK", "DETAIL"], cells)?;
     print_software(plan, rows)?;
+    for row in rows {
+        let pods = row.upgrade.iter().flat_map(|upgrade| &upgrade.pods_at_risk);
+        print_list(&format!("Draining {} loses these pods, or their local data", row.hostname), pods)?;
+        print_list(&format!("{} differs from {}", row.hostname, row.place), &row.differences)?;
+    }
     let mut remarks = BTreeMap::<_, Vec<_>>::new();
     for row in rows {
         let warnings = row.warnings.iter().map(|warning| ("warning", warning.clone()));
@@ -145,6 +222,11 @@ fn print_plan(plan: &PlanView, rows: &[RowView]) -> anyhow::Result<()> {
         output::print(format!("\n{level} with {}:\n  {}", names(&rows), text.replace('\n', "\n  ")))?;
     }
     output::print(format!("\nPlan for {} in {}: {}.", plan.title, joined(&plan.clusters), plan.counts.summary()))
+}
+
+fn print_list(title: &str, items: impl IntoIterator<Item: std::fmt::Display>) -> anyhow::Result<()> {
+    let lines: String = items.into_iter().map(|item| format!("\n  {item}")).collect();
+    if lines.is_empty() { Ok(()) } else { output::print(format!("\n{title}:{lines}")) }
 }
 
 /// Most racks have one pool and one image, which two more columns would only repeat.

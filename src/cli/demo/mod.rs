@@ -6,7 +6,8 @@ use std::collections::HashSet;
 use std::net::SocketAddr;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Instant;
 
 use anyhow::{Context, bail};
 use futures::{StreamExt, TryStreamExt};
@@ -23,11 +24,13 @@ use crate::access::{Caller, sessions};
 use crate::app::settings::Settings;
 use crate::app::storage::{ADMIN_TOKEN_FILE, read_secret};
 use crate::app::{App, Timing};
+use crate::edge::RaiseVersion;
 use crate::enrollment::view::EnrollmentView;
+use crate::model::cluster::ClusterSpec;
+use crate::model::names::Name;
 use crate::model::secret::Secret;
 use crate::model::state::State;
-use crate::redfish::Patience;
-use crate::sim::cluster::ClusterOptions;
+use crate::sim::cluster::{ClusterOptions, POOL};
 use crate::sim::host::{Pace, SimServer};
 use crate::sim::iso::IsoSpec;
 use crate::sim::world::World;
@@ -36,6 +39,7 @@ use crate::web::Demo;
 
 const NOTICE: &str =
     "This is a demo. The service is real; the servers, their BMCs and the hosted cluster are simulated.";
+const SECOND_POOL: &str = "infra";
 const PROXY_VARIABLES: [&str; 6] = ["HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy", "ALL_PROXY", "all_proxy"];
 
 #[derive(clap::Args)]
@@ -52,13 +56,29 @@ pub struct Args {
     /// Where the API and the web UI listen [default: a free port on loopback]
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:0", hide_default_value = true)]
     listen: SocketAddr,
+    /// Start nothing, but take this pool of the demo that is running to its next version
+    #[arg(long, value_name = "POOL", conflicts_with_all = ["hosts", "exit", "spares", "listen"])]
+    pub raise_version: Option<Name>,
+}
+
+pub async fn raise_version(client: &Client, pool: &Name, json: bool) -> anyhow::Result<()> {
+    let raised: Value =
+        client.act(&["demo", "pools", pool.as_str(), "raise"]).await.context("the demo's pool was not raised")?;
+    if json {
+        return output::print_json(&raised);
+    }
+    let version = raised["version"].as_str().unwrap_or_default();
+    print(format!(
+        "The pool {pool} is at {version} now. Upgrade its nodes with `rackjoin batch reinstall --pool {pool}`."
+    ))
 }
 
 pub async fn run(args: Args, json: bool) -> anyhow::Result<()> {
     leave_proxy_behind()?;
     serve::start_logging("error", LogFormat::Text)?;
     let mut interrupted = std::pin::pin!(serve::interruption()?);
-    let world = World::start(ClusterOptions::default(), &IsoSpec::default()).await?;
+    let world = Arc::new(World::start(ClusterOptions::default(), &IsoSpec::default()).await?);
+    world.cluster.add_pool(SECOND_POOL, "amd64");
     let (spares, pace) = if args.exit { (0, Pace::INSTANT) } else { (args.spares, Pace::DEMO) };
     let servers = rack::start(args.hosts, spares, pace).await?;
     let (enrolled, spares) = servers.split_at(args.hosts as usize);
@@ -70,16 +90,22 @@ pub async fn run(args: Args, json: bool) -> anyhow::Result<()> {
     let mut settings = Settings::on_loopback(world.data_dir(), world.iso_dir())?;
     settings.api.listen = args.listen;
     let subnet = spares.first().map(|first| (rack::spare_network(spares.len()), first.bmc().socket().port()));
-    settings.api.demo =
-        Some(Demo { spares: rack::samples(spares).map(rack::for_the_form).collect(), subnet: subnet.clone() });
-    let patience = Patience::brief();
-    let app = App::start(&settings, Timing { patience, first_retry: Duration::from_millis(200), ..Timing::default() })
-        .await?;
+    // A task that outlived the demo would keep its data from being deleted.
+    let simulated = Arc::downgrade(&world);
+    settings.api.demo = Some(Demo {
+        raise_version: RaiseVersion(Arc::new(move |pool| simulated.upgrade()?.cluster.raise_pool_version(pool))),
+        spares: rack::samples(spares).map(rack::for_the_form).collect(),
+        subnet: subnet.clone(),
+    });
+    let simulated_bmcs = servers.iter().map(|server| server.bmc().socket()).collect();
+    let app = App::start(&settings, Timing { simulated_bmcs, ..Timing::default() }).await?;
     let _announcement = (!args.exit).then(|| Announcement::make(&app.url, &settings)).transpose()?;
     let token = read_secret(&world.data_dir().join(ADMIN_TOKEN_FILE))?.context("the service made no admin token")?;
     let client = Client::new(app.url.clone(), token.clone(), None)?;
 
-    client.post::<Value>(&["clusters"], &world.cluster_spec()).await?;
+    client
+        .post::<Value>(&["clusters"], &ClusterSpec { default_pool: POOL.parse().ok(), ..world.cluster_spec() })
+        .await?;
     let credential =
         json!({"name": CREDENTIAL, "username": "admin", "password": PASSWORD, "networks": ["127.0.0.0/8"]});
     client.post::<Value>(&["credentials"], &credential).await?;
@@ -153,12 +179,19 @@ impl Introduction<'_> {
     fn print(&self) -> anyhow::Result<()> {
         let (login_url, token, url) = (self.login_url, self.token.expose(), self.url.origin().ascii_serialization());
         print(format!("{NOTICE}\n\n  Open     {login_url}\n  Service  {url}\n  Token    {token}\n"))?;
+        let program = std::env::args().next().unwrap_or_default();
+        print(format!(
+            "The cluster has the pools {POOL} and {SECOND_POOL}. To upgrade one, and to move a node to the other:\n\n  \
+             {program} demo --raise-version {POOL}\n  \
+             {program} batch reinstall --pool {POOL} --max-unavailable 3 --wait\n  \
+             {program} host reinstall worker-0.example.com --pool {SECOND_POOL} --wait\n"
+        ))?;
         let (Some(first), Some((network, port)), Some(inventory)) =
             (self.spares.first(), &self.subnet, &self.inventory)
         else {
             return Ok(());
         };
-        let (program, count) = (std::env::args().next().unwrap_or_default(), self.spares.len());
+        let count = self.spares.len();
         let sound = (count - 1).clamp(1, 20);
         print(format!(
             "{count} more servers wait in {network}. From that subnet to {sound} nodes with static addresses:\n\n  \

@@ -20,8 +20,18 @@ use crate::inventory::Defaults;
 use crate::model::names::{Hostname, Name};
 use crate::model::request::EnrollmentRequest;
 
-const FILE_ONLY: [&str; 7] =
-    ["file", "domain", "without_bmc", "include_active", "skip_problems", "max_in_flight", "max_failures"];
+const FILE_ONLY: [&str; 10] = [
+    "file",
+    "domain",
+    "without_bmc",
+    "include_active",
+    "skip_problems",
+    "max_in_flight",
+    "max_failures",
+    "max_unavailable",
+    "pause_after",
+    "update",
+];
 /// What differs from host to host belongs in the file.
 const ONE_HOST_ONLY: [&str; 13] = [
     "SpareArgs",
@@ -44,6 +54,7 @@ const FILE_ENDINGS: [&str; 7] = [".csv", ".tsv", ".txt", ".xlsx", ".json", ".yam
 
 #[derive(clap::Args)]
 #[command(
+    mut_arg("max_unavailable", |arg| arg.hide(true)),
     override_usage = "rackjoin enroll [OPTIONS] <HOSTNAME>\n       rackjoin enroll [OPTIONS] --file <FILE>\n       \
     rackjoin enroll [OPTIONS] --spares <N>"
 )]
@@ -85,6 +96,9 @@ struct FileArgs {
     /// supply what the file lacks
     #[arg(long, short, conflicts_with_all = ONE_HOST_ONLY)]
     file: Option<PathBuf>,
+    /// Only bring the hosts that are enrolled in line with the file, as far as that takes no reinstall. Never erases
+    #[arg(long, requires = "file", conflicts_with_all = ["rehearse", "wait", "Limits"])]
+    update: bool,
     /// Appended to hostnames that have no dot
     #[arg(long)]
     domain: Option<Name>,
@@ -145,9 +159,12 @@ async fn by_plan(client: &Client, args: Args, json: bool) -> anyhow::Result<()> 
                 without_bmc: file.without_bmc,
                 include_active: file.include_active,
             };
-            batch::plans::import(client, path, &defaults).await?
+            batch::plans::upload(client, &["plans", "import"], path, &defaults).await?
         }
     };
     let wishes = batch::plans::Wishes { dry_run, rehearse, wait, consent: file.consent, limits: file.limits };
-    batch::plans::carry_out(client, plan, wishes, json).await
+    match file.update {
+        true => batch::plans::update(client, plan, wishes, json).await,
+        false => batch::plans::carry_out(client, plan, wishes, json).await,
+    }
 }

@@ -3,9 +3,13 @@
 mod options;
 mod print;
 
+use std::path::PathBuf;
+
 use anyhow::bail;
+use reqwest::Method;
 
 use self::options::{ReinstallArgs, SettingsArgs};
+use super::batch::plans;
 use super::client::{Client, query};
 use super::flags::{BmcArgs, BmcChangeArgs, ClusterArg};
 use super::machine::erase::{self, DiskArgs};
@@ -16,6 +20,7 @@ use crate::enrollment::reinstall::Reinstall;
 use crate::hosts::adopt::Adopt;
 use crate::hosts::edit::{HostChange, Replace};
 use crate::hosts::view::HostView;
+use crate::inventory::Defaults;
 use crate::model::erasure::DiskSelection;
 use crate::model::id::Id;
 use crate::model::names::{Hostname, Name};
@@ -23,6 +28,8 @@ use crate::model::page::Page;
 use crate::model::text::joined;
 use crate::removal::{RemovalState, RemovalView, Remove};
 
+const ONE_HOST_ONLY: [&str; 9] =
+    ["hostname", "address", "no_addresses", "network", "dhcp", "ignore_no_checks", "bmc", "bmc_profile", "bmc_tls"];
 const SUGGESTIONS: usize = 3;
 
 #[derive(clap::Subcommand)]
@@ -38,9 +45,18 @@ pub enum Command {
         /// Only those whose hostname contains this
         #[arg(long, value_name = "TEXT")]
         search: Option<String>,
-        /// Only those that lag their pool's version
+        /// Only those that lag their pool's version or configuration
         #[arg(long)]
         lagging: bool,
+    },
+    /// Print the nodes as an inventory file in YAML, which plans as unchanged
+    Export {
+        /// Only those of this cluster
+        #[arg(long, value_name = "NAME")]
+        cluster: Option<Name>,
+        /// Only those of this pool
+        #[arg(long, visible_alias = "node-pool", value_name = "NAME")]
+        pool: Option<Name>,
     },
     /// Show a host, its Node and its held CSRs; by id, also how a host was removed
     Show(Target),
@@ -89,7 +105,15 @@ pub enum Command {
     /// Renew the serving certificates of a node that joined without rackjoin. Nothing is touched
     Adopt {
         /// The Node's name
-        hostname: Hostname,
+        #[arg(required_unless_present = "file")]
+        hostname: Option<Hostname>,
+        /// Adopt every host in an inventory file; - for standard input. --cluster, --credential, --boot, --disk, --pool
+        /// and --ignore-check supply what the file lacks
+        #[arg(long, short, conflicts_with_all = ONE_HOST_ONLY)]
+        file: Option<PathBuf>,
+        /// Appended to the file's hostnames that have no dot
+        #[arg(long, conflicts_with = "hostname")]
+        domain: Option<Name>,
         #[command(flatten)]
         cluster: ClusterArg,
         #[command(flatten)]
@@ -150,6 +174,11 @@ pub async fn run(client: &Client, command: Command, json: bool) -> anyhow::Resul
             let hosts: Vec<HostView> = client.list(&["hosts"], &filter).await?;
             return if json { output::print_json(&Page::whole(hosts)) } else { print::hosts(&hosts) };
         }
+        Command::Export { cluster, pool } => {
+            let request =
+                client.request(Method::GET, &["hosts.yaml"]).query(&[("cluster", cluster), ("node_pool", pool)]);
+            return output::print_file(&client.exchange(request).await?);
+        }
         Command::Show(target) => match (target.find(client).await, target.host.parse::<Id>()) {
             (Err(error), Ok(id)) => {
                 let removal = client.get(&["hosts", id.as_str(), "removal"]).await.map_err(|_| error)?;
@@ -195,7 +224,24 @@ pub async fn run(client: &Client, command: Command, json: bool) -> anyhow::Resul
             let removal = client.act(&["hosts", host.id.as_str(), "removal", "cancel"]).await?;
             return conclude(client, removal, false, json).await;
         }
-        Command::Adopt { hostname, cluster, settings, bmc } => {
+        Command::Adopt { hostname: None, file, domain, cluster, settings, bmc } => {
+            let HostChange { node_pool, install_disk, ignore_checks, .. } = settings.change()?;
+            let (credential, boot, ignore_checks) = (bmc.credential, bmc.boot, ignore_checks.unwrap_or_default());
+            let cluster = cluster.cluster;
+            let defaults = Defaults {
+                cluster,
+                node_pool,
+                credential,
+                domain,
+                boot,
+                install_disk,
+                ignore_checks,
+                ..Default::default()
+            };
+            let results = plans::upload(client, &["adoptions"], &file.unwrap_or_default(), &defaults).await?;
+            return plans::print_results(&results, "adopted", json);
+        }
+        Command::Adopt { hostname: Some(hostname), cluster, settings, bmc, .. } => {
             let cluster = cluster.or_the_only_one(client).await?;
             let HostChange { addresses, node_pool, install_disk, network, ignore_checks, .. } = settings.change()?;
             let (addresses, network) = (addresses.unwrap_or_default(), network.unwrap_or_default());

@@ -94,8 +94,5 @@ fn node(host: &HostView) -> String {
 fn version(host: &HostView) -> String {
     let kubelet = host.node.as_ref().and_then(|node| node.kubelet_version.as_ref());
     let own = host.version.clone().or(kubelet.map(|version| format!("kubelet {version}"))).unwrap_or_default();
-    match host.pool_version.as_ref().filter(|_| host.lags == Some(true)) {
-        Some(wanted) => format!("{own} (lags {wanted})"),
-        None => own,
-    }
+    host.lag_in_words().map_or(own.clone(), |lag| format!("{own} ({lag})"))
 }

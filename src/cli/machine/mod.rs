@@ -76,7 +76,7 @@ pub async fn run(client: &Client, command: Command, json: bool) -> anyhow::Resul
             let filter = query([("state", state), ("search", search), ("label", label)]);
             if csv {
                 let request = client.request(Method::GET, &["machines.csv"]).query(&filter);
-                return output::print_csv(&client.exchange(request).await?);
+                return output::print_file(&client.exchange(request).await?);
             }
             return list(client.list(&["machines"], &filter).await?, json);
         }

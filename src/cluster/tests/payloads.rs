@@ -4,11 +4,11 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use super::*;
-use crate::cluster::payload::PAYLOAD_LIMIT;
+use crate::cluster::payload::{PAYLOAD_LIMIT, PoolPayload};
 use crate::crypto::authority::Authority;
 use crate::sim::cluster::POOL;
 
-async fn fetch(sim: &SimCluster) -> Result<Arc<Payload>, ClusterError> {
+async fn fetch(sim: &SimCluster) -> Result<Arc<PoolPayload>, ClusterError> {
     let outcome = connect(sim).payload(&name(POOL)).await;
     if let Err(error) = &outcome {
         let said = format!("{error:?}");
@@ -32,7 +32,7 @@ async fn one_copy_serves_everyone_until_the_pool_changes() {
     sim.add_pool("workers-gpu", "amd64");
     let first = futures::future::try_join_all((0..20).map(|_| cluster.payload(&pool))).await.unwrap().remove(0);
     assert!(Arc::ptr_eq(&cluster.payload(&pool).await.unwrap(), &first));
-    let text = serde_json::to_string(&first).unwrap();
+    let text = serde_json::to_string(&**first).unwrap();
     assert_eq!((text.len(), sim.ignition_requests(), sim.calls("get secrets")), (16 * 1024, 1, 1));
     assert!(!text.contains("workers-gpu"));
 
@@ -40,7 +40,7 @@ async fn one_copy_serves_everyone_until_the_pool_changes() {
     assert!(Arc::ptr_eq(&cluster.payload(&pool).await.unwrap(), &first));
     sim.set_management_dead(false);
     sim.change_pool_config();
-    assert_ne!(json!(cluster.payload(&pool).await.unwrap()), json!(first));
+    assert_ne!(json!(**cluster.payload(&pool).await.unwrap()), json!(**first));
 }
 
 #[tokio::test]
@@ -50,7 +50,7 @@ async fn a_copy_is_dropped_after_a_minute_and_the_new_token_is_used() {
     sim.rotate_ignition_token();
     sim.rotate_ignition_token();
     skip(Duration::from_secs(61)).await;
-    assert_eq!(json!(cluster.payload(&name(POOL)).await.unwrap()), json!(first));
+    assert_eq!(json!(**cluster.payload(&name(POOL)).await.unwrap()), json!(**first));
     assert_eq!(sim.ignition_requests(), 2);
 }
 

@@ -37,7 +37,8 @@ impl Examination<'_> {
     pub(super) async fn software(&mut self, cluster: &Registered, facts: &ClusterFacts) -> Option<Software> {
         let request = &self.enrollment.request;
         let architecture = self.report.machine.as_ref().and_then(|machine| machine.architecture);
-        let pool = choose_pool(&facts.pools, request.node_pool.as_ref(), architecture);
+        let pool =
+            choose_pool(&facts.pools, (request.node_pool.as_ref(), cluster.spec.default_pool.as_ref()), architecture);
         let pool = self.record("pool", pool, |PoolFacts { name, architecture, version, .. }| {
             format!("{name} ({architecture}, version {})", version.as_deref().unwrap_or("unknown"))
         })?;
@@ -90,18 +91,19 @@ fn image_name(service: &Service, choice: &Choice) -> String {
 
 fn choose_pool(
     pools: &[PoolFacts],
-    named: Option<&Name>,
+    (named, default): (Option<&Name>, Option<&Name>),
     architecture: Option<Architecture>,
 ) -> Result<PoolFacts, WorkError> {
     let fits = |pool: &&PoolFacts| match named {
         Some(name) => pool.name == *name,
-        None => architecture.is_none_or(|architecture| architecture == pool.architecture),
+        None => !pool.has_machines && architecture.is_none_or(|architecture| architecture == pool.architecture),
     };
     let all = || match pools.iter().map(|pool| format!("{} ({})", pool.name, pool.architecture)).collect::<Vec<_>>() {
         names if names.is_empty() => "none".to_owned(),
         names => names.join(", "),
     };
-    match pools.iter().filter(fits).collect::<Vec<_>>().as_slice() {
+    let fitting: Vec<_> = pools.iter().filter(fits).collect();
+    match fitting.iter().find(|pool| Some(&pool.name) == default).map_or(fitting.as_slice(), std::slice::from_ref) {
         [pool] => {
             pool.problem.clone().map_or_else(|| Ok((*pool).clone()), |problem| Err(unhealthy(problem, pool.settling)))
         }
@@ -111,12 +113,12 @@ fn choose_pool(
                 Some(name) => format!("the cluster has no NodePool {name}; it has {}", all()),
                 None => format!("no NodePool of the cluster fits; it has {}", all()),
             },
-            "Name one as `node_pool`, or create a NodePool with platform None (replicas may be 0).",
+            "Name one as `node_pool`, or create a NodePool with `replicas: 0`.",
         )),
         _ => Err(WorkError::permanent(
             Code::PoolAmbiguous,
             format!("several NodePools fit: {}", all()),
-            "Name one as `node_pool`.",
+            "Name one as `node_pool`, or give the cluster a `default_pool`.",
         )),
     }
 }

@@ -5,6 +5,8 @@ mod orders;
 mod rehearsal;
 mod reports;
 
+use std::sync::Arc;
+
 use jiff::{SignedDuration, Timestamp};
 
 pub use self::erasure::report_erasure;
@@ -13,6 +15,7 @@ pub use self::reports::report;
 use super::amend;
 use super::claim::{Claim, Records};
 use super::record::{Enrollment, Prepared};
+use crate::cluster::PoolPayload;
 use crate::hosts::Host;
 use crate::ignition::{self, Callback, HostConfig};
 use crate::live::check_in::{self, Verdict};
@@ -192,7 +195,7 @@ pub async fn ignition(service: &Service, secret: &str, key: Option<&str>) -> Res
         amend(service, &enrollment, |current| current.turn_away("a late fetch".into(), now)).await?;
     }
     may_fetch(&enrollment, now)?;
-    let (config, token_life) = match personal_config(service, &enrollment, &prepared).await {
+    let (config, payload, token_life) = match personal_config(service, &enrollment, &prepared).await {
         Ok(made) => made,
         Err(error) => {
             // The host keeps asking, so even a permanent fault can still be mended before the deadline.
@@ -238,6 +241,7 @@ pub async fn ignition(service: &Service, secret: &str, key: Option<&str>) -> Res
             commit.require_unchanged(&host);
         }
         current.ignition_served(now).map_err(|_| CallError::NotYet)?;
+        current.payload_chosen(&payload);
         token_life.into_iter().for_each(|life| current.token_minted(life, now));
         Ok(commit.put_enrollment(&mut current).finish().await?)
     })
@@ -260,12 +264,12 @@ fn is_late_repeat(enrollment: &Enrollment, now: Timestamp) -> bool {
     permit.is_some_and(|permit| permit.holder.is_none() && now > permit.granted_at + REPEAT_WINDOW)
 }
 
-/// With the life of the token in it.
+/// With the payload that it was made from, and the life of the token in it.
 async fn personal_config(
     service: &Service,
     enrollment: &Enrollment,
     prepared: &Prepared,
-) -> Result<(HostConfig, Option<SignedDuration>), WorkError> {
+) -> Result<(HostConfig, Arc<PoolPayload>, Option<SignedDuration>), WorkError> {
     let api = service.cluster(&enrollment.request.cluster).await?.api;
     let payload = api.payload(&prepared.pool).await?;
     let (token, life) = match &enrollment.account {
@@ -275,5 +279,5 @@ async fn personal_config(
     let key = enrollment.permit.as_ref().and_then(Permit::key);
     let callback = Callback { base_url: &prepared.callback_url, ca_pem: service.authority.certificate(), key };
     let setup = orders::setup_as_ordered(enrollment, prepared);
-    Ok((ignition::personalize(&payload, &setup, &callback, token.as_ref())?, life))
+    Ok((ignition::personalize(&payload, &setup, &callback, token.as_ref())?, payload, life))
 }

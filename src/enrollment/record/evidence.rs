@@ -6,6 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::{Enrollment, Illegal, Transition, require};
+use crate::cluster::PoolPayload;
 use crate::live::Sign;
 use crate::model::csr::{CsrKind, JOIN_WINDOW};
 use crate::model::failure::Failure;
@@ -109,6 +110,14 @@ impl Enrollment {
         self.status.delay = None;
         self.saw("host.fetched_ignition", "the installer fetched its ignition", now);
         Ok(())
+    }
+
+    /// The pool may have changed since the checks.
+    pub fn payload_chosen(&mut self, payload: &PoolPayload) {
+        if let Some(prepared) = &mut self.status.prepared {
+            prepared.pool_version = payload.version.clone().or(prepared.pool_version.take());
+            prepared.pool_config = Some(payload.config.clone());
+        }
     }
 
     /// The ignition that is about to be served holds a token of that life.

@@ -133,7 +133,9 @@ pub struct Replaced {
 pub struct Prepared {
     /// An erasure has none, and repeats its request's stand-in for a cluster here.
     pub pool: Name,
+    /// These two are the ignition's, once that has been served.
     pub pool_version: Option<String>,
+    pub pool_config: Option<String>,
     pub pool_marks: Marks,
     pub image: String,
     /// Without it, the full one.

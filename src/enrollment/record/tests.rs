@@ -43,6 +43,7 @@ fn prepared() -> Prepared {
     });
     Prepared {
         pool: "workers".parse().unwrap(),
+        pool_config: None,
         pool_version: None,
         pool_marks: Marks::default(),
         image: String::new(),

@@ -127,6 +127,7 @@ impl SimCluster {
             name,
             hypershift: self.access.clone(),
             node_networks: Vec::new(),
+            default_pool: None,
             image: None,
             iso: None,
             pool_images: BTreeMap::new(),

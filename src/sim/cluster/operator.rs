@@ -52,6 +52,17 @@ impl SimCluster {
         self.configure(POOL);
     }
 
+    /// To the next patch release, in the control plane too. Returns that version, or `None` if there is no such pool.
+    pub fn raise_pool_version(&self, pool: &str) -> Option<String> {
+        let old = self.management.state.lock().store.get("nodepools", &key_of(Some(NAMESPACE), pool))?.clone();
+        let (minor, patch) = old["status"]["version"].as_str()?.rsplit_once('.')?;
+        let version = format!("{minor}.{}", patch.parse::<u32>().ok()? + 1);
+        self.patch_hosted_cluster(&json!({"status": {"version": {"desired": {"version": version}}}}));
+        self.patch_pool(pool, &json!({"status": {"version": version}}));
+        self.configure(pool);
+        Some(version)
+    }
+
     /// In every pool. The token just replaced works until the next rotation.
     pub fn rotate_ignition_token(&self) {
         for (pool, generation) in self.generations.lock().iter_mut() {

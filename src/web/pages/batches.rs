@@ -3,7 +3,7 @@
 use askama::Template;
 
 use super::fleet::Listing;
-use crate::batches::view::{BatchState, BatchView};
+use crate::batches::view::{BatchState, BatchView, roughly};
 use crate::batches::{self, PaceChange, results};
 use crate::edge::spreadsheet_file;
 use crate::enrollment::EnrollmentFilter;
@@ -60,20 +60,29 @@ impl Detail<'_> {
 
 pub async fn show(mut visit: Visit) -> Shown {
     let it = batches::show(&visit.service, &visit.caller, &visit.key).await?;
-    visit
-        .form
-        .start_from([("max_in_flight", it.max_in_flight.to_string()), ("max_failures", it.max_failures.to_string())]);
+    let at_once = if it.kind == Kind::Reinstall { "max_unavailable" } else { "max_in_flight" };
+    visit.form.start_from([
+        (at_once, it.max_in_flight.to_string()),
+        ("max_failures", it.max_failures.to_string()),
+        ("pause_after", parts::or_blank(&it.pause_after)),
+    ]);
     let filter =
         EnrollmentFilter { clusters: visit.caller.narrow(None)?, batch: Some(it.id.clone()), ..Default::default() };
     let detail = Detail { visit: &visit, form: &visit.form, it, listing: Listing::of(&visit, filter).await? };
     visit.page(Section::Batches, &detail.it.title, &detail)
 }
 
+pub fn read_pace(form: &mut Form) -> PaceChange {
+    PaceChange {
+        max_in_flight: form.number("max_in_flight"),
+        max_failures: form.number("max_failures"),
+        max_unavailable: form.number("max_unavailable"),
+        pause_after: form.number("pause_after"),
+    }
+}
+
 pub async fn change(mut visit: Visit) -> Shown {
-    let limits = PaceChange {
-        max_in_flight: visit.form.number("max_in_flight"),
-        max_failures: visit.form.number("max_failures"),
-    };
+    let limits = read_pace(&mut visit.form);
     if !visit.form.has_errors() {
         let outcome = batches::change(&visit.service, &visit.caller, &visit.key, &limits).await;
         if let Some(batch) = visit.form.absorb(outcome)? {

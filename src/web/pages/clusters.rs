@@ -4,6 +4,7 @@ use askama::Template;
 use serde_json::{Value, json};
 
 use super::setup;
+use crate::access::refusal::Refusal;
 use crate::access::visible;
 use crate::model::cluster::{ClusterSpec, CsrBinding, HyperShiftAccess};
 use crate::model::cluster_facts::ClusterFacts;
@@ -58,6 +59,7 @@ fn read_new(form: &mut Form) -> Option<ClusterSpec> {
         name: name?,
         hypershift: HyperShiftAccess { kubeconfig, hosted_kubeconfig: None, namespace: namespace?, name: hosted? },
         node_networks: Vec::new(),
+        default_pool: None,
         image: None,
         iso: None,
         pool_images: Default::default(),
@@ -75,6 +77,7 @@ struct Detail<'a> {
     spec: ClusterSpec,
     facts: ClusterFacts,
     held: Page<HeldCsr>,
+    pools: Vec<Choice>,
     images: Vec<Choice>,
     isos: Vec<Choice>,
 }
@@ -87,14 +90,16 @@ pub async fn show(mut visit: Visit) -> Shown {
         visible::held_csrs(store, &visit.caller, Some(&spec.name), None, cursor.as_deref(), DEFAULT_PAGE_SIZE).await?;
     let subnets: Vec<_> = spec.subnets.iter().map(|subnet| format!("- {}", json!(subnet))).collect();
     visit.form.start_from([
+        ("default_pool", parts::or_blank(&spec.default_pool)),
         ("image", parts::or_blank(&spec.image)),
         ("iso", parts::or_blank(&spec.iso)),
         ("node_networks", parts::joined(&spec.node_networks, "")),
         ("ssh_keys", spec.ssh_keys.join("\n")),
         ("subnets", subnets.join("\n")),
     ]);
-    let images = choices::images(&visit);
-    let detail = Detail { visit: &visit, form: &visit.form, spec, facts, held, images, isos: choices::isos() };
+    let (images, pools) =
+        (choices::images(&visit), Choice::among(Some("None"), facts.open_pools().map(|pool| &pool.name)));
+    let detail = Detail { visit: &visit, form: &visit.form, spec, facts, held, pools, images, isos: choices::isos() };
     visit.page(Section::Clusters, detail.spec.name.as_str(), &detail)
 }
 
@@ -110,6 +115,7 @@ pub async fn change(mut visit: Visit) -> Shown {
 
 fn read_patch(form: &mut Form) -> Option<Value> {
     let mut patch = json!({
+        "default_pool": form.optional::<Name>("default_pool"),
         "image": form.text("image"),
         "iso": form.optional::<IsoKind>("iso"),
         "node_networks": form.list_with("node_networks", parse_network),
@@ -120,6 +126,13 @@ fn read_patch(form: &mut Form) -> Option<Value> {
         patch["hypershift"] = json!({"kubeconfig": form.value("hypershift.kubeconfig")});
     }
     form.sound(patch)
+}
+
+/// Only the demo has a pool that can be changed from here.
+pub async fn raise_version(visit: Visit) -> Shown {
+    let demo = visit.site.demo.as_ref().ok_or_else(|| Refusal::not_found("simulated pool", &visit.key))?;
+    demo.raise_version.raise(&visit.key).await?;
+    visit.go("hosts")
 }
 
 pub async fn remove(visit: Visit) -> Shown {

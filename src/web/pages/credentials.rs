@@ -2,12 +2,12 @@
 
 use askama::Template;
 
-use crate::model::credential::CredentialSpec;
+use crate::model::credential::{CredentialSpec, CredentialState};
 use crate::model::network::parse_network;
-use crate::registry::credentials::{self, CredentialChange, CredentialView};
+use crate::registry::credentials::{self, CredentialChange, CredentialTest, CredentialView, TestCredential};
 use crate::web::form::Form;
 use crate::web::layout::Section;
-use crate::web::parts;
+use crate::web::parts::{self, Badge};
 use crate::web::visit::{Shown, Visit};
 
 #[derive(Template)]
@@ -65,6 +65,36 @@ pub async fn change(mut visit: Visit) -> Shown {
         }
     }
     edit(visit).await
+}
+
+#[derive(Template)]
+#[template(path = "credential_test.html")]
+struct Test<'a> {
+    visit: &'a Visit,
+    form: &'a Form,
+    it: CredentialView,
+    passed: Option<CredentialTest>,
+}
+
+pub async fn test(mut visit: Visit) -> Shown {
+    let (asked, mut passed) = (TestCredential { address: visit.form.optional("address") }, None);
+    if visit.place.is_post && !visit.form.has_errors() {
+        let outcome = credentials::test(&visit.service, &visit.caller, &visit.key, &asked).await;
+        passed = visit.form.absorb(outcome)?;
+    }
+    let test =
+        Test { visit: &visit, form: &visit.form, it: credentials::show(&visit.service, &visit.key).await?, passed };
+    visit.page(Section::Credentials, test.it.name.as_str(), &test)
+}
+
+fn standing(credential: &CredentialView) -> Badge {
+    let tone = match credential.state {
+        _ if credential.suspended => "bad",
+        CredentialState::Rejected => "bad",
+        CredentialState::Accepted => "good",
+        CredentialState::Untried => "idle",
+    };
+    parts::badge(tone, credential.standing())
 }
 
 pub async fn remove(visit: Visit) -> Shown {

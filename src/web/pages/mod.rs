@@ -7,6 +7,7 @@ pub mod credentials;
 pub mod enroll;
 pub mod enrollments;
 pub mod fleet;
+pub mod health;
 pub mod hosts;
 pub mod images;
 pub mod machines;

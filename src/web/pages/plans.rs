@@ -5,10 +5,12 @@ use askama::Template;
 use super::enroll::request::read_network;
 use crate::access::refusal::Refusal;
 use crate::batches::apply::{self, Apply};
-use crate::batches::plans;
 use crate::batches::spares::{self, FromSpares};
+use crate::batches::update::{self, Update};
 use crate::batches::upgrade::{self, ReinstallPool};
-use crate::batches::view::{PlanView, RowView};
+use crate::batches::view::{PlanView, RowView, roughly};
+use crate::batches::{PaceChange, plans};
+use crate::edge::Upload;
 use crate::hardware::view::MachineState;
 use crate::hardware::{self, MachineQuery};
 use crate::inventory::Defaults;
@@ -31,20 +33,12 @@ struct Import<'a> {
 }
 
 pub async fn import_form(visit: Visit) -> Shown {
-    let mut choices = Choices::of(&visit).await?;
-    for list in [&mut choices.clusters, &mut choices.logins] {
-        list.retain(|choice| !choice.value.is_empty());
-        list.insert(0, Choice::new("", "As the file says"));
-    }
+    let choices = Choices::of(&visit).await?.beside_a_file();
     visit.page(Section::Batches, "Import a file", &Import { visit: &visit, form: &visit.form, choices })
 }
 
 pub async fn import(mut visit: Visit) -> Shown {
-    let upload = visit.form.upload.take();
-    if upload.is_none() {
-        visit.form.reject("file", "choose a file");
-    }
-    if let Some((upload, defaults)) = upload.zip(read_defaults(&mut visit.form)) {
+    if let Some((upload, defaults)) = read_file(&mut visit.form) {
         let outcome = plans::import(&visit.service, &visit.caller, &upload.name, upload.bytes, defaults).await;
         if let Some(plan) = visit.form.absorb(outcome)? {
             return visit.go(&format!("plans/{}", plan.id));
@@ -53,7 +47,11 @@ pub async fn import(mut visit: Visit) -> Shown {
     import_form(visit).await
 }
 
-fn read_defaults(form: &mut Form) -> Option<Defaults> {
+pub fn read_file(form: &mut Form) -> Option<(Upload, Defaults)> {
+    let upload = form.upload.take();
+    if upload.is_none() {
+        form.reject("file", "choose a file");
+    }
     let defaults = Defaults {
         cluster: form.optional("cluster"),
         node_pool: form.optional("node_pool"),
@@ -70,7 +68,7 @@ fn read_defaults(form: &mut Form) -> Option<Defaults> {
         without_bmc: form.flag("without_bmc"),
         include_active: form.flag("include_active"),
     };
-    form.sound(defaults)
+    form.sound((upload?, defaults))
 }
 
 #[derive(Template)]
@@ -138,8 +136,9 @@ pub async fn upgrade_form(visit: Visit) -> Shown {
 
 pub async fn upgrade(mut visit: Visit) -> Shown {
     let (cluster, node_pool) = (visit.form.required("cluster"), visit.form.optional("node_pool"));
+    let hosts = visit.form.list("hosts");
     if let Some(cluster) = cluster.and_then(|cluster| visit.form.sound(cluster)) {
-        let asked = ReinstallPool { cluster, node_pool, all: visit.form.flag("all") };
+        let asked = ReinstallPool { cluster, node_pool, hosts, all: visit.form.flag("all") };
         let outcome = upgrade::plan(&visit.service, &visit.caller, asked).await;
         if let Some(plan) = visit.form.absorb(outcome)? {
             return visit.go(&format!("plans/{}", plan.id));
@@ -210,8 +209,25 @@ pub async fn apply(mut visit: Visit) -> Shown {
 fn read_order(form: &mut Form) -> Option<Apply> {
     let confirm = form.required::<String>("confirm").and_then(|_| form.number("confirm"));
     let (skip_problems, rehearse) = (form.flag("skip_problems"), form.flag("rehearse"));
-    let (max_in_flight, max_failures) = (form.number("max_in_flight"), form.number("max_failures"));
-    form.sound(Apply { confirm: confirm?, skip_problems, max_in_flight, max_failures, rehearse })
+    let PaceChange { max_in_flight, max_failures, max_unavailable, pause_after } = super::batches::read_pace(form);
+    form.sound(Apply {
+        confirm: confirm?,
+        skip_problems,
+        max_in_flight,
+        max_failures,
+        max_unavailable,
+        pause_after,
+        rehearse,
+    })
+}
+
+pub async fn update(mut visit: Visit) -> Shown {
+    let asked = Update { skip_problems: true };
+    let outcome = update::update(&visit.service, &visit.caller, &visit.key, &asked).await;
+    match visit.form.absorb(outcome)? {
+        Some(results) => super::hosts::results(&visit, "updated", results),
+        None => show(visit).await,
+    }
 }
 
 pub async fn discard(visit: Visit) -> Shown {

@@ -6,10 +6,12 @@ use askama::Template;
 
 use super::enroll::request::{read_bmc, read_host_network};
 use crate::access::refusal::Refusal;
+use crate::edge::download;
 use crate::enrollment::{self, EnrollmentFilter, view::EnrollmentView};
 use crate::hosts::adopt::{self, Adopt};
+use crate::hosts::bulk::HostResults;
 use crate::hosts::view::{HostState, HostView};
-use crate::hosts::{self, HostQuery};
+use crate::hosts::{self, HostQuery, export};
 use crate::model::held_csr::HeldCsr;
 use crate::model::page::{DEFAULT_PAGE_SIZE, Page};
 use crate::registry::clusters;
@@ -78,6 +80,46 @@ pub async fn adopt(mut visit: Visit) -> Shown {
         }
     }
     adopt_form(visit).await
+}
+
+#[derive(Template)]
+#[template(path = "adopt_file.html")]
+struct AdoptFile<'a> {
+    visit: &'a Visit,
+    form: &'a Form,
+    choices: Choices,
+}
+
+pub async fn adopt_file(mut visit: Visit) -> Shown {
+    if visit.place.is_post
+        && let Some((upload, defaults)) = super::plans::read_file(&mut visit.form)
+    {
+        let outcome = adopt::adopt_file(&visit.service, &visit.caller, upload.bytes, defaults).await;
+        if let Some(adopted) = visit.form.absorb(outcome)? {
+            return results(&visit, "adopted", adopted);
+        }
+    }
+    let choices = Choices::of(&visit).await?.beside_a_file();
+    visit.page(Section::Hosts, "Adopt a list of nodes", &AdoptFile { visit: &visit, form: &visit.form, choices })
+}
+
+#[derive(Template)]
+#[template(path = "host_results.html")]
+struct Results {
+    done: &'static str,
+    it: HostResults,
+}
+
+/// `done` is what happened to a host that was changed, such as "adopted".
+pub fn results(visit: &Visit, done: &'static str, it: HostResults) -> Shown {
+    visit.page(Section::Hosts, &it.summary(done), &Results { done, it })
+}
+
+pub async fn export(mut visit: Visit) -> Shown {
+    let cluster = visit.form.optional("cluster");
+    visit.form.refuse_errors()?;
+    let file = export::yaml(&visit.service, &visit.caller, cluster, None).await?;
+    Ok(download("hosts.yaml", export::CONTENT_TYPE, file.into()))
 }
 
 fn read_adoption(form: &mut Form) -> Option<Adopt> {
