@@ -11,6 +11,7 @@ mod offline;
 mod scratch;
 mod service;
 mod serving;
+mod upgrades;
 
 use std::time::Duration;
 
@@ -57,6 +58,12 @@ async fn main() -> anyhow::Result<()> {
     }
     if wants("takeover") {
         delays::takeover(&world).await?;
+    }
+    if wants("upgrade") {
+        upgrades::three_at_once(&world).await?;
+    }
+    if wants("filters") {
+        upgrades::filters(&world).await?;
     }
     if wants("parsing") {
         offline::parsing(&world)?;

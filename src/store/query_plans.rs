@@ -34,6 +34,7 @@ async fn a_look_up_reads_only_its_own_rows_and_sorts_nothing() {
         (enrollments().push("AND parked = 1", []), "enrollments_parked"),
         (named(hosts()).push("ORDER BY id", []), "hosts_by_name"),
         (in_cluster(hosts()).push("ORDER BY id", []), "hosts_by_cluster"),
+        (in_cluster(hosts()).and_equal("node_pool", Some("p")).push("ORDER BY id", []), "hosts_by_pool"),
         (Store::select::<MachineRecord>().and_among("bmc", &["b", ""]), "machines_by_bmc"),
         (Store::select_devices_with_news(&"s".parse().unwrap()), "source_devices_with_news"),
     ] {

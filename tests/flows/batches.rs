@@ -5,7 +5,9 @@ mod cli;
 mod planning;
 mod rehearsing;
 mod running;
+mod updating;
 mod upgrading;
+mod windows;
 
 use rackjoin::sim::bmc::{BmcSpec, Vendor};
 use rackjoin::sim::host::{HostSpec, SimServer};

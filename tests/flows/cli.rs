@@ -30,8 +30,9 @@ async fn a_cluster_is_added_and_a_host_enrolled_with_useful_statuses() {
     std::fs::write(&kubeconfig, rig.world.cluster_spec().hypershift.kubeconfig.unwrap().expose()).unwrap();
     assert!(cli(&format!("cluster add hosted0 --kubeconfig {}", kubeconfig.display()), 0).await.0.contains("workers"));
     let mistyped = format!("cluster add typo --kubeconfig {}", kubeconfig.display());
-    assert!(cli(&mistyped, 0).await.1.contains("rackjoin cluster change typo"));
-    cli("cluster remove typo", 0).await;
+    assert!(cli(&mistyped, 1).await.1.contains("Nothing was stored"));
+    assert!(cli("cluster add typo", 1).await.1.contains("kubeconfig"));
+    assert!(cli("cluster change hosted0 --namespace typo", 1).await.1.contains("Nothing was stored"));
     assert!(cli("image list", 0).await.0.contains("simulated-live.iso"));
     assert!(cli("cluster show typo", 1).await.1.ends_with("\ncode: not_found\n"));
     let pinned = cli("cluster change hosted0 --pool-image workers=simulated-live.iso", 0).await.0;
@@ -134,16 +135,19 @@ async fn the_demos_own_examples_enroll_its_spares() {
     let words = ["demo", "--hosts", "0", "--spares", "3"];
     let mut demo = at_home().args(words).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
     let (mut lines, mut examples) = (BufReader::new(demo.stdout.take().unwrap()).lines(), Vec::new());
-    while examples.len() < 5 {
+    while examples.len() < 8 {
         let line = lines.next_line().await.unwrap().unwrap();
         examples.extend(line.trim().strip_prefix(env!("CARGO_BIN_EXE_rackjoin")).map(|words| words.trim().to_owned()));
     }
-    // The first three are those of discovery.
-    run(&mut at_home(), &examples[3], 0).await;
-    let (said, _) = run(&mut at_home(), &format!("{} --yes", examples[4]), 0).await;
+    // The second three are those of discovery.
+    run(&mut at_home(), &examples[6], 0).await;
+    let (said, _) = run(&mut at_home(), &format!("{} --yes", examples[7]), 0).await;
     for outcome in ["1 would enroll", "1 already enrolled", "1 failed a check", "finished: 1 ready"] {
         assert!(said.contains(outcome), "{outcome}: {said}");
     }
+    run(&mut at_home(), &examples[0], 0).await;
+    let (said, _) = run(&mut at_home(), &format!("{} --yes", examples[1]), 0).await;
+    assert!(said.contains("finished: 2 ready"), "{said}");
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! A host's later life.
 
+mod agent;
 mod cli;
 mod crashes;
 mod guarding;

@@ -47,6 +47,28 @@ async fn a_rejected_credential_is_not_tried_across_the_rack() {
 }
 
 #[tokio::test]
+async fn a_credential_is_tested_on_one_bmc_and_shown_as_last_seen() {
+    let (rig, server) = (Rig::new().await, server(0).await);
+    let credential = json!({"name": "rack", "username": "admin", "password": "stale", "networks": ["127.0.0.0/8"]});
+    assert_eq!(rig.post("/credentials", &credential).await.expect(201)["state"], "untried");
+    let cli = async |words: &str, status| crate::cli::run(&mut rig.command(), words, status).await;
+    let state = async || rig.get("/credentials/rack").await.expect(200)["state"].take();
+    assert!(cli("credential test rack", 1).await.1.contains("name one"));
+
+    assert_eq!(rig.post("/checks", &with_credential(&server)).await.expect(200)["ok"], false);
+    assert!(cli("credential list", 0).await.0.contains("rejected by 127."));
+    assert!(cli("credential test rack", 1).await.1.contains("bmc_login_rejected"));
+    assert_eq!((state().await, server.bmc().rejected_logins()), (json!("rejected"), 2));
+
+    let right = json!({"password": server.bmc().spec().password});
+    assert_eq!(rig.patch("/credentials/rack", &right).await.expect(200)["state"], "untried");
+    let accepted = cli(&format!("credential test rack --bmc {}", server.bmc().address()), 0).await.0;
+    assert!(accepted.contains(&server.bmc().spec().serial), "{accepted}");
+    cli("credential change rack --networks 127.0.0.0/16", 0).await;
+    assert_eq!((state().await, server.bmc().writes()), (json!("accepted"), vec![]));
+}
+
+#[tokio::test]
 async fn a_credential_goes_only_to_its_own_networks() {
     let rig = Rig::new().await;
     let credential = json!({"name": "rack", "username": "admin", "password": "p", "networks": ["127.9.9.0/24"]});

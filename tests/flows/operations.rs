@@ -1,6 +1,8 @@
 //! Running the service over time.
 
+mod audit;
 mod backups;
+mod bundles;
 mod certificates;
 mod compatibility;
 mod damaged_files;

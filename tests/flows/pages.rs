@@ -10,3 +10,4 @@ mod hosts;
 mod machines;
 mod routes;
 mod sources;
+mod upkeep;

@@ -94,6 +94,15 @@ pip_install() {
     "$RACKJOIN_LAB_CACHE/venv/bin/python" -m pip install -q -r "$1"
 }
 
+# own_venv SUITE: installs that suite's pins.txt into $RACKJOIN_LAB_CACHE/SUITE, so that they need not agree with the lab's.
+own_venv() {
+  once "$1" "$(sha256sum <"$LAB/$1/pins.txt")" fill_venv "$RACKJOIN_LAB_CACHE/$1" "$LAB/$1/pins.txt"
+}
+
+fill_venv() {
+  /usr/bin/python3 -m venv --clear "$1" && "$1/bin/pip" install -q -r "$2"
+}
+
 # The system's Python, since one under a home folder may be out of an unprivileged user's reach.
 make_venv() {
   apt_install python3-venv && once venv 1 /usr/bin/python3 -m venv "$RACKJOIN_LAB_CACHE/venv" &&

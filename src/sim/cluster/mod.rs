@@ -157,6 +157,10 @@ impl SimCluster {
         self.hosted.state.lock().store.get("nodes", name).cloned()
     }
 
+    pub fn nodes(&self) -> Vec<Value> {
+        self.hosted.state.lock().store.all("nodes").cloned().collect()
+    }
+
     pub fn csrs(&self) -> Vec<Value> {
         self.hosted.state.lock().store.all(CSRS).cloned().collect()
     }

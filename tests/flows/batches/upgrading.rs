@@ -7,11 +7,11 @@ use serde_json::{Value, json};
 use super::{act, apply, checked, installs, let_admission_run, members, most_at_once, outcomes, refusal, until};
 use crate::rig::{Rig, eventually};
 
-async fn pool(rig: &Rig, size: u32) -> Vec<SimServer> {
+pub async fn pool(rig: &Rig, size: u32) -> Vec<SimServer> {
     futures::future::join_all((0..size).map(async |index| rig.node(index).await.0)).await
 }
 
-async fn plan(rig: &Rig, all: bool) -> String {
+pub async fn plan(rig: &Rig, all: bool) -> String {
     let asked = json!({"cluster": "hosted0", "node_pool": "workers", "all": all});
     checked(rig, rig.post("/plans/reinstall", &asked).await).await
 }
@@ -56,6 +56,11 @@ async fn the_next_node_stays_up_after_a_failure_or_an_abandoned_reinstall() {
     assert_eq!(outcomes(&rig, &plan(&rig, true).await).await[..2], ["failed node_not_ready", "conflict host_busy"]);
 
     act(&rig, &batch, "resume").await.expect(200);
+    let waiting = until(&rig, &batch, |batch| batch["delayed_by"].is_object()).await;
+    assert!(waiting["delayed_by"]["message"].as_str().unwrap().contains("worker-0.example.com is out of service"));
+    assert_eq!(uids(&rig, &pool)[1], before[1]);
+
+    rig.patch(&batch, &json!({"max_unavailable": 2})).await.expect(200);
     let second = &members(&rig, &batch).await[1];
     rig.until(second, |it| it["step"] == "awaiting_host").await;
     rig.act(second, "cancel").await.expect(200);

@@ -16,7 +16,9 @@ async fn the_doctor_passes_a_sound_deployment_and_names_what_breaks() {
     let guess = format!("http://{}/m/guess/probe", rig.settings.boot.boot_listen.unwrap());
     send(rig.http.get(guess)).await.expect(404);
     let operator = new_token(&rig, json!({"name": "operator", "role": "operator"})).await;
-    assert!(run(rig.command().env("RACKJOIN_TOKEN", operator), "doctor", 1).await.1.contains("admin"));
+    assert_eq!(run(rig.command().env("RACKJOIN_TOKEN", operator), "doctor", 0).await.0, report);
+    let limited = new_token(&rig, json!({"name": "limited", "role": "operator", "clusters": ["other"]})).await;
+    assert!(!run(rig.command().env("RACKJOIN_TOKEN", limited), "doctor", 0).await.0.contains("hosted0"));
 
     rig.cluster().forbid("list nodes");
     eventually("the management cluster's Nodes are missed", async || {

@@ -96,6 +96,7 @@ async fn register(rig: &Rig, netbox: &SimNetBox, plant: &mut impl FnMut() -> Str
         rig.post("/sources", &source).await.expect(201),
         rig.post("/sources/netbox/pull", &json!({})).await.body,
         rig.post("/images", &json!({"url": image, "sha256": "ab".repeat(32)})).await.expect(202),
+        rig.patch("/credentials/rack", &json!({"password": plant()})).await.expect(200),
         rig.post("/credentials", &json!({"name": "bad", "password": plant(), "username": 1})).await.expect(422),
         rig.patch("/clusters/hosted0", &json!({"hypershift": {"kubeconfig": format!("{{{}", plant())}}))
             .await
@@ -139,6 +140,7 @@ async fn no_planted_secret_shows_anywhere() {
     let mut places: Vec<_> = layout.members().unwrap().into_iter().collect();
     assert!(!places.is_empty());
     places.push(("the ISO".into(), iso.to_vec()));
+    let early_bundle = json!(super::bundles::bundle(&rig, TOKEN, servers[0].spec().hostname.as_str()).await);
     servers[0].release();
     for id in [&inline, &named] {
         rig.reaches(id, "ready").await;
@@ -162,9 +164,14 @@ async fn no_planted_secret_shows_anywhere() {
 
     let mut places = replies(&rig).await;
     assert!(["/metrics", "/api/v1/clusters/hosted0"].iter().all(|path| places.iter().any(|place| place.0 == *path)));
+    for server in &servers {
+        let files = super::bundles::bundle(&rig, TOKEN, server.spec().hostname.as_str()).await;
+        places.extend(files.into_iter().map(|(name, text)| (name, text.into())));
+    }
     let (pages, session) = pages(&rig).await;
     places.extend(pages);
     secrets.push(session);
+    places.push(("the bundle of a host that was booting".into(), early_bundle.to_string().into()));
     places.push(("the replies to changes".into(), json!(answers).to_string().into()));
     places.push(("the events".into(), json!(items(&rig, "/events?limit=1000").await).to_string().into()));
     service.kill().await.unwrap();

@@ -44,5 +44,5 @@ async fn a_file_is_planned_and_applied_only_when_confirmed() {
     eventually("it is planned", async || browser.clone().get(&upgrade).await.html.contains("nothing to do")).await;
     assert_eq!(browser.post(&format!("{upgrade}/discard"), &[]).await.path, "/batches");
     assert_eq!(browser.get(&upgrade).await.status, 404);
-    browser.get("/activity?people=yes").await.shows("discarded the plan");
+    browser.get("/activity?actor=*").await.shows("discarded the plan");
 }

@@ -18,11 +18,12 @@ RUN_AXE = """async () => (await axe.run({resultTypes: ["violations"]})).violatio
 class Tab:
     def __init__(self, page: Page, url: str) -> None:
         self.page, self.url = page, url
+        self.origins: tuple[str, ...] = (url,)
         self.complaints: list[str] = []
         page.on("console", self._hear)
         page.on("pageerror", lambda error: self.complaints.append(str(error)))
         page.on("dialog", lambda dialog: self.complaints.append(f"a script opened a dialog: {dialog.message}"))
-        page.on("request", lambda sent: None if sent.url.startswith(url) else self.complaints.append(sent.url))
+        page.on("request", lambda sent: None if sent.url.startswith(self.origins) else self.complaints.append(sent.url))
 
     def _hear(self, message: ConsoleMessage) -> None:
         if message.type in ("error", "warning"):

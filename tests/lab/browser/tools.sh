@@ -4,7 +4,7 @@ source "$(dirname "${BASH_SOURCE[0]}")/../lib.sh"
 
 NODE_TOOLS=$RACKJOIN_LAB_CACHE/node
 
-# axe-core, Biome and TypeScript, in $NODE_TOOLS/node_modules.
+# axe-core, oidc-provider, Biome and TypeScript, in $NODE_TOOLS/node_modules.
 install_node_tools() {
   command -v npm >/dev/null || die "npm is needed: https://nodejs.org"
   once node "$(sha256sum <"$LAB/browser/package.json")" npm_install

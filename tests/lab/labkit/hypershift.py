@@ -158,7 +158,7 @@ class HostedCluster:
         self.management.request("DELETE", f"/api/v1/namespaces/{NAMESPACE}/secrets/{ADMIN_SECRET}")
         self.management.call("POST", f"/api/v1/namespaces/{NAMESPACE}/secrets", secret)
 
-    def populate(self, machine_networks: Sequence[str], as_administrator: bool) -> None:
+    def populate(self, machine_networks: Sequence[str], as_administrator: bool, platform: str) -> None:
         self.hosted.apply(*_objects("hosted.yaml"), *([] if as_administrator else manifests("hosted")))
 
         definitions = sorted(paths.data("hypershift").glob("*.crd.yaml"))
@@ -166,6 +166,9 @@ class HostedCluster:
         self.management.kubectl("wait", "--for=condition=Established", "--timeout=300s", "crd", "--all")
         *namespaces, cluster, pool = _objects("management.yaml")
         cluster["spec"]["networking"]["machineNetwork"] = [{"cidr": network} for network in machine_networks]
+        if platform == "Agent":
+            cluster["spec"]["platform"] = {"type": platform, "agent": {"agentNamespace": "agents"}}
+            pool["spec"]["platform"] = {"type": platform, "agent": {}}
         self.management.apply(*namespaces, cluster, pool, *manifests("base"), *manifests("cluster-access"))
 
         self.publish_kubeconfig(
@@ -190,6 +193,7 @@ def hosted_cluster(
     node_api_address: str = "127.0.0.1",
     certificate_lifetime: str = "17520h",
     as_administrator: bool = False,
+    platform: str = "None",
 ) -> Iterator[HostedCluster]:
     """Everything listens on 127.0.0.1. Nodes are sent to `node_api_address` for the hosted API, on the same port.
 
@@ -206,5 +210,5 @@ def hosted_cluster(
         stack.enter_context(cluster.hosted.start_controllers(certificate_lifetime))
         certificate = cluster.ignition_authority.server("ignition-server", ["127.0.0.1"])
         cluster.ignition_endpoint = f"127.0.0.1:{stack.enter_context(web.serve(cluster.ignition.answer, certificate))}"
-        cluster.populate(machine_networks, as_administrator)
+        cluster.populate(machine_networks, as_administrator, platform)
         yield cluster
