@@ -49,7 +49,7 @@ impl Api {
             service: service.clone(),
             gate: gate.clone(),
             intake: intake.clone(),
-            is_tls: self.tls_cert.is_some(),
+            is_tls: self.tls_cert.is_some() || self.sign_on.has_https_url(),
             provider: self.sign_on.provider(&service.outbound),
             people: self.sign_on.people(),
             demo: self.demo.clone(),

@@ -75,6 +75,10 @@ impl SignOn {
         Some(Provider::new(registration, outbound.clone()))
     }
 
+    pub fn has_https_url(&self) -> bool {
+        self.public_url.as_ref().is_some_and(|url| url.scheme() == "https")
+    }
+
     pub fn people(&self) -> People {
         People { issuer: self.oidc_issuer.as_deref().cloned().unwrap_or_default(), grants: self.oidc_groups.clone() }
     }

@@ -68,8 +68,7 @@ pub async fn review(
 /// Whether HyperShift's own approvers see to that name. A Node that Agent installs shows its Machine only once both its
 /// CSRs are approved, so there every name that is no host's is theirs.
 async fn is_for_others(cluster: &Registered, node: &str, is_host: bool) -> bool {
-    cluster.api.mirror().node(node).is_some_and(|node| node.has_machine)
-        || !is_host && cluster.api.describe().await.is_ok_and(|facts| facts.is_agent)
+    cluster.api.mirror().node(node).is_some_and(|node| node.has_machine) || !is_host && cluster.api.is_agent().await
 }
 
 /// The host that has a name, and its latest enrollment.

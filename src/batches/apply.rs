@@ -121,7 +121,7 @@ pub(super) fn require_checked(plan: &Plan, counts: &PlanCounts, skip_problems: b
         ));
     }
     if counts.problems() > 0 && !skip_problems {
-        let hint = "Correct them and plan again, or leave those hosts out with `skip_problems`.";
+        let hint = "Correct them and plan again, or leave those hosts out with `skip_problems` (--skip-problems).";
         return Err(Refusal::conflict(Code::PlanHasProblems, format!("the plan has {}", counts.summary()), hint));
     }
     Ok(())

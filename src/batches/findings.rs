@@ -115,6 +115,8 @@ struct Holder {
     serial: Option<String>,
     machine: Option<Machine>,
     identity: Option<String>,
+    /// Its BMC may hide it.
+    uuid: Option<String>,
 }
 
 impl Holder {
@@ -124,7 +126,7 @@ impl Holder {
             (Some(machine), _) => machine.has_serial(serial),
             (None, known) => known.as_ref().is_none_or(|known| same_serial(known, serial)),
         };
-        let has_identity = |identity: &String| self.identity.as_ref() == Some(identity);
+        let has_identity = |identity: &String| [&self.identity, &self.uuid].contains(&&Some(identity.clone()));
         request.bmc.as_ref().is_none_or(|bmc| Some(&bmc.address) == self.bmc_address.as_ref())
             && request.serial.as_ref().is_none_or(has_serial)
             && request.identity.as_ref().is_none_or(has_identity)
@@ -140,7 +142,7 @@ async fn holder_of_name(
         let machine = running.hardware().cloned();
         let EnrollmentRequest { bmc, serial, identity, .. } = running.request;
         let identity = machine.as_ref().and_then(identity_of).or(identity);
-        return Ok(Some(Holder { bmc_address: bmc.map(|bmc| bmc.address), serial, machine, identity }));
+        return Ok(Some(Holder { bmc_address: bmc.map(|bmc| bmc.address), serial, machine, identity, uuid: None }));
     }
     let Some(host) = host.filter(|host| host.admitted) else { return Ok(None) };
     // While the cluster cannot be read, the node is taken to be there.
@@ -153,6 +155,7 @@ async fn holder_of_name(
     Ok(Some(Holder {
         bmc_address: machine.bmc().map(|bmc| bmc.address.clone()),
         serial: None,
+        uuid: machine.uuid().map(str::to_owned),
         machine: machine.hardware().cloned(),
         identity: identity.or_else(|| uuid_key(&node?.system_uuid?)),
     }))

@@ -33,8 +33,7 @@ pub async fn update(service: &Service, caller: &Caller, id: &str, asked: &Update
         return Err(Refusal::conflict(Code::NothingToDo, "this plan is not of a file", "Apply it instead."));
     }
     apply::require_checked(&plan, &plans::count(service, &plan).await?, asked.skip_problems)?;
-    let mut rows = service.store.plan_rows(&plan.id, Some(Outcome::AlreadyEnrolled), 0, plans::MAX_ROWS).await?.items;
-    rows.retain(|row| row.finding.would_update());
+    let rows = service.store.plan_rows(&plan.id, Some(Outcome::AlreadyEnrolled), 0, plans::MAX_ROWS).await?.items;
     let one = async |row: &PlanRow| {
         HostResult::of(&row.place, &row.request, retry_on_conflict(|| update_host(service, caller, &plan, row)).await)
     };
@@ -44,6 +43,9 @@ pub async fn update(service: &Service, caller: &Caller, id: &str, asked: &Update
 
 /// Returns whether anything was left to change.
 async fn update_host(service: &Service, caller: &Caller, plan: &Plan, row: &PlanRow) -> Result<bool, Refusal> {
+    if !row.finding.would_update() {
+        return Ok(false);
+    }
     let outdated = || apply::outdated(row.request.hostname.as_str());
     let host = service.store.host_named(&row.request.cluster, &row.request.hostname).await?;
     let host = host.filter(|host| host.admitted).ok_or_else(outdated)?;

@@ -74,8 +74,9 @@ pub async fn run(client: &Client, command: Command, json: bool) -> anyhow::Resul
         Command::Test { name, bmc: address } => {
             let test: CredentialTest =
                 client.post(&["credentials", name.as_str(), "test"], &TestCredential { address }).await?;
-            let verdict =
-                format!("{} accepted the credential {name}. It is the BMC of {}.", test.address, test.machine);
+            let whose =
+                test.machine.as_ref().map(|machine| format!(" It is the BMC of {machine}.")).unwrap_or_default();
+            let verdict = format!("{} accepted the credential {name}.{whose}", test.address);
             return if json { output::print_json(&test) } else { output::print(verdict) };
         }
         Command::List => {

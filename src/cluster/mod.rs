@@ -21,6 +21,7 @@ mod watch;
 
 use std::collections::{BTreeMap, HashMap};
 use std::net::IpAddr;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -54,6 +55,7 @@ pub struct Cluster {
     management: Arc<Management>,
     hosted: Arc<Hosted>,
     facts: SharedRead<ClusterFacts>,
+    was_agent: AtomicBool,
     resolved: tokio::sync::Mutex<Resolved>,
     pools: Mutex<HashMap<Name, Arc<PoolSource>>>,
     boot_images: SharedRead<BTreeMap<String, String>>,
@@ -72,6 +74,7 @@ impl Cluster {
             hosted: Arc::new(Hosted::new(management.clone())),
             management,
             facts: SharedRead::default(),
+            was_agent: AtomicBool::new(false),
             resolved: tokio::sync::Mutex::default(),
             pools: Mutex::default(),
             boot_images: SharedRead::default(),
@@ -88,7 +91,14 @@ impl Cluster {
             let healthy = facts.problem.is_none() && facts.open_pools().all(|pool| pool.problem.is_none());
             if healthy && !facts.pools.is_empty() { BRIEFLY } else { Duration::ZERO }
         };
-        self.facts.get(lifetime, self.read_facts().boxed()).await
+        let facts = self.facts.get(lifetime, self.read_facts().boxed()).await?;
+        self.was_agent.store(facts.is_agent, Ordering::Relaxed);
+        Ok(facts)
+    }
+
+    /// A platform never changes, so the one last read will do while the management cluster is away.
+    pub async fn is_agent(&self) -> bool {
+        self.describe().await.map_or_else(|_| self.was_agent.load(Ordering::Relaxed), |facts| facts.is_agent)
     }
 
     /// The pool's Ignition config, which holds the cluster's secrets.

@@ -49,6 +49,9 @@ async fn take_down(
     mut takedown: Takedown,
     woken: &Notify,
 ) -> Result<(), WorkError> {
+    if takedown.stage == Stage::ConfirmMachine {
+        super::availability::require_room(service, enrollment).await?;
+    }
     let host = own_host(service, enrollment).await?;
     let outcome = takedown.work(service, (enrollment, woken), &host, enrollment.delay.as_ref()).await;
     if enrollment.takedown() == Some(&takedown) {

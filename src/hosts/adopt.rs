@@ -6,8 +6,8 @@ use utoipa::ToSchema;
 
 use super::bulk::{HostResult, HostResults};
 use super::edit::{declare_addresses, require_free_addresses, require_valid};
-use super::machine_lookup::resolve_machine;
-use super::view::HostView;
+use super::machine_lookup::{is_visible, resolve_machine};
+use super::view::{BmcView, HostView};
 use super::{Host, event, file, has_machine, show, validation};
 use crate::access::Caller;
 use crate::access::refusal::Refusal;
@@ -20,6 +20,7 @@ use crate::model::cluster_facts::PoolFacts;
 use crate::model::code::Code;
 use crate::model::disk::DiskHints;
 use crate::model::id::Id;
+use crate::model::machine::uuid_key;
 use crate::model::marks::Marks;
 use crate::model::names::{Hostname, Name};
 use crate::model::network::{HostAddress, Network};
@@ -129,13 +130,31 @@ async fn adopt_with(service: &Service, caller: &Caller, asked: EnrollmentRequest
         let mut host = Stored::new(Host { machine: machine.id().clone(), ..host.clone() });
         require_unknown(service, caller, &host).await?;
         require_free_addresses(service, &host).await?;
-        machine.set_bmc(asked.bmc.clone());
+        require_named(&asked, &machine)?;
+        let known = machine.bmc().cloned();
+        // A Node can show any UUID, so it earns a limited token no login that it could not see.
+        if asked.bmc.is_some() || !is_visible(&caller.scope(), &machine, None) {
+            machine.set_bmc(asked.bmc.clone());
+        }
         machine.note_adoption(&host.id, &host.cluster, &host.hostname);
         let event = event("host.adopted", format!("adopted the node {}", host.hostname), &host, caller);
+        let event = event.with_changes(BmcView::changes(known.as_ref(), machine.bmc()));
         Ok::<_, Refusal>(service.store.begin().put_host(&mut host).put(&mut machine).event(event).finish().await?)
     })
     .await?;
     Ok(host.id)
+}
+
+/// A row's `machine` has been turned into its `identity` by now.
+fn require_named(asked: &EnrollmentRequest, machine: &MachineRecord) -> Result<(), Refusal> {
+    let uuid = asked.identity.as_deref().and_then(uuid_key).filter(|uuid| uuid.parse::<uuid::Uuid>().is_ok());
+    let has_other_uuid = uuid.zip(machine.uuid()).is_some_and(|(named, shown)| named != shown);
+    let described = machine.hardware().filter(|_| !machine.serials().is_empty());
+    if has_other_uuid || asked.serial.as_ref().zip(described).is_some_and(|(serial, it)| !it.has_serial(serial)) {
+        let message = format!("the Node {} runs on another machine than its row names", asked.hostname);
+        return Err(Refusal::conflict(Code::MachineChanged, message, "Correct the row's machine, serial or identity."));
+    }
+    Ok(())
 }
 
 async fn look(service: &Service, host: &Host) -> Result<(Option<NodeFacts>, Vec<PoolFacts>), WorkError> {

@@ -1,5 +1,5 @@
 //! How a host differs from its row in a file, and applying the differences that need no reinstall. What a row leaves
-//! out, or has at its default, is not compared.
+//! out, or has at its default, is not compared, except that a check stays off only while the row says so.
 
 use serde_json::{Value, json};
 
@@ -18,12 +18,14 @@ use crate::model::disk::DiskHints;
 use crate::model::failure::{Explain, Failure};
 use crate::model::field_change::FieldChange;
 use crate::model::marks::Marks;
-use crate::model::node::NodeFacts;
+use crate::model::node::{NodeFacts, Taint, TaintEffect};
 use crate::model::request::EnrollmentRequest;
 use crate::model::settings_view::SettingsView;
 use crate::model::text::from_json;
 use crate::registry::Service;
-use crate::safety::MachineRecord;
+use crate::registry::logins::Purpose;
+use crate::runtime::error::WorkError;
+use crate::safety::{Likeness, MachineRecord, Sighting};
 use crate::store::Stored;
 
 /// Those that only say how the next install is done.
@@ -40,6 +42,7 @@ pub struct Drift {
     /// What the Node lacks.
     marks: Marks,
     has_new_settings: bool,
+    has_new_bmc: bool,
     /// Why the labels and taints on record stood in for the Node's.
     pub node_error: Option<Failure>,
 }
@@ -56,7 +59,8 @@ impl Drift {
             Err(error) => (None, Some(error.failure)),
         };
         let (differences, marks) = (Vec::new(), Marks::default());
-        let mut drift = Self { differences, host, machine, marks, has_new_settings: false, node_error };
+        let mut drift =
+            Self { differences, host, machine, marks, has_new_settings: false, has_new_bmc: false, node_error };
         drift.compare_bmc(row.bmc.as_ref().filter(|_| row.machine.is_none()));
         drift.compare_settings(row, &cluster)?;
         drift.compare_marks(row, node.as_ref());
@@ -73,12 +77,13 @@ impl Drift {
             let is_as_shown = new.profile_overrides == BmcView::new(old, None).profile_overrides;
             new.profile_overrides = new.profile_overrides.filter(|_| !is_as_shown).or(old.profile_overrides.clone());
             new.profile = new.profile.or(old.profile.clone());
-            new.tls = if new.tls == BmcTls::default() { old.tls.clone() } else { new.tls };
+            new.tls = if new.tls == BmcTls::default() && old.tls.is_chosen() { old.tls.clone() } else { new.tls };
             new.boot = if new.boot == BootMethod::default() { old.boot } else { new.boot };
         }
         let changes = BmcView::changes(self.machine.bmc(), Some(&new));
         if !changes.is_empty() {
             self.machine.set_bmc(Some(new));
+            self.has_new_bmc = true;
             self.note(changes, false);
         }
     }
@@ -90,7 +95,12 @@ impl Drift {
             self.host.node_pool.get_or_insert_with(|| pool.clone());
             self.has_new_settings |= !is_moved;
         }
-        let (wanted, mut settings) = (json!(row), json!(self.host.settings));
+        let [wanted, mut settings] = [row, &self.host.settings].map(|request| {
+            let mut fields = json!(request);
+            fields["live_checks"] = json!(request.live_checks);
+            fields["ignore_checks"] = json!(request.ignore_checks);
+            fields
+        });
         let (wanted_shown, shown) = (json!(SettingsView::of(row)), json!(SettingsView::of(&self.host.settings)));
         // An exported row has REDACTED where the host has a secret.
         let differs =
@@ -136,14 +146,15 @@ impl Drift {
             node.map_or(self.host.marks.clone(), |it| Marks { labels: it.labels.clone(), taints: it.taints.clone() });
         let mut wanted = Marks { labels: row.labels.clone(), taints: row.taints.clone() };
         wanted.taints.iter_mut().for_each(|taint| drop(taint.value.take_if(|value| value.is_empty())));
-        let lacking = wanted.without(&present);
+        let mut lacking = wanted.without(&present);
         for (key, value) in &lacking.labels {
             self.note([FieldChange::new(format!("labels.{key}"), json!(present.labels.get(key)), json!(value))], false);
         }
         for taint in &lacking.taints {
             let old = present.taints.iter().find(|old| taint.replaces(old)).map(ToString::to_string);
-            self.note([FieldChange::new("taints", json!(old), json!(taint.to_string()))], false);
+            self.note([FieldChange::new("taints", json!(old), json!(taint.to_string()))], evicts(taint));
         }
+        lacking.taints.retain(|taint| !evicts(taint));
         self.host.marks = self.host.marks.clone().with(&lacking.labels, &lacking.taints);
         self.marks = lacking;
     }
@@ -166,9 +177,23 @@ impl Drift {
         Ok(())
     }
 
+    /// A file must not replace a login that works with one that does not.
+    async fn try_new_bmc(&self, service: &Service) -> Result<(), WorkError> {
+        let Some(bmc) = self.machine.bmc().filter(|_| self.has_new_bmc) else { return Ok(()) };
+        let conversation = service.open_bmc(bmc, Purpose::Survey).await?;
+        let seen = Sighting::at_bmc(conversation.machine());
+        conversation.close().await;
+        if self.machine.likeness(&seen) == Likeness::Different {
+            let message = format!("another machine answers at {}", bmc.address);
+            return Err(WorkError::permanent(Code::MachineChanged, message, "Correct the row's BMC address."));
+        }
+        Ok(())
+    }
+
     /// Changes the record, and the Node's labels and taints. The machine is not touched.
     pub async fn update(mut self, service: &Service, caller: &Caller) -> Result<(), Refusal> {
         self.check(service).await?;
+        self.try_new_bmc(service).await.map_err(|error| Refusal::Conflict(error.failure))?;
         let Self { host, marks, .. } = &self;
         if *marks != Marks::default() {
             let api = service.cluster(&host.cluster).await.map_err(|error| Refusal::Conflict(error.failure))?.api;
@@ -182,6 +207,11 @@ impl Drift {
         }
         Ok(service.store.begin().put_host(&mut self.host).put(&mut self.machine).event(event).finish().await?)
     }
+}
+
+/// At once, and past any disruption budget.
+fn evicts(taint: &Taint) -> bool {
+    taint.effect == TaintEffect::NoExecute
 }
 
 /// Whether the installed system would be set up the same. The cluster's subnets can make an address a static one.

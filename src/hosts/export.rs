@@ -1,7 +1,5 @@
 //! The nodes as an inventory file, which plans as unchanged.
 
-use std::collections::HashMap;
-
 use serde_json::{Value, json};
 
 use super::view::{BmcView, ClusterReadings};
@@ -19,8 +17,7 @@ use crate::safety::MachineRecord;
 
 pub const CONTENT_TYPE: &str = "application/yaml";
 
-const PREAMBLE: &str =
-    "# Written by `rackjoin host export`. It holds no secret: REDACTED stands for one in a setting, and a host
+const PREAMBLE: &str = "# Written by `rackjoin host export`. It holds no secret: REDACTED stands for one in a setting, and a host\n\
     # whose BMC has a password of its own is named by its machine.\n";
 
 /// A YAML list of requests, by cluster and name. A host that has no Node would plan as one to erase, so only a comment
@@ -35,8 +32,6 @@ pub async fn yaml(
     let mut hosts = service.store.hosts(&filter, None, u32::MAX - 1).await?.items;
     hosts.sort_by(|one, other| (&one.cluster, &one.hostname).cmp(&(&other.cluster, &other.hostname)));
     let machines = service.store.machines_by_id(&Vec::from_iter(hosts.iter().map(|host| &host.machine))).await?;
-    let mut serials = HashMap::<_, usize>::new();
-    machines.values().filter_map(MachineRecord::serial).for_each(|serial| *serials.entry(serial).or_default() += 1);
     let mut readings = ClusterReadings::default();
     readings.read(service, Vec::from_iter(hosts.iter().map(|host| host.cluster.clone()))).await;
     let (mut text, mut rows) = (PREAMBLE.to_owned(), Vec::new());
@@ -44,10 +39,7 @@ pub async fn yaml(
         let (_, nodes) = readings.of(&host.cluster).map_err(Refusal::Conflict)?;
         let node = nodes.node(host.hostname.as_str()).filter(|node| host.admitted && host.owns(node));
         match node.zip(machines.get(&host.machine)) {
-            Some((node, machine)) => {
-                let serial = machine.serial().filter(|serial| serials[serial] == 1 && machine.hardware().is_some());
-                rows.push(row(host, &node, machine, serial));
-            }
+            Some((node, machine)) => rows.push(row(host, &node, machine)),
             None => text += &format!("# {} in {} is left out: it is no node now.\n", host.hostname, host.cluster),
         }
     }
@@ -55,7 +47,7 @@ pub async fn yaml(
     Ok(text + &list)
 }
 
-fn row(host: &Host, node: &NodeFacts, machine: &MachineRecord, serial: Option<&str>) -> Value {
+fn row(host: &Host, node: &NodeFacts, machine: &MachineRecord) -> Value {
     let Marks { labels, taints } = Marks::of_node(node).without(&host.pool_marks);
     let mut bmc = machine.bmc().filter(|bmc| bmc.credential.is_some()).cloned();
     bmc.iter_mut().for_each(|bmc| bmc.profile_overrides = BmcView::new(bmc, None).profile_overrides);
@@ -63,7 +55,9 @@ fn row(host: &Host, node: &NodeFacts, machine: &MachineRecord, serial: Option<&s
     let mut row = json!(EnrollmentRequest {
         machine: is_by_machine.then(|| machine.id().to_string()),
         bmc,
-        serial: serial.map(str::to_owned),
+        // A serial would be consent to cut the power, for as long as the file is kept.
+        serial: None,
+        identity: machine.uuid().map(str::to_owned),
         node_pool: host.node_pool.clone(),
         wipe_disks: Vec::new(),
         labels,

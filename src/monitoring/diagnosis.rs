@@ -96,7 +96,11 @@ pub async fn diagnose(service: &Service, caller: &Caller) -> Result<Diagnosis, R
     }
     findings.extend(base_images(service).await);
     if clusters.is_empty() {
-        findings.push(Finding::warning("clusters", "none is registered", "Add one with `rackjoin cluster add`."));
+        findings.push(Finding::warning(
+            "clusters",
+            if sees_all { "none is registered" } else { "none of yours is registered" },
+            "Add one with `rackjoin cluster add`.",
+        ));
     }
     for found in join_all(clusters.iter().map(|it| cluster(service, caller, it))).await {
         findings.extend(found?);

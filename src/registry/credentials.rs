@@ -69,8 +69,8 @@ pub struct TestCredential {
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct CredentialTest {
     pub address: BmcAddress,
-    /// The machine that answered, in words.
-    pub machine: String,
+    /// The machine that answered, in words. Null for a token that is limited to some clusters.
+    pub machine: Option<String>,
 }
 
 /// What is left out stays as it is. Any change lifts a suspension.
@@ -146,8 +146,13 @@ pub async fn test(
     let credential = find(service, name).await?.record;
     let bmc = bmc_to_try(service, caller, &credential, asked.address.as_ref()).await?;
     let login = service.try_login(&bmc, Some(&credential), Purpose::Test).await;
-    let conversation = login.and_then(|login| Ok(login?)).map_err(|error| Refusal::Conflict(error.failure))?;
-    let machine = conversation.machine().describe();
+    let login = login.and_then(|login| Ok(login?));
+    let verdict = login.as_ref().map_or_else(|error| error.failure.code.to_string(), |_| "accepted".to_owned());
+    let message = format!("tested the credential {}: {verdict}", credential.spec.name);
+    service.store.begin().event(Event::new("credential.tested", message).by(caller)).finish().await?;
+    let conversation = login.map_err(|error| Refusal::Conflict(error.failure))?;
+    // It may be another cluster's.
+    let machine = caller.scope().is_every_cluster().then(|| conversation.machine().describe());
     conversation.close().await;
     Ok(CredentialTest { address: bmc.address, machine })
 }

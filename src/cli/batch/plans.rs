@@ -115,7 +115,7 @@ pub fn print_results(results: &HostResults, done: &str, json: bool) -> anyhow::R
     if json {
         output::print_json(results)?;
     } else {
-        for host in &results.hosts {
+        for host in results.hosts.iter().filter(|host| host.changed || host.error.is_some()) {
             let error = host.error.as_ref().map(|error| format!(": {error}")).unwrap_or_default();
             output::print(format!("{} ({}) {}{error}", host.hostname, host.place, host.outcome(done)))?;
         }

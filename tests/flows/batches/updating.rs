@@ -63,6 +63,43 @@ async fn an_update_does_not_overwrite_what_has_changed_since_its_plan() {
 }
 
 #[tokio::test]
+async fn an_update_turns_checks_back_on_but_evicts_nothing_and_keeps_a_login_that_works() {
+    let rig = Rig::new().await;
+    let host = Known::enrolled(&rig, 0, json!({"ignore_checks": ["staged_changes"], "bmc": {"tls": "insecure"}})).await;
+    let file = |patch| json!([request_with(&host.server, patch)]).to_string();
+    let planned = plan(&rig, &file(json!({"bmc": {"password": "mistyped"}}))).await;
+    assert_eq!(update(&rig, &planned).await["hosts"][0]["error"]["code"], "bmc_login_rejected");
+
+    let strict = file(json!({"taints": [{"key": "a", "effect": "NoExecute"}]}));
+    let planned = plan(&rig, &strict).await;
+    assert_eq!(differences(&rig, &planned).await, ["bmc.tls", "ignore_checks", "taints!"]);
+    assert_eq!(update(&rig, &planned).await["changed"], 1);
+    assert_eq!(differences(&rig, &plan(&rig, &strict).await).await, ["taints!"]);
+    assert!(!host.node(&rig).to_string().contains("NoExecute"));
+}
+
+#[tokio::test]
+async fn an_adoption_keeps_a_known_login_and_refuses_a_row_of_another_machine() {
+    let rig = Rig::new().await;
+    let servers = rack(2).await;
+    for server in &servers {
+        rig.post("/machines", &json!({"bmc": request(server)["bmc"]})).await.expect(201);
+    }
+    rig.cluster().add_node("w0", &servers[0].bmc().spec().uuid);
+    let adopt = async |mut row: Value| {
+        row["hostname"] = json!("w0");
+        let sent = rig.call(Method::POST, "/adoptions").multipart(form(json!([row]).to_string(), &json!({})));
+        send(sent).await.expect(200)["hosts"][0]["error"]["code"].take()
+    };
+    let other = servers[1].bmc().spec();
+    for row in [json!({"machine": other.serial}), json!({"serial": other.serial}), json!({"identity": other.uuid})] {
+        assert_eq!(adopt(row).await, "machine_changed");
+    }
+    assert_eq!(adopt(json!({})).await, Value::Null);
+    assert_eq!(rig.get("/hosts/w0").await.expect(200)["bmc"]["address"], request(&servers[0])["bmc"]["address"]);
+}
+
+#[tokio::test]
 async fn an_export_holds_no_secret_and_plans_as_unchanged() {
     let rig = Rig::new().await;
     let servers = rack(1).await;
@@ -83,7 +120,7 @@ async fn an_export_holds_no_secret_and_plans_as_unchanged() {
     gone.lose_node(&rig).await;
 
     let (file, _) = run(&mut rig.command(), "host export", 0).await;
-    for secret in ["hunter2", "one for all", &inline.server.bmc().spec().password] {
+    for secret in ["hunter2", "one for all", "serial:", &inline.server.bmc().spec().password] {
         assert!(!file.contains(secret), "{file}");
     }
     assert!(file.contains("# worker-3.example.com in hosted0 is left out"), "{file}");

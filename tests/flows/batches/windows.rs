@@ -102,6 +102,51 @@ async fn a_node_that_is_down_for_another_reason_counts_even_if_it_is_no_host() {
 }
 
 #[tokio::test]
+async fn a_node_that_was_just_shut_down_counts_although_it_still_shows_as_ready() {
+    let rig = Rig::new().await;
+    let pool = pool(&rig, 2).await;
+    pool[0].hold_at(Stage::Firmware);
+    let batch = apply(&rig, &plan(&rig, true).await, json!({"confirm": 2, "max_failures": 2})).await;
+    let first = &members(&rig, &batch).await[0];
+    rig.until(first, |it| it["step"] == "awaiting_host").await;
+    rig.act(first, "cancel").await.expect(200);
+    rig.tidied(first).await;
+    let ready = json!({"status": {"conditions": [{"type": "Ready", "status": "True"}]}});
+    rig.cluster().patch("nodes", "worker-0.example.com", &ready);
+
+    until(&rig, &batch, |it| it["delayed_by"]["message"].as_str().is_some_and(|it| it.contains("was switched"))).await;
+    assert_eq!((down(rig.cluster(), 2), count(&rig, &batch, "queued").await), (0, 1));
+    rig.move_clock(jiff::SignedDuration::from_mins(6)).await;
+    assert_eq!(until(&rig, &batch, |it| it["state"] != "running").await["counts"]["ready"], 1);
+}
+
+#[tokio::test]
+async fn a_node_that_dies_during_the_checks_holds_back_as_many_as_it_must() {
+    let rig = Rig::new().await;
+    let pool = pool(&rig, 3).await;
+    let hosts = ["worker-0.example.com", "worker-1.example.com"];
+    let asked = json!({"cluster": "hosted0", "all": true, "hosts": hosts});
+    let planned = checked(&rig, rig.post("/plans/reinstall", &asked).await).await;
+    rig.cluster().set_pool_condition("ValidGeneratedPayload", "Unknown", "");
+    eventually("the pool settles", async || {
+        rig.get("/clusters/hosted0/status").await.body.to_string().contains("Unknown")
+    })
+    .await;
+    let batch = apply(&rig, &planned, json!({"confirm": 2, "max_unavailable": 2})).await;
+    until(&rig, &batch, |it| it["counts"]["checking"] == 2).await;
+
+    rig.cluster().delete("nodes", "worker-2.example.com");
+    eventually("it is missed", async || rig.get("/hosts/worker-2.example.com").await.body["node"].is_null()).await;
+    pool[0].hold_at(Stage::Firmware);
+    rig.cluster().set_pool_condition("ValidGeneratedPayload", "True", "");
+    rig.until(&members(&rig, &batch).await[1], |it| it["delayed_by"]["code"] == "pool_busy").await;
+    pool[0].reached(Stage::Firmware).await;
+    assert_eq!(down(rig.cluster(), 3), 2);
+    pool[0].release();
+    assert_eq!(until(&rig, &batch, |it| it["state"] != "running").await["counts"]["ready"], 2);
+}
+
+#[tokio::test]
 async fn chosen_hosts_go_in_their_order_and_pause_once_after_the_canary() {
     let rig = Rig::new().await;
     let pool = pool(&rig, 4).await;

@@ -1,4 +1,4 @@
-"""Enrolls a host with whatever client was generated as the package `generated`, and prints the state that it ends in."""
+"""Enrolls a host with the client in the package `generated`, and prints the state that it ends in."""
 
 import json
 import sys

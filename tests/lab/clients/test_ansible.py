@@ -32,7 +32,7 @@ def test_a_second_run_changes_nothing(tmp_path: Path) -> None:
             file.write_text(json.dumps(rows))
 
         def racks() -> list[str]:
-            return [host["labels"]["rack"] for host in demo.get("/hosts")["items"]]
+            return [host["settings"]["labels"]["rack"] for host in demo.get("/hosts")["items"]]
 
         def run(*flags: str, **variables: object) -> int:
             return play(demo, tmp_path, *flags, rackjoin_file=str(file), **variables)

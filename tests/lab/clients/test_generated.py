@@ -40,6 +40,8 @@ def enroll(demo: Demo, spare: Any, document: Any, folder: Path) -> str:
 
 def test_one_from_the_first_release_enrolls_a_host(demo: Demo, tmp_path: Path) -> None:
     document = json.loads(gzip.decompress((paths.CHECKOUT / "tests/upgrade/0.1.0/openapi.json.gz").read_bytes()))
+    # Its snapshot has no version.
+    document["info"]["version"] = "0.1.0"
     # That release closed this set, although its manual said that it grows.
     del document["components"]["schemas"]["Step"]["enum"]
     assert enroll(demo, demo.spares[0], document, tmp_path) == "ready\n"
