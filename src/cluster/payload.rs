@@ -99,7 +99,7 @@ impl PoolSource {
         };
         let unusable = |cause| ClusterError::IgnitionUnusable { pool: self.name.to_string(), cause };
         let hash = pool.hash().ok_or_else(|| unavailable("it has no user-data Secret"))?;
-        if let Some(payload) = self.fresh_copy(Some(hash)) {
+        if let Some(payload) = self.fresh_copy(Some(&pool)) {
             return Ok(payload);
         }
         // HyperShift deletes the old Secret before it points the pool at the new one.
@@ -117,11 +117,13 @@ impl PoolSource {
         Ok(payload)
     }
 
-    /// `hash` is `None` when the pool cannot be read just now.
-    fn fresh_copy(&self, hash: Option<&str>) -> Option<Arc<PoolPayload>> {
+    /// `pool` is `None` when it cannot be read just now. HyperShift writes its hash and its version apart.
+    fn fresh_copy(&self, pool: Option<&NodePool>) -> Option<Arc<PoolPayload>> {
         let mut copy = self.copy.lock();
-        copy.take_if(|copy| {
-            copy.fetched.elapsed() >= COPY_LIFETIME || hash.is_some_and(|hash| hash != copy.payload.config)
+        copy.take_if(|Copy { fetched, payload }| {
+            let has_changed =
+                |pool: &NodePool| pool.hash() != Some(&payload.config) || pool.version() != payload.version;
+            fetched.elapsed() >= COPY_LIFETIME || pool.is_some_and(has_changed)
         });
         copy.as_ref().map(|copy| copy.payload.clone())
     }

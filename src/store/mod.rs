@@ -12,7 +12,7 @@ pub mod keys;
 mod lease;
 mod precedence;
 #[cfg(test)]
-mod query_plans;
+mod query_plan_tests;
 mod rewrite;
 mod schema;
 #[cfg(test)]

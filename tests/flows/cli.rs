@@ -135,18 +135,18 @@ async fn the_demos_own_examples_enroll_its_spares() {
     let words = ["demo", "--hosts", "0", "--spares", "3"];
     let mut demo = at_home().args(words).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
     let (mut lines, mut examples) = (BufReader::new(demo.stdout.take().unwrap()).lines(), Vec::new());
-    while examples.len() < 8 {
+    while examples.len() < 5 {
         let line = lines.next_line().await.unwrap().unwrap();
         examples.extend(line.trim().strip_prefix(env!("CARGO_BIN_EXE_rackjoin")).map(|words| words.trim().to_owned()));
     }
-    // The second three are those of discovery.
-    run(&mut at_home(), &examples[6], 0).await;
-    let (said, _) = run(&mut at_home(), &format!("{} --yes", examples[7]), 0).await;
+    // The first three are those of discovery.
+    run(&mut at_home(), &examples[3], 0).await;
+    let (said, _) = run(&mut at_home(), &format!("{} --yes", examples[4]), 0).await;
     for outcome in ["1 would enroll", "1 already enrolled", "1 failed a check", "finished: 1 ready"] {
         assert!(said.contains(outcome), "{outcome}: {said}");
     }
-    run(&mut at_home(), &examples[0], 0).await;
-    let (said, _) = run(&mut at_home(), &format!("{} --yes", examples[1]), 0).await;
+    run(&mut at_home(), "demo --raise-version workers", 0).await;
+    let (said, _) = run(&mut at_home(), "batch reinstall --pool workers --max-unavailable 3 --wait --yes", 0).await;
     assert!(said.contains("finished: 2 ready"), "{said}");
 }
 

@@ -115,8 +115,8 @@ async fn a_flag_that_others_leave_without_effect_is_refused_but_no_variable_is()
 #[test]
 fn every_flag_of_enroll_applies_to_a_file_or_is_refused_with_one() {
     let applied = "file cluster dry-run rehearse ignore-check wait credential disk force-power-off pool image label taint domain without-bmc \
-                   boot iso include-active yes skip-problems max-in-flight max-failures";
-    let refused_after_parsing = ["bmc-username"];
+                   boot iso include-active yes skip-problems max-in-flight max-failures pause-after update";
+    let refused_after_parsing = ["bmc-username", "max-unavailable"];
     let mut root = rackjoin::cli::command();
     root.build();
     let enroll = root.find_subcommand("enroll").unwrap();

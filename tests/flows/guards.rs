@@ -55,10 +55,11 @@ async fn a_node_of_any_known_cluster_is_refused_even_with_force() {
 
 #[tokio::test]
 async fn another_cluster_that_cannot_be_read_holds_the_work_up() {
-    let rig = Rig::new().await;
+    let mut rig = Rig::new().await;
     let other = SimCluster::start(ClusterOptions::default()).await.unwrap();
-    other.set_dead(true);
     rig.post("/clusters", &json!(other.spec("other".parse().unwrap()))).await.expect(201);
+    other.set_dead(true);
+    rig.restart().await;
     let server = server(0).await;
     let id = rig.enroll(&request(&server)).await;
     rig.until(&id, |it| it["delayed_by"]["message"].to_string().contains("other")).await;

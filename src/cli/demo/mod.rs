@@ -116,7 +116,15 @@ pub async fn run(args: Args, json: bool) -> anyhow::Result<()> {
         let script = base.join("boot.ipxe")?;
         servers.iter().for_each(|server| server.chain_to(script.clone()));
     }
-    let introduction = Introduction { url: &app.url, token: &token, login_url: &login_url, spares, subnet, inventory };
+    let introduction = Introduction {
+        url: &app.url,
+        token: &token,
+        login_url: &login_url,
+        has_hosts: args.hosts > 0,
+        spares,
+        subnet,
+        inventory,
+    };
     if json { introduction.print_json() } else { introduction.print() }?;
 
     let outcome = tokio::select! {
@@ -152,6 +160,7 @@ struct Introduction<'a> {
     url: &'a Url,
     token: &'a Secret,
     login_url: &'a str,
+    has_hosts: bool,
     spares: &'a [SimServer],
     /// Where the spares' BMCs are: a network and a port.
     subnet: Option<(String, u16)>,
@@ -161,7 +170,7 @@ struct Introduction<'a> {
 
 impl Introduction<'_> {
     fn print_json(&self) -> anyhow::Result<()> {
-        let Self { url, token, login_url, spares, subnet, inventory } = self;
+        let Self { url, token, login_url, spares, subnet, inventory, .. } = self;
         remark(NOTICE);
         print(json!({
             "url": url,
@@ -180,12 +189,14 @@ impl Introduction<'_> {
         let (login_url, token, url) = (self.login_url, self.token.expose(), self.url.origin().ascii_serialization());
         print(format!("{NOTICE}\n\n  Open     {login_url}\n  Service  {url}\n  Token    {token}\n"))?;
         let program = std::env::args().next().unwrap_or_default();
-        print(format!(
-            "The cluster has the pools {POOL} and {SECOND_POOL}. To upgrade one, and to move a node to the other:\n\n  \
+        if self.has_hosts {
+            print(format!(
+                "The cluster has the pools {POOL} and {SECOND_POOL}. To upgrade one, and to move a node to the other:\n\n  \
              {program} demo --raise-version {POOL}\n  \
              {program} batch reinstall --pool {POOL} --max-unavailable 3 --wait\n  \
              {program} host reinstall worker-0.example.com --pool {SECOND_POOL} --wait\n"
-        ))?;
+            ))?;
+        }
         let (Some(first), Some((network, port)), Some(inventory)) =
             (self.spares.first(), &self.subnet, &self.inventory)
         else {

@@ -20,8 +20,7 @@ use crate::model::request::EnrollmentRequest;
 use crate::model::text::one_line;
 
 /// A key that gives away another tool's file, at its top or in its first entry.
-const FOREIGN_KEYS: [(&str, &str); 9] = [
-    ("machine", "Talos configs"),
+const FOREIGN_KEYS: [(&str, &str); 8] = [
     ("all _meta children ungrouped", "Ansible inventories"),
     ("tasks roles gather_facts", "Ansible playbooks"),
     ("terraform_version", "Terraform states"),
@@ -110,6 +109,10 @@ fn by_keys(node: &Node) -> Option<&'static str> {
     let is_group = |(_, group): &(_, Node)| matches!(group.at(&["hosts"]), Node::Map(_));
     if node.entries().iter().any(is_group) || matches!(node.at(&["hosts"]), Node::Map(_)) {
         return Some("Ansible inventories");
+    }
+    // A request's `machine` is a name.
+    if matches!(node.at(&["machine"]), Node::Map(_)) {
+        return Some("Talos configs");
     }
     let first = match node.at(&["nodes"]) {
         Node::List(nodes) => nodes.first().cloned().unwrap_or_default(),

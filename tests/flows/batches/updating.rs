@@ -48,7 +48,10 @@ async fn an_update_applies_what_needs_no_reinstall_and_touches_no_machine() {
     assert_eq!(update(&rig, &planned).await["changed"], 0);
 
     let view = rig.get(&host.path("")).await.expect(200);
-    assert_eq!([&view["node_pool"], &view["install_disk"]["path"]], ["workers", "/dev/sda"]);
+    assert_eq!(
+        [&view["node_pool"], &view["install_disk"]],
+        [&json!("workers"), &request(&host.server)["install_disk"]]
+    );
     assert_eq!((host.server.bmc().writes(), new.bmc().writes()), (writes, vec![]));
 }
 
@@ -120,7 +123,7 @@ async fn an_export_holds_no_secret_and_plans_as_unchanged() {
     gone.lose_node(&rig).await;
 
     let (file, _) = run(&mut rig.command(), "host export", 0).await;
-    for secret in ["hunter2", "one for all", "serial:", &inline.server.bmc().spec().password] {
+    for secret in ["hunter2", "one for all", "\n  serial:", &inline.server.bmc().spec().password] {
         assert!(!file.contains(secret), "{file}");
     }
     assert!(file.contains("# worker-3.example.com in hosted0 is left out"), "{file}");
@@ -153,6 +156,9 @@ async fn a_list_is_adopted_as_far_as_its_nodes_exist_and_a_repeat_changes_nothin
     std::fs::write(rig.world.path("nodes.csv"), "hostname\nworker-0\nworker-1\n").unwrap();
     let words = format!("host adopt --domain example.com --file {}", rig.world.path("nodes.csv").display());
     assert!(run(&mut rig.command(), &words, 0).await.0.ends_with("0 adopted, 2 unchanged, 0 failed.\n"));
-    assert_eq!(rig.get("/hosts/worker-1.example.com").await.expect(200)["install_disk"]["path"], "/dev/sda");
+    assert_eq!(
+        rig.get("/hosts/worker-1.example.com").await.expect(200)["install_disk"],
+        request(&servers[1])["install_disk"]
+    );
     assert!(servers.iter().all(|server| server.bmc().requests() == 0));
 }

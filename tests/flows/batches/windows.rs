@@ -57,7 +57,7 @@ async fn of_thirty_nodes_a_fourth_is_never_down_across_failures_resumes_and_rest
 
     // Each resume leaves the failed nodes down, until they take up the whole limit.
     loop {
-        let is_stuck = |it: &Value| it["counts"]["failed"] == 3 && it["delayed_by"]["code"] == "pool_busy";
+        let is_stuck = |it: &Value| it["delayed_by"]["message"].to_string().matches("is out of service").count() == 3;
         let seen = watching(&rig, &batch, &|it| it["state"] == "paused" || is_stuck(it)).await;
         rig.restart().await;
         if seen["state"] != "paused" {
@@ -202,9 +202,11 @@ async fn the_plan_shows_versions_and_pods_at_risk_and_passes_over_a_host_that_ne
 
 #[tokio::test]
 async fn a_changed_configuration_is_lag_in_its_own_pool_until_the_reinstall() {
-    let rig = Rig::new().await;
-    let _pool = pool(&rig, 3).await;
+    let rig = Rig::stopped(Default::default()).await;
     rig.cluster().add_pool("infra", "amd64");
+    let rig = rig.started().await;
+    rig.patch("/clusters/hosted0", &json!({"default_pool": "workers"})).await.expect(200);
+    let _pool = pool(&rig, 3).await;
     let other = crate::hosts::Known::enrolled(&rig, 3, json!({"node_pool": "infra"})).await;
     let listed = async |query: &str| {
         let (mut names, mut cursor) = (Vec::new(), String::new());

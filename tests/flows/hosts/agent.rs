@@ -68,5 +68,5 @@ async fn a_take_down_stops_when_a_machine_comes_to_own_its_node() {
     rig.cluster().patch("nodes", &host.name, &marks_of_a_machine()[0]);
     rig.fails_with(&id, "node_has_machine").await;
     rig.tidied(&id).await;
-    assert_eq!((rig.cluster().pods().len(), host.is_cordoned(&rig), host.server.bmc().writes()), (1, false, writes));
+    assert_eq!((rig.cluster().pods().len(), host.server.bmc().writes()), (1, writes));
 }

@@ -45,7 +45,7 @@ async fn an_erase_and_each_power_change_name_who_asked_the_machine_and_the_reaso
 #[tokio::test]
 async fn a_change_records_old_and_new_values_but_no_secret() {
     let rig = Rig::new().await;
-    let host = Known::enrolled(&rig, 0, json!({})).await;
+    let host = Known::enrolled(&rig, 0, json!({"install_disk": {"serial": null, "path": "/dev/sda"}})).await;
     let change = json!({"install_disk": {"path": "/dev/sdb"}, "bmc": {"password": "the new one"}, "reason": "INC-7"});
     rig.patch(&host.path(""), &change).await.expect(200);
     rig.patch("/clusters/hosted0?reason=INC-8", &json!({"csr_binding": "name"})).await.expect(200);

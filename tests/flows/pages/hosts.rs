@@ -37,6 +37,7 @@ async fn a_host_is_edited_reinstalled_forgotten_adopted_and_removed() {
     let adopted = browser.clone().post("/adopt", &[("cluster", "hosted0"), ("hostname", hostname)]).await;
     let host = &adopted.shows("Adopted").path;
     assert_eq!(&browser.clone().post(&format!("{host}/replace"), &[("confirm", hostname)]).await.path, host);
+    rig.patch(host, &json!({"bmc": null})).await.expect(200);
     browser.clone().post(&format!("{host}/remove"), &[("confirm", hostname), ("force", "on")]).await;
     eventually("the host is removed", async || is_removed(host).await).await;
     browser.clone().get(host).await.shows("left undone");
