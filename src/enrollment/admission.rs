@@ -54,7 +54,7 @@ async fn admit_from(service: &Service, id: &Id, free: i64) -> Result<Admitted, S
         Mode::Paused { .. } => None,
         _ if !held.is_empty() => Some(pause_reason(&failures)),
         Mode::Running if starting.is_empty() && store.has_reached_its_pause(&batch).await? => {
-            Some(format!("it was to pause after {}; check the hosts so far, then resume", batch.started))
+            Some(format!("it was to pause after {} of its hosts; check those, then resume", batch.started))
         }
         _ => None,
     };

@@ -163,8 +163,8 @@ mod tests {
         assert_eq!(read("2026-03-01", true).unwrap(), "2026-03-01T22:00:00Z");
         assert_eq!(read(" 2026-03-01 14:30", true).unwrap(), "2026-03-01T12:30:00Z");
         assert_eq!(read("2026-03-01T14:30:00Z", false).unwrap(), "2026-03-01T14:30:00Z");
-        let week = Timestamp::now().duration_since(parse_time("7d ago", TimeZone::UTC, false).unwrap());
-        assert_eq!(week.as_hours(), 7 * 24);
+        let then = parse_time("7d ago", TimeZone::UTC, false).unwrap();
+        assert_eq!(Timestamp::now().duration_since(then).as_hours(), 7 * 24);
         assert!(read("01/03/2026", false).is_err() && read("99999999y", false).is_err());
     }
 }

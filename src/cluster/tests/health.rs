@@ -89,8 +89,8 @@ async fn a_clusters_problem_is_its_deepest_cause_word_for_word() {
     let annotation = "hypershift.openshift.io/disable-ignition-server";
     sim.patch_hosted_cluster(&json!({"metadata": {"annotations": {annotation: "true"}}}));
     assert_problem(problems(&sim).await.0, "cluster_unsupported", annotation);
-    sim.patch_hosted_cluster(&json!({"spec": {"platform": {"type": "Agent"}}}));
-    assert_problem(problems(&sim).await.0, "cluster_unsupported", "platform Agent");
+    sim.patch_hosted_cluster(&json!({"spec": {"platform": {"type": "KubeVirt"}}}));
+    assert_problem(problems(&sim).await.0, "cluster_unsupported", "platform KubeVirt");
 }
 
 #[tokio::test]

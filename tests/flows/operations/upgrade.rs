@@ -107,6 +107,17 @@ async fn the_database_shows_what_it_showed_also_after_a_restart() {
 }
 
 #[tokio::test]
+async fn old_events_and_hosts_are_found_by_the_filters() {
+    let site = Site::upgraded().await;
+    let found = async |query: &str| items(&site.rig, &format!("{query}&limit=1000")).await;
+    let adoptions = found("/events?type=host.adopted&actor=admin").await;
+    assert!(!adoptions.is_empty());
+    let name = adoptions[0]["hostname"].as_str().unwrap();
+    assert!(found(&format!("/events?hostname={name}")).await.contains(&adoptions[0]));
+    assert!(found("/hosts?node_pool=workers").await.iter().any(|host| host["hostname"] == name));
+}
+
+#[tokio::test]
 async fn the_backup_shows_what_it_showed_with_its_unfinished_work_ended() {
     let site = Site::restored().await;
     assert_shown_as_before(&site, |path, expected| {

@@ -46,7 +46,7 @@ async fn an_operator_upgrades_with_a_canary_and_looks_into_trouble() {
     until_shown(&browser, &plan, "Apply the plan").await.shows(&version).shows("The latest hosts took");
     let order = [("confirm", "2"), ("max_unavailable", "2"), ("pause_after", "1"), ("reason", "CHG-4")];
     let batch = browser.post(&plan, &order).await.path;
-    until_shown(&browser, &batch, "Paused").await.shows("check the hosts so far");
+    until_shown(&browser, &batch, "Paused").await.shows("check those, then resume");
     let erased = browser.get("/activity?type=disk.erased&actor=night").await;
     erased.shows("CHG-4").shows("worker-0.example.com").lacks("worker-1.example.com");
     browser.get("/activity.csv?type=disk.erased&actor=night").await.shows(&server.bmc().spec().serial);
