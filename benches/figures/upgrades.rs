@@ -17,6 +17,8 @@ use crate::{cluster_options, milliseconds, percentile, row};
 const NODES: u32 = 30;
 /// A real server's time goes into its firmware, so a simulated one has to take some too.
 const PACE: Pace = Pace { stage: Duration::from_secs(1), ..Pace::INSTANT };
+/// Longer than the service reuses what it has read of the pools.
+const STATUS_REUSE: Duration = Duration::from_secs(2);
 
 pub async fn three_at_once(world: &World) -> anyhow::Result<()> {
     let cluster = SimCluster::start(cluster_options()).await?;
@@ -75,8 +77,9 @@ pub async fn filters(world: &World) -> anyhow::Result<()> {
 /// The median milliseconds for each query, which finds the five hosts that were added last.
 async fn time_filters(world: &World, hosts: u32, queries: [&str; 2]) -> anyhow::Result<Vec<f64>> {
     let cluster = SimCluster::start(cluster_options()).await?;
-    cluster.add_pool("infra", "amd64");
     let service = Service::start(world, &cluster, Engine::SQLite, &[]).await?;
+    cluster.add_pool("infra", "amd64");
+    tokio::time::sleep(STATUS_REUSE).await;
     for index in 5..hosts {
         let hostname = format!("adopted-{index}");
         cluster.add_node(&hostname, &uuid::Uuid::new_v4().to_string());
@@ -89,7 +92,7 @@ async fn time_filters(world: &World, hosts: u32, queries: [&str; 2]) -> anyhow::
         service.enroll_until(&request, "ready").await?;
     }
     cluster.raise_pool_version("infra");
-    tokio::time::sleep(Duration::from_secs(2)).await;
+    tokio::time::sleep(STATUS_REUSE).await;
 
     let mut medians = Vec::new();
     for query in queries {
