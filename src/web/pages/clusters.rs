@@ -48,7 +48,7 @@ pub async fn add(mut visit: Visit) -> Shown {
             return setup::or_back(&visit, &format!("clusters/{}", added.0.name));
         }
     }
-    list(visit).await
+    if setup::is_its_form(&visit) { setup::show(visit).await } else { list(visit).await }
 }
 
 fn read_new(form: &mut Form) -> Option<ClusterSpec> {

@@ -40,5 +40,9 @@ pub async fn show(mut visit: Visit) -> Shown {
 
 /// Back to the first run's page, if that is where the form was.
 pub fn or_back(visit: &Visit, path: &str) -> Shown {
-    visit.go(if visit.form.value("then") == "setup" { "setup" } else { path })
+    visit.go(if is_its_form(visit) { "setup" } else { path })
+}
+
+pub fn is_its_form(visit: &Visit) -> bool {
+    visit.form.value("then") == "setup"
 }

@@ -190,5 +190,9 @@ users: [{name: u, user: {token: t}}]"""
         tab.audit("setup")
         tab.fill({"HostedCluster's name": "a", "Its namespace": "b", "Management cluster's kubeconfig": kubeconfig})
         tab.press("Add cluster")
-        expect(tab.page.get_by_role("row", name="Not usable")).to_contain_text("127.0.0.1")
+        expect(tab.page.get_by_role("alert")).to_contain_text("127.0.0.1")
+        tab.excuse(422)
+        expect(tab.page.get_by_role("heading", name="Set up rackjoin")).to_be_visible()
+        expect(tab.page.get_by_label("Its namespace")).to_have_value("b")
+        assert service.get("/clusters")["items"] == []
         tab.audit("setup-failing")

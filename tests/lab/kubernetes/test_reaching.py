@@ -20,20 +20,28 @@ def fresh_service(tmp_path: Path, iso_dir: Path) -> Iterator[Service]:
         yield running
 
 
-@pytest.mark.parametrize("field", ["kubeconfig", "hosted_kubeconfig"])
-def test_a_token_for_the_other_cluster_fails_the_check(
-    cluster: HostedCluster, fresh_service: Service, new_machine: NewMachine, field: str
-) -> None:
-    right, other = (cluster.management, cluster.hosted)[:: 1 if field == "kubeconfig" else -1]
+def test_a_management_token_that_is_refused_is_not_stored(cluster: HostedCluster, fresh_service: Service) -> None:
     spec = cluster.spec()
-    spec["hypershift"][field] = right.kubeconfig(other.token("rackjoin", "rackjoin"))
+    spec["hypershift"]["kubeconfig"] = cluster.management.kubeconfig(cluster.hosted.token("rackjoin", "rackjoin"))
+    refused = fresh_service.request("POST", "/api/v1/clusters", spec)
+    assert refused.status_code == 409
+    assert "management" in refused.json()["detail"]
+    assert fresh_service.get("/clusters")["items"] == []
+
+
+def test_a_hosted_token_that_is_refused_fails_the_check(
+    cluster: HostedCluster, fresh_service: Service, new_machine: NewMachine
+) -> None:
+    spec = cluster.spec()
+    wrong = cluster.hosted.kubeconfig(cluster.management.token("rackjoin", "rackjoin"))
+    spec["hypershift"]["hosted_kubeconfig"] = wrong
     fresh_service.post("/clusters", spec)
     request = new_machine().request()
     report = fresh_service.post("/checks", request)
     assert not report["ok"]
-    assert right.folder.name in report["error"]["message"]
+    assert "hosted" in report["error"]["message"]
 
-    mended = {field: right.kubeconfig(right.token("rackjoin", "rackjoin"))}
+    mended = {"hosted_kubeconfig": cluster.hosted.kubeconfig(cluster.hosted.token("rackjoin", "rackjoin"))}
     fresh_service.call("PATCH", f"/clusters/{NAME}", {"hypershift": mended})
     assert fresh_service.post("/checks", request)["error"] is None
 
