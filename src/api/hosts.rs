@@ -117,7 +117,7 @@ struct ExportParams {
 ///
 /// An inventory file that plans as unchanged, with no secret in it.
 #[utoipa::path(get, path = "/api/v1/hosts.yaml", tag = "hosts", params(ExportParams),
-    responses((status = 200, description = "A list of requests", body = String, content_type = "application/yaml")))]
+    responses((status = 200, description = "A list of requests", body = Vec<Object>, content_type = "application/yaml")))]
 async fn export_hosts(
     State(service): State<Arc<Service>>,
     Viewer(caller): Viewer,
