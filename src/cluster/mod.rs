@@ -48,6 +48,7 @@ use crate::model::names::Name;
 use crate::net::outbound::Outbound;
 
 const RESOLVE_TIMEOUT: Duration = Duration::from_secs(3);
+const LOGIN_TIMEOUT: Duration = Duration::from_secs(5);
 const RESOLVE_INTERVAL: Duration = Duration::from_secs(60);
 
 pub struct Cluster {
@@ -121,6 +122,12 @@ impl Cluster {
             Ok(found(self.hosted.call(&call).await)?.ok_or(ClusterError::NoBootImages)?.json::<DataObject>()?.data)
         };
         self.boot_images.get(|_| BRIEFLY, read.boxed()).await
+    }
+
+    /// Why the hosted cluster's kubeconfig is wrong, if the server shows that it is. Silence shows nothing.
+    pub async fn hosted_login_error(&self) -> Option<ClusterError> {
+        let error = tokio::time::timeout(LOGIN_TIMEOUT, self.boot_images()).await.ok()?.err()?;
+        matches!(error, ClusterError::Unauthorized { .. } | ClusterError::Untrusted { .. }).then_some(error)
     }
 
     /// The name of the management cluster's Node that has this System UUID, in either byte order.

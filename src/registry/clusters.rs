@@ -79,7 +79,7 @@ pub async fn add(service: &Service, caller: &Caller, spec: ClusterSpec) -> Resul
     caller.require_every_cluster()?;
     Refusal::unless_empty(problems(&spec))?;
     if service.store.get::<ClusterSpec>(spec.name.as_str()).await?.is_none() {
-        require_usable(service, &spec.hypershift).await?;
+        require_usable(service, &spec.hypershift, None).await?;
     }
     let event = Event::new("cluster.added", format!("added the cluster {}", spec.name));
     let event = event.by(caller).in_cluster(&spec.name);
@@ -114,7 +114,7 @@ pub async fn change(
         }
         Refusal::unless_empty(problems(&spec))?;
         if spec.hypershift != stored.hypershift {
-            require_usable(service, &spec.hypershift).await?;
+            require_usable(service, &spec.hypershift, Some(&stored.hypershift)).await?;
         }
         let event = Event::new("cluster.changed", format!("changed the cluster {}", stored.name));
         let event = event.with_changes(changes(&stored, &spec));
@@ -143,12 +143,21 @@ fn patched(spec: &ClusterSpec, patch: &serde_json::Value) -> Result<ClusterSpec,
 }
 
 /// A cluster that cannot be read holds up the enrollments of every other. One that is merely not up yet is taken.
-async fn require_usable(service: &Service, access: &HyperShiftAccess) -> Result<(), Refusal> {
-    let facts = Cluster::new(access.clone(), service.outbound.clone()).describe().await;
-    let problem = match facts {
+async fn require_usable(
+    service: &Service,
+    access: &HyperShiftAccess,
+    before: Option<&HyperShiftAccess>,
+) -> Result<(), Refusal> {
+    let cluster = Cluster::new(access.clone(), service.outbound.clone());
+    let mut problem = match cluster.describe().await {
         Ok(facts) => facts.problem.filter(|problem| problem.code == Code::ClusterUnsupported),
         Err(error) => Some(error.failure()),
     };
+    // Only a new one is tried, so that two lapsed kubeconfigs can be renewed one at a time.
+    let stored = before.and_then(|before| before.hosted_kubeconfig.as_ref());
+    if problem.is_none() && access.hosted_kubeconfig.as_ref().is_some_and(|given| Some(given) != stored) {
+        problem = cluster.hosted_login_error().await.map(|error| error.failure());
+    }
     problem.map_or(Ok(()), |it| Err(Refusal::conflict(it.code, it.message, format!("{} Nothing was stored.", it.hint))))
 }
 

@@ -1,5 +1,6 @@
 //! The API's own contract: problems, paging and idempotency.
 
+use rackjoin::model::cluster::ClusterSpec;
 use reqwest::Method;
 use serde_json::{Value, json};
 
@@ -72,6 +73,31 @@ async fn a_kubeconfig_that_runs_a_program_is_refused_and_none_is_ever_shown() {
     assert_eq!(rig.get("/clusters/hosted0/status").await.expect(200)["problem"], json!(null));
     rig.delete("/clusters/hosted0").await.expect(204);
     rig.get("/clusters/hosted0").await.expect(404);
+}
+
+#[tokio::test]
+async fn a_new_hosted_kubeconfig_is_stored_unless_the_cluster_rejects_it() {
+    let rig = Rig::new().await;
+    let with = |kubeconfig: &str| json!({"hypershift": {"hosted_kubeconfig": kubeconfig}});
+    let rejected = rig.cluster().kubeconfig_with_token("unknown");
+    let mut other = json!(rig.cluster().spec("other".parse().unwrap()));
+    other["hypershift"]["hosted_kubeconfig"] = json!(rejected);
+    assert_eq!(rig.post("/clusters", &other).await.expect(409)["code"], "cluster_login_rejected");
+    rig.get("/clusters/other").await.expect(404);
+    assert_eq!(rig.patch("/clusters/hosted0", &with(&rejected)).await.expect(409)["code"], "cluster_login_rejected");
+    assert_eq!(rig.get("/clusters/hosted0/status").await.expect(200)["problem"], json!(null));
+
+    // Its control plane may not be up yet.
+    let away = regex::Regex::new(r"127\.0\.0\.1:\d+").unwrap().replace_all(&rejected, "127.0.0.1:1");
+    rig.patch("/clusters/hosted0", &with(&away)).await.expect(200);
+
+    // One that lapsed after it was stored does not stand in the way of another change.
+    let store = &rig.service().store;
+    let mut stored = store.get::<ClusterSpec>("hosted0").await.unwrap().unwrap();
+    stored.hypershift.hosted_kubeconfig = Some(rejected.parse().unwrap());
+    store.begin().put(&mut stored).finish().await.unwrap();
+    let renewed = format!("{}\n# renewed\n", stored.hypershift.kubeconfig.as_ref().unwrap().expose());
+    rig.patch("/clusters/hosted0", &json!({"hypershift": {"kubeconfig": renewed}})).await.expect(200);
 }
 
 #[tokio::test]

@@ -1,8 +1,10 @@
 use std::collections::BTreeMap;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use rackjoin::model::secret::Secret;
 use rackjoin::sim::bmc::{BmcSpec, Quirk, Vendor};
 use rackjoin::sim::host::{HostSpec, SimServer};
+use rackjoin::store::Stored;
 use regex::Regex;
 use serde_json::{Value, json};
 
@@ -39,10 +41,9 @@ async fn metrics_tell_what_happened_and_are_those_that_the_docs_and_alerts_name(
     rig.fails_with(&rig.enroll(&request(&unlicensed)).await, "bmc_licence_missing").await;
     rig.post("/webhooks", &idle_webhook()).await.expect(201);
     let jwt = format!("e30.{}.c2ln", BASE64_URL_SAFE_NO_PAD.encode(r#"{"exp":2000000000}"#));
-    let mut other = json!(rig.world.cluster_spec());
-    other["name"] = json!("other");
-    other["hypershift"]["hosted_kubeconfig"] = json!(rig.cluster().kubeconfig_with_token(&jwt));
-    rig.post("/clusters", &other).await.expect(201);
+    let mut other = rig.cluster().spec("other".parse().unwrap());
+    other.hypershift.hosted_kubeconfig = Some(Secret::new(rig.cluster().kubeconfig_with_token(&jwt)));
+    rig.service().store.begin().put(&mut Stored::new(other)).finish().await.unwrap();
 
     let late = [r#"enrollment_failures_total{code="bmc_licence_missing"}"#, "iso_served_bytes_total"];
     eventually("the counters catch up", async || {

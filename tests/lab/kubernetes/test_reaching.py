@@ -29,21 +29,20 @@ def test_a_management_token_that_is_refused_is_not_stored(cluster: HostedCluster
     assert fresh_service.get("/clusters")["items"] == []
 
 
-def test_a_hosted_token_that_is_refused_fails_the_check(
+def test_a_hosted_token_that_is_refused_is_not_stored(
     cluster: HostedCluster, fresh_service: Service, new_machine: NewMachine
 ) -> None:
     spec = cluster.spec()
     wrong = cluster.hosted.kubeconfig(cluster.management.token("rackjoin", "rackjoin"))
     spec["hypershift"]["hosted_kubeconfig"] = wrong
-    fresh_service.post("/clusters", spec)
-    request = new_machine().request()
-    report = fresh_service.post("/checks", request)
-    assert not report["ok"]
-    assert "hosted" in report["error"]["message"]
+    refused = fresh_service.request("POST", "/api/v1/clusters", spec)
+    assert refused.status_code == 409
+    assert "the hosted cluster rejected" in refused.json()["detail"]
+    assert fresh_service.get("/clusters")["items"] == []
 
-    mended = {"hosted_kubeconfig": cluster.hosted.kubeconfig(cluster.hosted.token("rackjoin", "rackjoin"))}
-    fresh_service.call("PATCH", f"/clusters/{NAME}", {"hypershift": mended})
-    assert fresh_service.post("/checks", request)["error"] is None
+    spec["hypershift"]["hosted_kubeconfig"] = cluster.hosted.kubeconfig(cluster.hosted.token("rackjoin", "rackjoin"))
+    fresh_service.post("/clusters", spec)
+    assert fresh_service.post("/checks", new_machine().request())["error"] is None
 
 
 def test_a_reissued_kubeconfig_is_read_again(
