@@ -28,12 +28,19 @@ pub(super) async fn find(client: &Client, name: &str) -> anyhow::Result<MachineV
     }
 }
 
-/// What was given with `--confirm`, or else typed now. The service judges it.
+/// What was given with `--confirm`, or else typed now. The service has the last word.
 pub(super) fn confirmation(given: Option<String>, machine: &MachineView, effect: &str) -> anyhow::Result<String> {
     let (noun, word) = machine.confirmation();
     match given {
         Some(given) => Ok(given),
-        None if input::can_ask() => input::ask(&format!("{word}: this {effect}.\nType the {noun} to go on:")),
+        None if input::can_ask() => {
+            let typed = input::ask(&format!("{word}: this {effect}.\nType the {noun} to go on:"))?;
+            let mut names = [Some(&word), machine.serial.as_ref()].into_iter().flatten();
+            if !names.any(|name| name.eq_ignore_ascii_case(typed.trim())) {
+                bail!(Usage(format!("the confirmation is not \"{word}\"; nothing was changed")));
+            }
+            Ok(typed)
+        }
         None => bail!(Usage(format!("this {effect}; to go on, add --confirm {word}"))),
     }
 }

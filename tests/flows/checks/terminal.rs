@@ -1,4 +1,4 @@
-//! `rackjoin enroll` asks a person, and no script.
+//! A command asks a person, and no script.
 
 use std::process::Stdio;
 
@@ -66,4 +66,17 @@ async fn nobody_is_asked_with_yes_or_in_a_script() {
     assert_eq!((all.len(), &request["ignore_checks"]), (4, &json!(["drive_count", "registry"])));
     assert_eq!((&request["network"], &request["addresses"]), (&json!({"dhcp": true}), &json!(["10.1.0.9"])));
     assert!(run(&mut rig.command(), "enroll e --ignore-check nodes", 2).await.1.contains("drive_count"));
+}
+
+#[tokio::test]
+async fn a_wrong_answer_about_a_machine_changes_nothing() {
+    let rig = Rig::new().await;
+    let (node, _) = rig.node(0).await;
+    let (name, writes) = (node.spec().hostname.as_str(), node.bmc().writes().len());
+    let (status, shown) = on_a_terminal(&rig, &format!("machine power {name} off"), "y\n").await;
+    assert!(status == Some(2) && shown.contains(&format!("is not \"{name}\"; nothing was changed")), "{shown}");
+    assert_eq!(node.bmc().writes().len(), writes);
+
+    let (status, shown) = on_a_terminal(&rig, &format!("machine power {name} on"), &format!("{name}\n")).await;
+    assert_eq!(status, Some(0), "{shown}");
 }
