@@ -15,6 +15,7 @@ mod tests;
 
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::sync::{mpsc, watch};
 use tokio_util::task::AbortOnDropHandle;
@@ -143,6 +144,7 @@ impl SimServer {
 
     /// Waits until it is at `stage`. A stage that it is not held at may pass unseen.
     pub async fn reached(&self, stage: Stage) {
-        self.machine.until(|state| state.stage == stage).await;
+        let reached = tokio::time::timeout(Duration::from_secs(120), self.machine.until(|state| state.stage == stage));
+        assert!(reached.await.is_ok(), "the simulated host never reached {stage:?}");
     }
 }
