@@ -160,7 +160,8 @@ async fn rack(seed: u64) -> Vec<SimServer> {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_rack_comes_through_a_storm_of_faults() {
+#[ignore = "slow: tests/lab/run --full postgres"]
+async fn slow_a_rack_comes_through_a_storm_of_faults() {
     use Fault::*;
     let seed = std::env::var("RACKJOIN_TEST_SEED").map_or(1, |seed| seed.parse().unwrap());
     let mut dice = StdRng::seed_from_u64(seed);
