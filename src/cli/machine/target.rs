@@ -35,7 +35,8 @@ pub(super) fn confirmation(given: Option<String>, machine: &MachineView, effect:
         Some(given) => Ok(given),
         None if input::can_ask() => {
             let typed = input::ask(&format!("{word}: this {effect}.\nType the {noun} to go on:"))?;
-            let mut names = [Some(&word), machine.serial.as_ref()].into_iter().flatten();
+            let serial = machine.serial.as_ref().filter(|_| machine.serial_confirms != Some(false));
+            let mut names = [Some(&word), serial].into_iter().flatten();
             if !names.any(|name| name.eq_ignore_ascii_case(typed.trim())) {
                 bail!(Usage(format!("the confirmation is not \"{word}\"; nothing was changed")));
             }

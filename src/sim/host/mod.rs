@@ -145,6 +145,6 @@ impl SimServer {
     /// Waits until it is at `stage`. A stage that it is not held at may pass unseen.
     pub async fn reached(&self, stage: Stage) {
         let reached = tokio::time::timeout(Duration::from_secs(120), self.machine.until(|state| state.stage == stage));
-        assert!(reached.await.is_ok(), "the simulated host never reached {stage:?}");
+        assert!(reached.await.is_ok(), "at {:?}, not {stage:?}: {:?}", self.stage(), self.problem());
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Mutex;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use axum::extract::State;
 use axum::routing::{get, post};
@@ -101,13 +101,8 @@ impl Bench {
         bmc
     }
 
-    async fn wait(&self, stage: Stage) {
-        let reached = tokio::time::timeout(Duration::from_secs(120), self.server.reached(stage)).await;
-        assert!(reached.is_ok(), "at {:?}, not {stage:?}: {:?}", self.server.stage(), self.server.problem());
-    }
-
     async fn stuck(&self) -> String {
-        self.wait(Stage::Stuck).await;
+        self.server.reached(Stage::Stuck).await;
         self.server.problem().unwrap()
     }
 
@@ -173,7 +168,7 @@ async fn it_installs_what_it_is_told_and_joins_under_the_name_and_address_in_its
             let _ = changes.recv().await;
         }
     };
-    tokio::select! { () = bench.wait(Stage::Joined) => {}, () = approver => {} }
+    tokio::select! { () = bench.server.reached(Stage::Joined) => {}, () = approver => {} }
 
     assert_eq!((bench.server.installs(), bench.server.wipes()), (vec!["DISK000001A".into()], vec!["OLD".into()]));
     assert_eq!(bench.events(), [ReportEvent::InstallStarted, ReportEvent::InstallFinished, ReportEvent::FirstBoot]);
@@ -185,15 +180,15 @@ async fn power_off_stops_it_and_an_ejected_cd_breaks_its_install() {
     let bench = Bench::start(HostSpec::new(1), |_| {}).await;
     bench.server.hold_at(Stage::Write);
     let mut bmc = bench.boot_through_the_bmc().await;
-    bench.wait(Stage::Write).await;
+    bench.server.reached(Stage::Write).await;
     power_off(&mut bmc).await.unwrap();
-    bench.wait(Stage::Off).await;
+    bench.server.reached(Stage::Off).await;
     assert!(bench.server.installs().is_empty());
 
     bench.service.check_ins.lock().unwrap().clear();
     bmc.boot_once(&bench.iso_url.clone().into()).await.unwrap();
     power_on(&mut bmc).await.unwrap();
-    bench.wait(Stage::Write).await;
+    bench.server.reached(Stage::Write).await;
     bmc.eject().await.unwrap();
     bench.server.release();
     assert!(bench.stuck().await.contains("Input/output error"));
@@ -239,7 +234,7 @@ async fn without_live_checks_it_follows_the_kernel_line() {
     let path = host.disks[1].link().parse().unwrap();
     let bench = Bench::start(host, |request| (request.live_checks, request.install_disk) = (false, Some(path))).await;
     bench.server.boot_iso(bench.iso_url.clone());
-    bench.wait(Stage::Kubelet).await;
+    bench.server.reached(Stage::Kubelet).await;
     assert_eq!(bench.server.installs(), ["SECOND"]);
     assert!(bench.service.check_ins.lock().unwrap().is_empty());
 }
