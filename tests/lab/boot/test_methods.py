@@ -21,6 +21,7 @@ def assert_installed_from_the_network(server: Server) -> None:
     server.wait_for_cleanup()
 
 
+@pytest.mark.full
 def test_the_minimal_iso_fetches_its_rootfs_over_a_static_bond_with_a_vlan(new_server: NewServer) -> None:
     server = new_server(vlan=100)
     bond = {"ports": server.hardware.macs, "mode": "active-backup"}
