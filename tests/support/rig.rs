@@ -42,7 +42,6 @@ pub struct Rig {
     running: Option<Running>,
     _database: ScratchDatabase,
     _ports: Vec<TcpSocket>,
-    kept: Mutex<Vec<SimServer>>,
 }
 
 /// On a runtime of its own, so that it can be stopped dead while the world goes on.
@@ -103,13 +102,7 @@ impl Rig {
         };
         let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).pool_max_idle_per_host(0);
         let http = http.redirect(reqwest::redirect::Policy::none()).build().unwrap();
-        let kept = Mutex::default();
-        Self { world, settings, timing, http, clock_offset, running: None, _database: database, _ports: ports, kept }
-    }
-
-    /// The service still knows a dropped server's BMC address, and the next server could be given its port.
-    pub fn keep(&self, server: SimServer) {
-        self.kept.lock().push(server);
+        Self { world, settings, timing, http, clock_offset, running: None, _database: database, _ports: ports }
     }
 
     pub async fn started(mut self) -> Self {

@@ -2,10 +2,10 @@
 //! the ISO only if that BMC would. It shares no code and no profile with the client.
 
 mod boot;
-
 mod boot_override;
 mod login;
 mod media;
+mod port;
 mod quirk;
 mod read;
 mod server;
@@ -56,7 +56,7 @@ impl SimBmc {
         });
         let tls = spec.tls.clone().map_or_else(|| TLS.clone().map_err(io::Error::other), Ok)?;
         let tls = (!spec.has(Quirk::PlainHttp)).then_some(tls);
-        let listener = tokio::net::TcpListener::bind((spec.listen, spec.port)).await?;
+        let listener = port::bind((spec.listen, spec.port).into()).await?;
         let (socket, stop, spec) = (listener.local_addr()?, CancellationToken::new(), Arc::new(spec));
         let dice = StdRng::seed_from_u64(0);
         let link = Link { gate: Gate::default(), faults: Faults::default(), dice, hangs_after: None, successor: None };

@@ -54,7 +54,6 @@ async fn a_node_that_a_machine_owns_is_not_adopted_drained_or_reinstalled() {
         assert_eq!(rig.post("/hosts", &adopt).await.expect(409)["code"], "node_has_machine");
         assert_eq!(rig.post("/checks", &request(&host.server)).await.expect(200)["ok"], false);
         assert_eq!((host.is_cordoned(&rig), host.server.bmc().writes()), (false, writes));
-        rig.keep(host.server);
     }
 }
 

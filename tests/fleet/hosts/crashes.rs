@@ -84,7 +84,6 @@ async fn reinstall_installs_once_and_keeps_its_labels(moments: impl Iterator<Ite
         if !has_crashed {
             return assert!(moment > 50, "a reinstall has more than {moment} moments");
         }
-        doomed.rig.keep(host.server);
     }
 }
 
@@ -106,6 +105,5 @@ async fn a_removal_goes_on_to_its_end() {
         if !has_crashed {
             return assert!(moment > 16, "a removal has more than {moment} moments");
         }
-        doomed.rig.keep(host.server);
     }
 }

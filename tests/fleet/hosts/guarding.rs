@@ -36,7 +36,6 @@ async fn a_machine_that_is_now_another_node_is_not_powered_off() {
         let undone = text(&host.remove(&rig, json!({"force": true})).await["undone"][0]);
         assert!(undone.contains("not powered off") && undone.contains(name), "{undone}");
         assert!(host.server.bmc().writes().is_empty() && rig.cluster().node(name).is_some());
-        rig.keep(host.server);
     }
 }
 
@@ -197,7 +196,6 @@ async fn with_no_disk_on_record_only_a_boot_disk_is_erased_unnamed() {
             body = json!({"install_disk": {"serial": "ONLY"}});
         }
         rig.reaches(&host.reinstall(&rig, body).await, "ready").await;
-        rig.keep(host.server);
     }
 }
 
@@ -218,7 +216,6 @@ async fn an_old_system_that_registered_again_is_drained_again_and_keeps_its_labe
         rig.cluster().add_pod(&host.name, "database", false);
         rig.reaches(&id, "ready").await;
         assert_eq!(host.node(&rig)["metadata"]["labels"]["rack"], "r1");
-        rig.keep(host.server);
     }
 }
 

@@ -167,7 +167,6 @@ async fn a_failure_before_the_check_in_is_shown_and_decides_nothing() {
             rig.run_out_the_clock(&id).await;
             assert!(rig.fails_with(&id, "host_never_called").await.contains("made up"));
         }
-        rig.keep(server);
     }
 }
 
