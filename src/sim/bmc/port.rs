@@ -20,12 +20,15 @@ pub(super) async fn bind(wanted: SocketAddr) -> io::Result<TcpListener> {
     }
     for _ in FIRST_PORT..=u16::MAX {
         let port = FIRST_PORT | TURN.fetch_add(1, Ordering::Relaxed);
-        // Without SO_REUSEADDR, so that a port which someone has bound but does not listen on yet stays theirs.
+        // Bound without SO_REUSEADDR, so that a port which someone holds but does not listen on stays theirs.
         let socket = if wanted.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
         match socket.bind((wanted.ip(), port).into()) {
-            Err(error) if error.kind() == ErrorKind::AddrInUse => {}
-            bound => return bound.and_then(|()| socket.listen(BACKLOG)),
+            Err(error) if error.kind() == ErrorKind::AddrInUse => continue,
+            bound => bound?,
         }
+        // Its connections inherit this. Otherwise each that it closes keeps the address taken for a minute.
+        socket.set_reuseaddr(true)?;
+        return socket.listen(BACKLOG);
     }
     Err(ErrorKind::AddrInUse.into())
 }
@@ -33,6 +36,8 @@ pub(super) async fn bind(wanted: SocketAddr) -> io::Result<TcpListener> {
 #[cfg(test)]
 mod tests {
     use std::collections::BTreeSet;
+
+    use tokio::net::TcpStream;
 
     use super::*;
 
@@ -45,5 +50,15 @@ mod tests {
             addresses.insert(bind(([127, 0, 0, 1], 0).into()).await.unwrap().local_addr().unwrap());
         }
         assert_eq!(addresses.len(), DRAWS);
+    }
+
+    #[tokio::test]
+    async fn a_bmc_can_be_started_where_one_that_closed_a_connection_was() {
+        let listener = bind(([127, 0, 99, 1], 0).into()).await.unwrap();
+        let address = listener.local_addr().unwrap();
+        let client = TcpStream::connect(address).await.unwrap();
+        drop(listener.accept().await.unwrap());
+        drop((client, listener));
+        assert_eq!(bind(address).await.unwrap().local_addr().unwrap(), address);
     }
 }
